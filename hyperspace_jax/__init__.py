@@ -1,0 +1,61 @@
+"""Learn and judge embeddings with geometry.
+
+Every name loads on first use, so importing the package starts no device, and a program that
+wants only the losses never loads Flax, Orbax, TFDS or Matplotlib.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hyperspace_jax import geometry, losses, plots
+    from hyperspace_jax.errors import DivergenceError, UserError
+    from hyperspace_jax.objectives import Batch, Objective, Task, register_loss
+    from hyperspace_jax.training import Run, get_config, load_run, train
+    from hyperspace_jax.workflows import sweep
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Batch",
+    "DivergenceError",
+    "Objective",
+    "Run",
+    "Task",
+    "UserError",
+    "geometry",
+    "get_config",
+    "load_run",
+    "losses",
+    "plots",
+    "register_loss",
+    "sweep",
+    "train",
+]
+
+# The module that defines each name. The other names in `__all__` are subpackages.
+_HOMES = {
+    "Batch": "objectives",
+    "DivergenceError": "errors",
+    "Objective": "objectives",
+    "Run": "training",
+    "Task": "objectives",
+    "UserError": "errors",
+    "get_config": "training",
+    "load_run": "training",
+    "register_loss": "objectives",
+    "sweep": "workflows",
+    "train": "training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in __all__:
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

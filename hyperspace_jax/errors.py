@@ -1,0 +1,33 @@
+"""The errors that users see, and help with wording them."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(ValueError):
+    """Bad input. The message says where it is, what was found and what to do."""
+
+
+class DivergenceError(RuntimeError):
+    """Training stopped because the loss, a gradient or a weight was no longer finite."""
+
+
+def listing(names: Iterable[object], limit: int = 12) -> str:
+    """Joins names for a message, cutting a long list short."""
+    texts = [str(name) for name in names]
+    rest = f" and {len(texts) - limit} more" if len(texts) > limit else ""
+    return ", ".join(texts[:limit]) + rest
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest spelling of `word`, or else all the choices."""
+    by_spelling = {choice.casefold(): choice for choice in choices}
+    if nearest := difflib.get_close_matches(word.casefold(), by_spelling, n=1, cutoff=0.7):
+        return f'Did you mean "{by_spelling[nearest[0]]}"?'
+    return f"Choose from: {listing(by_spelling.values())}."
+
+
+def require(holds: bool, option: str, value: object, wanted: str) -> None:
+    """Refuses an option's value unless `holds`."""
+    if not holds:
+        raise UserError(f"{option} is {value!r}, but must be {wanted}.")

@@ -1,0 +1,42 @@
+"""What the losses with one weight vector per class share. Internal."""
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from hyperspace_jax.geometry.numerics import as_floats
+
+
+def checked(
+    embeddings: ArrayLike, weights: ArrayLike, labels: ArrayLike
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Casts the arguments, and refuses shapes that would broadcast into a wrong answer."""
+    embeddings, weights = as_floats(embeddings, weights)
+    labels = checked_labels(embeddings, labels)
+    if weights.ndim != 2 or weights.shape[1] != embeddings.shape[-1]:
+        raise ValueError(
+            f"weights must be [classes, {embeddings.shape[-1]}] to match embeddings of shape "
+            f"{embeddings.shape}, but have shape {weights.shape}."
+        )
+    return embeddings, weights, labels
+
+
+def checked_labels(embeddings: jax.Array, labels: ArrayLike) -> jax.Array:
+    labels = jnp.asarray(labels)
+    if labels.shape != embeddings.shape[:-1] or not jnp.issubdtype(labels.dtype, jnp.integer):
+        raise ValueError(
+            f"labels must be integers of shape {embeddings.shape[:-1]}, one per embedding, but "
+            f"are {labels.dtype} of shape {labels.shape}."
+        )
+    return labels
+
+
+def of_label(per_class: jax.Array, labels: jax.Array) -> jax.Array:
+    """Each label's entry of `per_class`; NaN where plain indexing would pick another class."""
+    return per_class.at[labels].get(mode="fill", wrap_negative_indices=False)
+
+
+def logsumexp_with(logits: jax.Array, labels: jax.Array, true_logit: jax.Array) -> jax.Array:
+    """The logsumexp over classes, with `true_logit` in place of the label's own logit."""
+    is_true = labels[..., None] == jnp.arange(logits.shape[-1])
+    return jax.nn.logsumexp(jnp.where(is_true, true_logit[..., None], logits), axis=-1)

@@ -1,0 +1,66 @@
+"""Softmax losses on inner products."""
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from hyperspace_jax.geometry.euclidean import norm
+from hyperspace_jax.geometry.numerics import inner_products
+from hyperspace_jax.losses.classes import checked, logsumexp_with, of_label
+
+
+def cross_entropy(
+    embeddings: ArrayLike, weights: ArrayLike, labels: ArrayLike, *, bias: ArrayLike | None = None
+) -> jax.Array:
+    """Softmax cross-entropy on the logits w_j·x + b_j.
+
+    Args:
+        embeddings: `[batch, dim]`, of any float type.
+        weights: `[classes, dim]`.
+        labels: `[batch]` integers in `[0, classes)`.
+        bias: `[classes]`, or None for no bias.
+
+    Returns:
+        `[batch]` losses, in float32 or wider. A label out of range gives NaN.
+
+    Example:
+        >>> loss = cross_entropy(jnp.zeros((1, 2)), jnp.ones((4, 2)), jnp.array([3]))
+        >>> round(float(jnp.exp(loss[0])), 4)
+        4.0
+    """
+    embeddings, weights, labels = checked(embeddings, weights, labels)
+    logits = inner_products(embeddings, weights)
+    if bias is not None:
+        logits += jnp.asarray(bias)
+    true_logit = jnp.take_along_axis(logits, labels[..., None], axis=-1, mode="fill")[..., 0]
+    return jax.nn.logsumexp(logits, axis=-1) - jnp.where(labels < 0, jnp.nan, true_logit)
+
+
+def virtual_softmax(embeddings: ArrayLike, weights: ArrayLike, labels: ArrayLike) -> jax.Array:
+    """Virtual Softmax (Chen, Deng and Shen, NeurIPS 2018).
+
+        loss = log(Σ_j exp(w_j·x) + exp(|w_y| |x|)) − w_y·x
+
+    The extra negative logit is the most that w_y·x could be, so the loss never falls below
+    log 2. Gradients flow through both norms. Predict with the largest w_j·x.
+
+    Args:
+        embeddings: `[batch, dim]`, of any float type.
+        weights: `[classes, dim]`.
+        labels: `[batch]` integers in `[0, classes)`.
+
+    Returns:
+        `[batch]` losses, in float32 or wider. A label out of range gives NaN.
+
+    Example:
+        >>> loss = virtual_softmax(jnp.array([[50.0, 0.0]]), jnp.eye(2), jnp.array([0]))
+        >>> round(float(loss[0]), 4)
+        0.6931
+    """
+    embeddings, weights, labels = checked(embeddings, weights, labels)
+    own_weights = of_label(weights, labels)
+    true_logit = jnp.sum(embeddings * own_weights, axis=-1)
+    virtual_logit = norm(own_weights) * norm(embeddings)
+    # Shifting first keeps the small loss of a large embedding from being rounded away.
+    margins = inner_products(embeddings, weights) - true_logit[..., None]
+    return logsumexp_with(margins, labels, jax.nn.softplus(virtual_logit - true_logit))
