@@ -1,0 +1,1 @@
+"""Data sources, their checks, batches and augmentation. Internal."""

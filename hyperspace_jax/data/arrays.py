@@ -1,0 +1,125 @@
+"""Checks named arrays (`x_train`, `y_train`, ...) and turns them into a data set."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from hyperspace_jax.data.classes import Classes, as_labels
+from hyperspace_jax.data.dataset import Dataset, Split, hold_out
+from hyperspace_jax.errors import UserError, listing, suggest
+
+Arrays = Mapping[str, Any]
+
+_NAMES = ("x_train", "y_train", "x_val", "y_val", "x_test", "y_test", "class_names")
+_UNFAMILIAR = "x_ood_"
+
+
+def select(arrays: Arrays, source: str) -> dict[str, Any]:
+    """The arrays that we use, under their standard names. The others are never read."""
+    selected: dict[str, Any] = {}
+    for given in arrays:
+        name = str(given).lower()
+        if name.startswith(_UNFAMILIAR) and name != _UNFAMILIAR:
+            name = _UNFAMILIAR + given[len(_UNFAMILIAR) :]
+        elif name not in _NAMES:
+            # A near miss would otherwise be a split that is silently left out.
+            if re.match(
+                r"[xy]([_ -]|$|train|val|test)|(train|val\w*|test)_[xy]$|class.?name", name
+            ):
+                advice = suggest(name, (*_NAMES, f"{_UNFAMILIAR}NAME"))
+                raise UserError(f'{source} has an array "{given}" of no known use. {advice}')
+            continue
+        if name in selected:
+            raise UserError(f'{source} has "{name}" in two spellings. Remove one.')
+        selected[name] = arrays[given]
+    if not selected:
+        raise UserError(
+            f"{source} holds {listing(arrays) or 'no arrays'}, but x_train and y_train are needed. "
+            "Write it as numpy.savez(path, x_train=..., y_train=...)."
+        )
+    return selected
+
+
+def build_dataset(
+    arrays: Arrays, source: str, *, validation_fraction: float, split_seed: int
+) -> Dataset:
+    """Checks selected arrays, and holds out validation rows if they have none."""
+    inputs, labels = _pair(arrays, "train", source, None)
+    classes = Classes.find(labels, arrays.get("class_names"), source)
+    train = Split(inputs, classes.encode(labels, f"{source}: y_train"))
+    shape = inputs.shape[1:]
+    val, test = (read_split(arrays, name, source, classes, shape) for name in ("val", "test"))
+    if val is None and (held := hold_out(train.labels, validation_fraction, split_seed)).any():
+        train, val = train.take(~held), train.take(held)
+    unfamiliar = {
+        name.removeprefix(_UNFAMILIAR): as_inputs(rows, f"{source}: {name}", shape)
+        for name, rows in arrays.items()
+        if name.startswith(_UNFAMILIAR)
+    }
+    return Dataset(classes, train, val, test, unfamiliar)
+
+
+def read_split(
+    arrays: Arrays, split: str, source: str, classes: Classes, shape: tuple[int, ...]
+) -> Split | None:
+    """A split that must fit known classes and inputs, or None if the arrays lack it."""
+    if f"x_{split}" not in arrays and f"y_{split}" not in arrays:
+        return None
+    inputs, labels = _pair(arrays, split, source, shape)
+    return Split(inputs, classes.encode(labels, f"{source}: y_{split}"))
+
+
+def as_inputs(values: Any, where: str, shape: tuple[int, ...] | None = None) -> np.ndarray:
+    """Checks rows of features or images, and returns them as uint8 or float32."""
+    try:
+        inputs = np.asarray(values)
+        if inputs.dtype.kind in "USMmc":
+            raise ValueError(f"its type is {inputs.dtype}")
+        with np.errstate(over="ignore"):
+            inputs = inputs if inputs.dtype == np.uint8 else inputs.astype(np.float32, copy=False)
+    except (TypeError, ValueError) as error:
+        raise UserError(
+            f"{where} is not an array of real numbers ({error}). Give features or pixels, with "
+            "every row of one shape."
+        ) from error
+    if shape is not None and inputs.shape[1:] != shape:
+        # Grey images come with or without their channel axis.
+        if inputs.ndim < 3 or (shape != (*inputs.shape[1:], 1) and inputs.shape[1:] != (*shape, 1)):
+            raise UserError(
+                f"{where} has shape {inputs.shape}, but the training rows call for "
+                f"(rows, {listing(shape)}). Prepare it in the same way as the training rows."
+            )
+        inputs = inputs.reshape(len(inputs), *shape)
+    if not 2 <= inputs.ndim <= 4 or 0 in inputs.shape[1:]:
+        raise UserError(
+            f"{where} has shape {inputs.shape}. Give (rows, features), (rows, height, width) or "
+            "(rows, height, width, channels)."
+        )
+    if inputs.dtype.kind == "f":
+        bad = np.flatnonzero(~np.isfinite(inputs).all(axis=tuple(range(1, inputs.ndim))))
+        if bad.size:
+            raise UserError(
+                f"{where}, row {bad[0]}: a value is NaN, infinite or too large for float32 "
+                f"({bad.size} of {len(inputs)} rows have one). Remove or fill in those rows."
+            )
+    return inputs
+
+
+def _pair(
+    arrays: Arrays, split: str, source: str, shape: tuple[int, ...] | None
+) -> tuple[np.ndarray, np.ndarray]:
+    x, y = f"x_{split}", f"y_{split}"
+    if missing := [name for name in (x, y) if name not in arrays]:
+        raise UserError(f"{source} has {listing(arrays)}, but lacks {listing(missing)}. Add it.")
+    inputs = as_inputs(arrays[x], f"{source}: {x}", shape)
+    labels = as_labels(arrays[y], f"{source}: {y}")
+    if len(inputs) != len(labels):
+        raise UserError(
+            f"{source}: {x} has {len(inputs)} rows, but {y} has {len(labels)}. Give one label "
+            "per row."
+        )
+    if not len(inputs):
+        raise UserError(f"{source}: {x} has no rows. Fill it, or leave the split out.")
+    return inputs, labels

@@ -1,0 +1,56 @@
+"""Finds the data that a name or a path stands for."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hyperspace_jax.data import arrays, tabular, tfds_source
+from hyperspace_jax.data.dataset import hold_out
+from hyperspace_jax.errors import UserError
+from hyperspace_jax.io import files, npz
+
+DIGITS = "digits"
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+_TFDS_NAME = re.compile(r"[a-z]\w*(/[\w-]+)?(:[\d*]+\.[\d*]+\.[\d*]+)?")
+
+
+def read_source(name: str, *, tfds_dir: str | None = None) -> dict[str, Any]:
+    """The unchecked arrays of `digits`, an `.npz` file, a table, or a TFDS data set."""
+    if name == DIGITS:
+        return _digits()
+    if is_tfds(name):
+        return tfds_source.read(name, tfds_dir)
+    path = files.local_path(name)
+    if path.suffix.lower() == ".npz":
+        with npz.Archive(path) as archive:
+            return arrays.select(archive, name)
+    if is_table(name):
+        return tabular.read(path)
+    fault = "is not a kind of data that can be read" if path.exists() else "does not exist"
+    raise UserError(
+        f'{name} {fault}. Give an .npz, .csv or .tsv file, "digits", or a TFDS data set\'s name.'
+    )
+
+
+def is_table(name: str) -> bool:
+    return name.lower().endswith(_TABLE_SUFFIXES)
+
+
+def is_tfds(name: str) -> bool:
+    return name != DIGITS and bool(_TFDS_NAME.fullmatch(name)) and not Path(name).is_file()
+
+
+def portable_name(name: str) -> str:
+    """A name that finds the same data from any working directory."""
+    return name if name == DIGITS or is_tfds(name) else str(files.local_path(name))
+
+
+def _digits() -> dict[str, np.ndarray]:
+    """scikit-learn's 8 x 8 digits as 64 values from 0 to 16, with a fixed fifth for testing."""
+    from sklearn.datasets import load_digits  # Takes a second; other sources do without.
+
+    x, y = load_digits(return_X_y=True)
+    test = hold_out(y, 0.2, seed=0)
+    return {"x_train": x[~test], "y_train": y[~test], "x_test": x[test], "y_test": y[test]}

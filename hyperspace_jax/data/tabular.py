@@ -1,0 +1,50 @@
+"""A table of features with a `label` column, as training arrays."""
+
+import re
+import warnings
+
+import numpy as np
+
+from hyperspace_jax.errors import UserError
+from hyperspace_jax.io import files, tables
+
+_LABEL = "label"
+_ID_NAME = re.compile(r"|id|index|unnamed: \d+|.*[ _]id")
+_PLAIN_INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
+
+
+def read(path: files.PathLike) -> dict[str, np.ndarray]:
+    """Every column but the label and row ids is a feature."""
+    table = tables.read_table(path, required=[_LABEL])
+    labels = table.text(_LABEL)
+    features = []
+    for position, name in enumerate(table.columns):
+        if name == _LABEL:
+            continue
+        if _is_id(name, [row[position] for row in table.rows]):
+            warnings.warn(
+                f'{path}: column {position + 1} ("{name}") is taken for row ids, and is not used '
+                "as a feature.",
+                stacklevel=2,
+            )
+        elif not name:
+            raise UserError(f"{path}: column {position + 1} has no name. Name or remove it.")
+        else:
+            features.append(position)
+    if not features:
+        raise UserError(f'{path} has no feature columns. Add columns of numbers beside "label".')
+    integers = all(_PLAIN_INTEGER.fullmatch(label) for label in labels)
+    return {
+        "x_train": table.numbers(features),
+        "y_train": np.array(labels, dtype=np.int64 if integers else str),
+    }
+
+
+def _is_id(name: str, cells: list[str]) -> bool:
+    """Ids are named as such, or count the rows. An unnamed column must at least never repeat."""
+    if _ID_NAME.fullmatch(name):
+        return bool(name) or (
+            len(set(cells)) == len(cells) and not re.search("[.,]", "".join(cells))
+        )
+    counts_rows = cells[0] in ("0", "1") and len(cells) >= 10
+    return counts_rows and cells == [str(int(cells[0]) + row) for row in range(len(cells))]

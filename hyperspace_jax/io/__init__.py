@@ -1,0 +1,1 @@
+"""Reading users' tables and arrays; writing versioned, atomic files. Internal."""

@@ -1,0 +1,48 @@
+"""Tables for the screen, Markdown and spreadsheets, in which users' text stays text."""
+
+import csv
+import io
+import re
+from collections.abc import Mapping, Sequence
+
+Rows = Sequence[Mapping[str, object]]
+
+
+def as_text(rows: Rows) -> str:
+    """Aligned columns for a terminal."""
+    grid = [[re.sub(r"[\x00-\x1f\x7f]", " ", str(cell)) for cell in line] for line in _grid(rows)]
+    widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
+    grid.insert(1, ["-" * width for width in widths])
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in grid)
+
+
+def as_markdown(rows: Rows) -> str:
+    grid = [[_escape_markdown(str(cell)) for cell in line] for line in _grid(rows)]
+    grid.insert(1, ["---"] * len(grid[0]))
+    return "".join(f"| {' | '.join(line)} |\n" for line in grid)
+
+
+def as_csv(rows: Rows) -> str:
+    buffer = io.StringIO()
+    csv.writer(buffer, lineterminator="\n").writerows(
+        [_escape_formula(cell) for cell in line] for line in _grid(rows)
+    )
+    return buffer.getvalue()
+
+
+def _grid(rows: Rows) -> list[list[object]]:
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    return [list(columns), *([row.get(column, "") for column in columns] for row in rows)]
+
+
+def _escape_markdown(text: str) -> str:
+    # An underscore inside a word is not emphasis, and names are easier to read unescaped.
+    special = r"[\\`*\[\]<>|&$~]|(?<![^\W_])_|_(?![^\W_])"
+    return re.sub(special, r"\\\g<0>", " ".join(text.split()))
+
+
+def _escape_formula(cell: object) -> object:
+    """Spreadsheets run text that starts like a formula, unless an apostrophe leads it."""
+    if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{cell}"
+    return cell
