@@ -1,0 +1,57 @@
+"""Every option that all methods share, at its default.
+
+In `model`, `loss`, `optimizer` and `schedule`, the `name` brings further options of its own.
+`hyperspace list` shows them.
+"""
+
+from ml_collections import ConfigDict
+from ml_collections.config_dict import placeholder
+
+
+def get_config() -> ConfigDict:
+    config = ConfigDict()
+    config.seed = 0  # For weights, batch order, augmentation and dropout.
+    config.epochs = 10
+    config.batch_size = 128  # Over all devices.
+    config.compute_dtype = "float32"  # Or "bfloat16". Weights and losses stay in float32.
+    config.num_devices = placeholder(int)  # None uses all.
+
+    config.data = {
+        "name": placeholder(str),  # "digits", an .npz, .csv or .tsv file, or a TFDS name.
+        "tfds_dir": placeholder(str),  # None uses TFDS_DATA_DIR, or ~/tensorflow_datasets.
+        "validation_fraction": 0.1,  # Held out if the data has no x_val; 0 for a final refit.
+        "split_seed": 0,  # Chooses those rows, so that `seed` does not.
+        "standardize": "feature",  # Each feature or channel alone; or "global", or "none".
+    }
+    config.augment = {
+        "shift": 0,  # Images move by up to this many pixels.
+        "flip": False,  # Images are mirrored left to right.
+        "noise": 0.0,  # Gaussian noise, in units of the standardised input.
+    }
+    config.model = {
+        "name": "mlp",
+        "embedding_dim": 64,
+        "output_scale": 1.0,  # Multiplies the network's output.
+    }
+    config.loss = {"name": "cross_entropy"}
+    config.optimizer = {
+        "name": "adamw",
+        "learning_rate": 1e-3,  # The peak of the schedule.
+        "weight_decay": 0.0,  # On matrices and kernels, not on biases or norm layers.
+        "clip_norm": placeholder(float),  # The most that the gradient's global norm may be.
+    }
+    config.schedule = {
+        "name": "cosine",
+        "warmup_fraction": 0.0,  # The share of steps over which the rate rises.
+    }
+    config.logging = {
+        "every_steps": 100,  # A line of metrics.jsonl at least this often.
+        "validate_every_epochs": 1,
+        "progress": True,
+    }
+    config.checkpoint = {
+        "every_seconds": 30.0,  # At the first line of metrics.jsonl after this long.
+        "every_steps": placeholder(int),  # Also at multiples of this step.
+        "keep": 2,
+    }
+    return config

@@ -1,0 +1,1 @@
+"""Embeddings in, named figures out. Internal."""

@@ -1,0 +1,45 @@
+"""A host driver that applies a module to any number of rows, a block at a time."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from flax import nnx
+from jax.sharding import NamedSharding
+
+
+def map_rows(
+    function: Callable[[Any, jax.Array], Any],
+    module: nnx.Module,
+    rows: np.ndarray,
+    *,
+    block_rows: int,
+    sharding: NamedSharding,
+) -> Any:
+    """Returns `function(module, rows)` as NumPy arrays, for a function that treats rows alike.
+
+    The last block is padded and the padding cut off again, so the function compiles once and
+    every row is counted once, however many devices there are.
+    """
+    block_rows += -block_rows % sharding.num_devices
+    structure, variables = nnx.split(module)
+    variables = nnx.to_pure_dict(variables)
+    results, waiting = [], None
+    for start in range(0, max(len(rows), 1), block_rows):
+        block = np.zeros((block_rows, *rows.shape[1:]), rows.dtype)
+        block[: len(rows) - start] = rows[start : start + block_rows]
+        running = _apply(function, structure, variables, jax.device_put(block, sharding))
+        if waiting is not None:  # Fetching one block behind keeps the device busy.
+            results.append(jax.device_get(waiting))
+        waiting = running
+    results.append(jax.device_get(waiting))
+    return jax.tree.map(lambda *blocks: np.concatenate(blocks)[: len(rows)], *results)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _apply(
+    function: Callable[[Any, jax.Array], Any], structure: Any, variables: Any, block: jax.Array
+) -> Any:
+    return function(nnx.merge(structure, variables, copy=True), block)

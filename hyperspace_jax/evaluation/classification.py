@@ -1,0 +1,26 @@
+"""How well an objective's classes fit labelled embeddings."""
+
+import jax
+import numpy as np
+from scipy import ndimage
+
+from hyperspace_jax.objectives import Objective
+
+
+def predictions(objective: Objective, embeddings: jax.Array) -> dict[str, jax.Array]:
+    """The class that each of the objective's rules picks, under the name of its figure."""
+    rules = {f"accuracy_by_{name}": s for name, s in objective.other_scores(embeddings).items()}
+    rules["accuracy"] = objective.scores(embeddings)
+    return {name: scores.argmax(axis=-1) for name, scores in rules.items()}
+
+
+def accuracy(predicted: np.ndarray, labels: np.ndarray) -> float:
+    return float(np.mean(predicted == labels))
+
+
+def radius_error(embeddings: np.ndarray, labels: np.ndarray, proxies: np.ndarray) -> float:
+    """The largest gap between a class's median norm and its radius, as a share of the radius."""
+    classes = np.unique(labels)
+    medians = ndimage.median(np.linalg.norm(embeddings, axis=1), labels, classes)
+    radii = np.linalg.norm(proxies, axis=1)[classes]
+    return float(np.max(np.abs(medians - radii) / np.maximum(radii, 1e-12)))

@@ -1,0 +1,1 @@
+"""Flax NNX networks that turn inputs into embeddings. Internal; configs name them."""

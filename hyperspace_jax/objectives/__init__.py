@@ -1,0 +1,6 @@
+"""Losses together with what they learn and how they predict."""
+
+from hyperspace_jax.objectives.protocol import Batch, Objective, Task
+from hyperspace_jax.objectives.registry import register_loss
+
+__all__ = ["Batch", "Objective", "Task", "register_loss"]

@@ -1,0 +1,72 @@
+"""What the training loop asks of a loss. The built-in losses use it as a user's would."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Task:
+    """What an objective is built for."""
+
+    class_names: tuple[str, ...]
+    embedding_dim: int
+    input_shape: tuple[int, ...]
+
+    @property
+    def num_classes(self) -> int:
+        return len(self.class_names)
+
+    def class_weights(self, rngs: nnx.Rngs) -> nnx.Param:
+        """New `[classes, dim]` weights, in random directions and of length about 1."""
+        shape = (self.num_classes, self.embedding_dim)
+        draw = jax.random.normal(rngs.params(), shape, jnp.float32)
+        return nnx.Param(draw * self.embedding_dim**-0.5)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Batch:
+    """One training batch, whole: a loss sees the rows of all devices, and never any padding."""
+
+    embeddings: jax.Array  # [rows, dim], float32.
+    labels: jax.Array  # [rows], class indices.
+    inputs: jax.Array  # [rows, ...], augmented, in the data's own units.
+    key: jax.Array  # New at each step, and the same after a resume.
+    step: jax.Array  # The number of finished steps.
+
+
+class Objective(nnx.Module):
+    """A loss, its learnt parameters, and its rule for predicting.
+
+    A subclass is built as `cls(task, rngs, **options)`. The further parameters of its `__init__`
+    are its config options, and each needs a default. Every `nnx.Param` that it holds is trained,
+    and every variable is saved. It must define `loss` and `scores`; the rest is optional.
+
+    Attributes:
+        views: How many separately augmented copies of each example a batch holds, side by side.
+    """
+
+    views: int = 1
+
+    def loss(self, batch: Batch) -> jax.Array:
+        """`[rows]` losses, which the loop averages, or one scalar for the whole batch."""
+        raise NotImplementedError
+
+    def scores(self, embeddings: jax.Array) -> jax.Array:
+        """`[rows, classes]`. The prediction is the class with the highest score."""
+        raise NotImplementedError
+
+    def other_scores(self, embeddings: jax.Array) -> Mapping[str, jax.Array]:
+        """Further rules for predicting, by name. Each is reported as `accuracy_by_NAME`."""
+        return {}
+
+    def proxies(self) -> jax.Array | None:
+        """`[classes, dim]` points that the classes should reach, for plots and `radius_error`."""
+        return None
+
+    def advice(self, figures: Mapping[str, float]) -> str | None:
+        """A warning for the user, if the final validation figures show a known failure."""
+        return None

@@ -1,0 +1,121 @@
+"""The one table from names to objectives, and users' additions to it."""
+
+import importlib
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from flax import nnx
+
+from hyperspace_jax.errors import UserError, suggest
+from hyperspace_jax.objectives.function import FunctionObjective
+from hyperspace_jax.objectives.protocol import Objective, Task
+from hyperspace_jax.objectives.radial import DistArc
+from hyperspace_jax.objectives.softmax import CrossEntropy, VirtualSoftmax
+
+Loss = Callable[..., Any]  # An `Objective` subclass, or a plain function.
+AnyLoss = TypeVar("AnyLoss", bound=Loss)
+
+BUILT_IN: dict[str, Loss] = {
+    "cross_entropy": CrossEntropy,
+    "distarc": DistArc,
+    "virtual_softmax": VirtualSoftmax,
+}
+_users_losses: dict[str, Loss] = {}
+
+
+def register_loss(name: str, loss: AnyLoss) -> AnyLoss:
+    """Makes a loss available as `config.loss.name = name`, and returns it.
+
+    Registering a name again replaces it, so that a notebook cell can be rerun. A user's name
+    also takes precedence over a built-in one, so a release that adds a loss breaks no program.
+
+    Args:
+        name: Its name in configs and run folders.
+        loss: An `Objective` subclass, or a function `(embeddings, weights, labels) -> [rows]`.
+            Further parameters become config options, and need defaults.
+    """
+    if not isinstance(name, str) or not name:
+        raise UserError('Give the name first, as in register_loss("my_loss", my_loss).')
+    _check(name, loss)
+    _users_losses[name] = loss
+    return loss
+
+
+def registered(name: str) -> Loss | None:
+    """The user's loss of this name, if this process has it. Never imports anything."""
+    return _users_losses.get(name)
+
+
+def find(name: str) -> Loss:
+    """The loss of this name. `module:attribute` is imported, so pass only names a user typed."""
+    if loss := registered(name) or BUILT_IN.get(name):
+        return loss
+    module_name, _, attribute = name.partition(":")
+    if not attribute.isidentifier() or not all(map(str.isidentifier, module_name.split("."))):
+        raise UserError(
+            f'There is no loss "{name}". {suggest(name, [*BUILT_IN, *_users_losses])} For your '
+            "own, call register_loss first, or name it as module:attribute."
+        )
+    try:
+        module = importlib.import_module(module_name)
+    except ModuleNotFoundError as error:
+        raise UserError(
+            f'Cannot import the loss "{name}": {error}. Put the module on PYTHONPATH, or install '
+            "what is missing."
+        ) from error
+    if not hasattr(module, attribute):
+        public = [entry for entry in vars(module) if not entry.startswith("_")]
+        raise UserError(f'{module_name} has no "{attribute}". {suggest(attribute, public)}')
+    return register_loss(name, getattr(module, attribute))
+
+
+def fixed_arguments(loss: Loss) -> int:
+    """How many leading parameters the library supplies. The rest are options."""
+    return 2 if _is_objective(loss) else 3
+
+
+def build(loss: Loss, task: Task, rngs: nnx.Rngs, options: dict[str, Any]) -> Objective:
+    if _is_objective(loss):
+        return loss(task, rngs, **options)
+    return FunctionObjective(loss, task, rngs, **options)
+
+
+def parameters(component: Callable[..., Any]) -> list[inspect.Parameter]:
+    """The named parameters of a function, or of a class's `__init__` without `self`."""
+    is_class = inspect.isclass(component)
+    function = component.__init__ if is_class else component  # type: ignore[misc]
+    try:
+        signature = inspect.signature(function, eval_str=True)
+    except NameError:  # Annotations that only a type checker can resolve.
+        signature = inspect.signature(function)
+    return [
+        parameter
+        for parameter in list(signature.parameters.values())[is_class:]
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    ]
+
+
+def _is_objective(loss: Loss) -> bool:
+    return inspect.isclass(loss) and issubclass(loss, Objective)
+
+
+def _check(name: str, loss: Loss) -> None:
+    if (
+        not callable(loss)
+        or (inspect.isclass(loss) and not _is_objective(loss))
+        or len(parameters(loss)) < fixed_arguments(loss)
+    ):
+        raise UserError(
+            f'The loss "{name}" must be a function of (embeddings, weights, labels), or a '
+            "subclass of hyperspace_jax.Objective whose __init__ takes (task, rngs)."
+        )
+    for option in parameters(loss)[fixed_arguments(loss) :]:
+        if option.name == "name":
+            raise UserError(f'The loss "{name}" has an option called "name". Rename it.')
+        if option.default is option.empty:
+            raise UserError(f'The loss "{name}" has no default for "{option.name}". Give it one.')
+    if _is_objective(loss):
+        for method in ("loss", "scores"):
+            if getattr(loss, method) is getattr(Objective, method):
+                raise UserError(f'The loss "{name}" has no method "{method}". Define it.')

@@ -1,0 +1,39 @@
+"""What all plots share. None uses pyplot, so none needs a screen or changes global state."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.figure import Figure
+
+from hyperspace_jax.io import files
+
+
+class Canvas(Figure):
+    """A figure that a notebook shows even when pyplot was never imported."""
+
+    def __init__(self, width: float, height: float) -> None:
+        super().__init__(figsize=(width, height), dpi=120, layout="constrained")
+
+    def _repr_png_(self) -> bytes:
+        buffer = io.BytesIO()
+        self.savefig(buffer, format="png")
+        return buffer.getvalue()
+
+
+def save(figure: Figure, path: Path) -> None:
+    with files.replacing(path) as scratch:
+        figure.savefig(scratch)
+
+
+def class_colors(count: int) -> np.ndarray:
+    if count <= 20:
+        return mpl.colormaps["tab10" if count <= 10 else "tab20"](np.arange(count))
+    # Steps of the golden ratio keep neighbouring classes apart in hue.
+    return mpl.colormaps["hsv"](np.arange(count) * 0.618034 % 1) * [0.85, 0.85, 0.85, 1]
+
+
+# For text that comes from users: `$a_b$` is a name, not a formula.
+LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}

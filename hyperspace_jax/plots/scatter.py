@@ -1,0 +1,111 @@
+"""Embeddings in the plane, with their spheres and proxies."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Circle
+from numpy.typing import ArrayLike
+
+from hyperspace_jax.errors import UserError
+from hyperspace_jax.plots.canvas import LITERAL, Canvas, class_colors
+
+_MOST_POINTS = 10_000
+_MOST_NAMES = 20
+_MOST_SPHERES = 30
+
+
+def embeddings(
+    points: ArrayLike,
+    labels: ArrayLike,
+    *,
+    proxies: ArrayLike | None = None,
+    class_names: Sequence[str] | None = None,
+    title: str = "",
+) -> Figure:
+    """Draws embeddings, coloured by class.
+
+    More than two dimensions are shown by their first two principal components. With proxies,
+    only the direction is projected, and each point keeps its true distance from the origin.
+
+    Args:
+        points: `[rows, dim]`. Of more than 10,000 rows, a fixed sample is drawn.
+        labels: `[rows]` of any labels; or class indices, if `proxies` or `class_names` is given.
+        proxies: `[classes, dim]`, each drawn as a star on the sphere through it.
+        class_names: One name per class. The legend appears for up to 20 classes.
+        title: Shown above the plot.
+    """
+    points, labels = np.asarray(points, float), np.asarray(labels)
+    anchors = None if proxies is None else np.asarray(proxies, float)
+    if points.ndim != 2 or labels.shape != points.shape[:1]:
+        raise UserError(
+            f"points has shape {points.shape} and labels {labels.shape}. Give [rows, dim] and "
+            "[rows]."
+        )
+    if class_names is None and anchors is None:
+        found, labels = np.unique(labels, return_inverse=True)
+        class_names = [str(label) for label in found]
+    elif class_names is None:
+        class_names = [str(index) for index in range(len(np.asarray(anchors)))]
+    if not np.isin(labels, np.arange(len(class_names))).all():
+        raise UserError(f"labels must be class indices from 0 to {len(class_names) - 1}.")
+
+    shown = np.random.default_rng(0).permutation(len(points))[:_MOST_POINTS]
+    plane, stars = _flatten(points[shown], anchors)
+    colors = class_colors(len(class_names))
+    figure = Canvas(7.5, 6.5)
+    axes = figure.add_subplot(aspect="equal")
+    size = float(np.clip(6000 / max(len(shown), 1), 3, 16))
+    axes.scatter(*plane.T, c=colors[labels[shown].astype(int)], s=size, alpha=0.7, linewidths=0)
+    if stars is not None:
+        _draw_spheres(axes, stars, colors)
+        radii = np.linalg.norm(stars, axis=1)
+        class_names = [f"{n}  (r = {r:.3g})" for n, r in zip(class_names, radii, strict=True)]
+    if len(class_names) <= _MOST_NAMES:
+        _draw_legend(figure, class_names, colors)
+    if points.shape[1] > 2:
+        kept = "" if stars is None else " of direction; norms are true"
+        axes.set_xlabel(f"{points.shape[1]} dimensions, by two principal components{kept}")
+    axes.set_title(title, **LITERAL)
+    return figure
+
+
+def _flatten(
+    points: np.ndarray, proxies: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray | None]:
+    both = points if proxies is None else np.concatenate([points, proxies])
+    if both.shape[1] <= 2:
+        plane = np.pad(both, [(0, 0), (0, 2 - both.shape[1])])
+    elif proxies is None:
+        plane = _principal_plane(both)
+    else:
+        plane = _unit(_principal_plane(_unit(both))) * np.linalg.norm(both, axis=1, keepdims=True)
+    return plane[: len(points)], None if proxies is None else plane[len(points) :]
+
+
+def _principal_plane(rows: np.ndarray) -> np.ndarray:
+    centred = rows - rows.mean(axis=0)
+    return centred @ np.linalg.eigh(centred.T @ centred).eigenvectors[:, :-3:-1]
+
+
+def _unit(rows: np.ndarray) -> np.ndarray:
+    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12)
+
+
+def _draw_spheres(axes: Axes, proxies: np.ndarray, colors: np.ndarray) -> None:
+    radii = {float(f"{radius:.4g}") for radius in np.linalg.norm(proxies, axis=1)}
+    if len(radii) <= _MOST_SPHERES:
+        for radius in radii:
+            axes.add_patch(Circle((0, 0), radius, fill=False, color="0.75", lw=0.7, zorder=0))
+    size = 130 if len(proxies) <= _MOST_NAMES else 40
+    axes.scatter(*proxies.T, c=colors, marker="*", s=size, edgecolors="black", linewidths=0.6)
+
+
+def _draw_legend(figure: Figure, names: Sequence[str], colors: np.ndarray) -> None:
+    handles = [Line2D([], [], color=color, marker="o", linestyle="") for color in colors]
+    legend = figure.legend(handles, ["-"] * len(names), loc="outside right center", frameon=False)
+    # Set afterwards, since a legend drops names that start with an underscore.
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set(text=name, **LITERAL)

@@ -1,0 +1,84 @@
+"""Orbax checkpoints.
+
+Arrays are stored flat, under names such as `params.encoder.backbone.output.kernel`. So a part
+can be read alone, and no class of Flax's or Optax's enters the format.
+"""
+
+from pathlib import Path
+from typing import Any, Self
+
+import jax
+import orbax.checkpoint as ocp
+from jax.sharding import Sharding
+
+from hyperspace_jax.errors import UserError
+
+
+class Checkpoints:
+    """Saves in the background. Use it in a `with`, which waits for the last save."""
+
+    def __init__(self, folder: Path, *, keep: int) -> None:
+        options = ocp.CheckpointManagerOptions(max_to_keep=keep, cleanup_tmp_directories=True)
+        self._manager = ocp.CheckpointManager(folder, options=options)
+
+    def save(self, step: int, state: Any) -> None:
+        arrays = {name: _storable(array) for name, array in _named(state).items()}
+        self._manager.save(step, args=ocp.args.PyTreeSave(arrays), force=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._manager.close()
+
+
+def latest_step(folder: Path) -> int | None:
+    """The newest whole checkpoint. Orbax gives a folder its plain number only once it is."""
+    return max((int(p.name) for p in folder.glob("*") if p.name.isdecimal()), default=None)
+
+
+def restore(folder: Path, step: int, template: Any, sharding: Sharding) -> Any:
+    """Reads the arrays that `template` has, onto any devices. It writes nothing."""
+    expected = _named(template)
+    wanted = {
+        name: jax.ShapeDtypeStruct(stored.shape, stored.dtype, sharding=sharding)
+        for name, stored in jax.eval_shape(lambda: jax.tree.map(_storable, expected)).items()
+    }
+    arguments = ocp.args.PyTreeRestore(
+        wanted,
+        restore_args=ocp.checkpoint_utils.construct_restore_args(wanted),
+        partial_restore=True,
+    )
+    try:
+        with ocp.PyTreeCheckpointer() as reader:
+            arrays = reader.restore(folder / str(step) / "default", args=arguments)
+        if absent := [name for name in wanted if not isinstance(arrays.get(name), jax.Array)]:
+            raise KeyError(absent[0])
+    except Exception as error:  # Orbax and TensorStore report damage with many types.
+        raise UserError(
+            f"The checkpoint {folder / str(step)} is damaged or does not fit this run "
+            f"({str(error)[:200]}). Restore it from a copy, or remove it and train again to "
+            "continue from the one before."
+        ) from error
+    leaves = [
+        jax.random.wrap_key_data(arrays[name], impl=jax.random.key_impl(like))
+        if _is_key(like)
+        else arrays[name]
+        for name, like in expected.items()
+    ]
+    return jax.tree.unflatten(jax.tree.structure(template), leaves)
+
+
+def _named(tree: Any) -> dict[str, Any]:
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="."): leaf
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+def _is_key(array: jax.Array) -> bool:
+    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+
+def _storable(array: jax.Array) -> jax.Array:
+    return jax.random.key_data(array) if _is_key(array) else array

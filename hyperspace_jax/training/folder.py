@@ -1,0 +1,154 @@
+"""The files of a run folder, and the check that a folder belongs to a run."""
+
+import dataclasses
+import importlib.metadata
+import json
+import platform
+from collections.abc import Mapping
+from typing import Any, Self
+
+import hyperspace_jax
+from hyperspace_jax.data.classes import Classes
+from hyperspace_jax.errors import UserError, listing
+from hyperspace_jax.io import files
+from hyperspace_jax.objectives import Task
+from hyperspace_jax.training import options
+
+FORMAT_VERSION = 1
+_PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+# Options that may change when a run is resumed. The data is known by its fingerprint.
+_INCIDENTAL = ("num_devices", "logging.", "checkpoint.", "data.name", "data.tfds_dir")
+
+
+@dataclasses.dataclass(frozen=True)
+class Manifest:
+    """The content of `run.json`: what makes this run the run that it is."""
+
+    settings: options.Settings
+    classes: Classes
+    input_shape: tuple[int, ...]
+    data_fingerprint: str
+    loss_fingerprint: str | None  # Set for a user's own loss.
+
+    @property
+    def task(self) -> Task:
+        return Task(
+            class_names=self.classes.names,
+            embedding_dim=self.settings["model.embedding_dim"],
+            input_shape=self.input_shape,
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
+        return files.stamp("run", FORMAT_VERSION) | {
+            "config": options.nest(self.settings),
+            "labels": self.classes.labels,
+            "class_names": self.classes.names,
+            "input_shape": self.input_shape,
+            "data_fingerprint": self.data_fingerprint,
+            "loss_fingerprint": self.loss_fingerprint,
+            "versions": {
+                "hyperspace_jax": hyperspace_jax.__version__,
+                "python": platform.python_version(),
+                **versions,
+            },
+        }
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> Self:
+        defaults = {name: option.default for name, option in options.shared_options().items()}
+        return cls(
+            settings=defaults | options.flatten(content["config"]),
+            classes=Classes(tuple(content["labels"]), tuple(content["class_names"])),
+            input_shape=tuple(content["input_shape"]),
+            data_fingerprint=content["data_fingerprint"],
+            loss_fingerprint=content["loss_fingerprint"],
+        )
+
+    def differences(self, stored: "Manifest") -> list[str]:
+        """How this run departs from a stored one. Options added since count at their defaults."""
+        found = [
+            f"{name} was {before!r} and is now {self.settings[name]!r}"
+            for name, option in options.options_for(self.settings).items()
+            if (before := stored.settings.get(name, option.default)) != self.settings[name]
+            and not name.startswith(_INCIDENTAL)
+        ]
+        if not found and self.data_fingerprint != stored.data_fingerprint:
+            found.append("the data differs")
+        if not found and self.loss_fingerprint != stored.loss_fingerprint:
+            found.append(f'the code of the loss "{self.settings["loss.name"]}" differs')
+        return found
+
+
+class RunFolder:
+    """Nothing in it names its own path, so it can be moved or copied."""
+
+    def __init__(self, workdir: files.PathLike) -> None:
+        self.path = files.local_path(workdir)
+        self.manifest_path = self.path / "run.json"
+        self.metrics_path = self.path / "metrics.jsonl"
+        self.results_path = self.path / "results.json"  # Written last: the mark of a finished run.
+        self.checkpoints_path = self.path / "checkpoints"
+        self.plots_path = self.path / "plots"
+
+    def manifest(self) -> Manifest:
+        if not self.manifest_path.is_file():
+            raise UserError(
+                f"{self.path} is not a run folder: it has no run.json. Give the folder that was "
+                "the workdir of a training run."
+            )
+        content = files.read_json(self.manifest_path)
+        files.check_stamp(content, self.manifest_path, "run", FORMAT_VERSION)
+        try:
+            return Manifest.from_json(content)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise UserError(
+                f"{self.manifest_path} is damaged ({error!r}). Restore it from a copy."
+            ) from error
+
+    def check_available(self, manifest: Manifest) -> None:
+        """Refuses a folder that holds another run, or files that this run would overwrite."""
+        if self.manifest_path.exists():
+            if differences := manifest.differences(self.manifest()):
+                raise UserError(
+                    f"{self.path} holds another run: {'; '.join(differences)}. Choose a new "
+                    "workdir, or repeat the original command to resume that run."
+                )
+            return
+        ours = (self.metrics_path, self.results_path, self.checkpoints_path, self.plots_path)
+        if taken := [path.name for path in ours if path.exists()]:
+            raise UserError(
+                f"{self.path} is not a run folder, but already has {listing(taken)}. Choose a "
+                "new workdir."
+            )
+
+    def create(self, manifest: Manifest) -> None:
+        files.make_folder(self.path)
+        if not self.manifest_path.exists():
+            files.write_json(self.manifest_path, manifest.to_json())
+
+    def results(self) -> dict[str, float] | None:
+        return files.read_json(self.results_path) if self.results_path.exists() else None
+
+    def history(self) -> list[dict[str, float]]:
+        if not self.metrics_path.exists():
+            return []
+        *lines, _torn = files.read_bytes(self.metrics_path).split(b"\n")
+        records = []
+        for number, line in enumerate(lines, start=1):
+            try:
+                records.append(json.loads(line))
+            except ValueError as error:
+                raise UserError(
+                    f"{self.metrics_path}, line {number} is damaged. Remove that line."
+                ) from error
+        return records
+
+    def log(self, record: Mapping[str, float]) -> None:
+        with self.metrics_path.open("a") as file:
+            file.write(json.dumps(record) + "\n")
+
+    def rewind_log(self, step: int) -> None:
+        """Drops the records of steps that are about to be taken again."""
+        kept = [record for record in self.history() if record["step"] <= step]
+        files.write_text(self.metrics_path, "".join(json.dumps(record) + "\n" for record in kept))

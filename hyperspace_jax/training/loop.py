@@ -1,0 +1,151 @@
+"""The one training loop. It is given a step, a source of batches and somewhere to report."""
+
+import dataclasses
+import math
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Container, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Sharding
+from tqdm import tqdm
+
+from hyperspace_jax.errors import DivergenceError
+from hyperspace_jax.training.step import Metrics, TrainState, is_finite
+
+# The host reads each step's loss this many steps late, so the device never waits for it.
+_STEPS_IN_FLIGHT = 2
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Stage:
+    """A stretch of training with one step function and one source of batches."""
+
+    train_step: Callable[[TrainState, Any], tuple[TrainState, Metrics]]
+    batches: Callable[[int], Any]  # From the number of finished steps to host arrays.
+    batch_sharding: Sharding
+    batch_size: int
+    last_step: int
+    epochs_in: Callable[[int], float]
+    validate: Callable[[TrainState], Mapping[str, float]]
+    validation_steps: Container[int]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Reporting:
+    """Where and how often a stage reports. None of it affects the weights."""
+
+    log: Callable[[Mapping[str, float]], None]
+    log_every_steps: int
+    save: Callable[[int, TrainState], None]
+    save_every_steps: int | None
+    save_every_seconds: float
+    progress: bool
+
+
+def run_stage(state: TrainState, stage: Stage, reporting: Reporting) -> TrainState:
+    """Trains from a state that is already saved, to the stage's last step, which it saves.
+
+    Raises:
+        DivergenceError: If a loss, gradient or weight is not finite. No such state is saved.
+    """
+    first = saved_step = int(state.step)
+    saved_at = time.monotonic()
+    window = _Window(stage.batch_size)
+    shown: dict[str, str] = {}
+    with _progress_bar(first, stage.last_step, reporting.progress) as bar:
+        for step in range(first + 1, stage.last_step + 1):
+            batch = jax.device_put(stage.batches(step - 1), stage.batch_sharding)
+            state, metrics = stage.train_step(state, batch)
+            window.add(step, metrics)
+            bar.update()
+
+            must_save = step == stage.last_step or _is_due(step, reporting.save_every_steps)
+            must_validate = step in stage.validation_steps
+            must_log = must_save or must_validate or _is_due(step, reporting.log_every_steps)
+            if fault := window.read(leave=0 if must_log else _STEPS_IN_FLIGHT):
+                raise _diverged(fault, saved_step)
+            if not must_log:
+                continue
+
+            record = {"step": step, "epoch": stage.epochs_in(step), **window.summary()}
+            if not is_finite(state):
+                raise _diverged(f"A weight is not finite after step {step}", saved_step)
+            if must_validate:
+                record |= stage.validate(state)
+            reporting.log(record)
+            shown |= _for_display(record)
+            bar.set_postfix(shown, refresh=False)
+            if must_save or time.monotonic() - saved_at >= reporting.save_every_seconds:
+                reporting.save(step, state)
+                saved_step, saved_at = step, time.monotonic()
+            window = _Window(stage.batch_size)
+    return state
+
+
+class _Window:
+    """The metrics of the steps since the last record."""
+
+    def __init__(self, batch_size: int) -> None:
+        self._batch_size = batch_size
+        self._unread: deque[tuple[int, Metrics]] = deque()
+        self._read: list[dict[str, float]] = []
+        self._start = time.monotonic()
+
+    def add(self, step: int, metrics: Metrics) -> None:
+        for value in metrics.values():
+            value.copy_to_host_async()
+        self._unread.append((step, metrics))
+
+    def read(self, *, leave: int) -> str | None:
+        """Waits for all but the newest `leave` steps, and describes the first that failed."""
+        while len(self._unread) > leave:
+            step, metrics = self._unread.popleft()
+            values = {name: float(np.asarray(value)) for name, value in metrics.items()}
+            for name in ("loss", "gradient_norm"):
+                if not math.isfinite(values[name]):
+                    return f"The {name.replace('_', ' ')} is {values[name]} at step {step}"
+            self._read.append(values)
+        return None
+
+    def summary(self) -> dict[str, float]:
+        steps = len(self._read)
+        means = {name: sum(step[name] for step in self._read) / steps for name in self._read[0]}
+        seconds = max(time.monotonic() - self._start, 1e-9)
+        return means | {"rows_per_second": steps * self._batch_size / seconds}
+
+
+def _is_due(step: int, interval: int | None) -> bool:
+    return interval is not None and step % interval == 0
+
+
+def _diverged(fault: str, saved_step: int) -> DivergenceError:
+    return DivergenceError(
+        f"{fault}, so training has stopped. The last good checkpoint, of step {saved_step}, is "
+        "kept. Try a lower optimizer.learning_rate or an optimizer.clip_norm, in a new workdir."
+    )
+
+
+def _progress_bar(first: int, last: int, enabled: bool) -> tqdm:
+    is_watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+    return tqdm(
+        initial=first,
+        total=last,
+        unit="step",
+        disable=not enabled,
+        mininterval=0.2 if is_watched else 30,  # Keeps a job's log file short.
+        maxinterval=60,
+        dynamic_ncols=True,
+    )
+
+
+def _for_display(record: Mapping[str, float]) -> dict[str, str]:
+    formats = {"loss": ".4g", "val/accuracy": ".1%", "rows_per_second": ",.0f"}
+    return {
+        name.replace("_per_second", "/s"): format(record[name], style)
+        for name, style in formats.items()
+        if name in record
+    }

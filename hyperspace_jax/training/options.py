@@ -1,0 +1,188 @@
+"""Which options exist, with their types, defaults and limits.
+
+The base config lists the shared options. Four sections also name a component, whose keyword
+parameters are the rest of that section's options.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from ml_collections import ConfigDict
+
+from hyperspace_jax.configs import base
+from hyperspace_jax.errors import UserError, listing, require, suggest
+from hyperspace_jax.models.encoder import BACKBONES, STANDARDIZATIONS
+from hyperspace_jax.objectives import registry
+from hyperspace_jax.training import values
+from hyperspace_jax.training.optimizers import OPTIMIZERS, SCHEDULES
+
+Settings = dict[str, Any]  # A whole config, flat: {"loss.margin": 0.5, ...}.
+
+COMPONENTS: dict[str, Mapping[str, Callable[..., Any]]] = {
+    "loss": registry.BUILT_IN,
+    "model": BACKBONES,
+    "optimizer": OPTIMIZERS,
+    "schedule": SCHEDULES,
+}
+
+_POSITIVE = (lambda value: value > 0, "above 0")
+_NOT_NEGATIVE = (lambda value: value >= 0, "at least 0")
+_SHARE = (lambda value: 0 <= value < 1, "at least 0 and below 1")
+_SEED = (lambda value: 0 <= value < 2**32, "from 0 to 4294967295")
+_LIMITS: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "seed": _SEED,
+    "epochs": _POSITIVE,
+    "batch_size": _POSITIVE,
+    "compute_dtype": (lambda value: value in ("float32", "bfloat16"), "float32 or bfloat16"),
+    "num_devices": _POSITIVE,
+    "data.validation_fraction": _SHARE,
+    "data.split_seed": _SEED,
+    "data.standardize": (STANDARDIZATIONS.__contains__, f"one of {listing(STANDARDIZATIONS)}"),
+    "augment.shift": _NOT_NEGATIVE,
+    "augment.noise": _NOT_NEGATIVE,
+    "model.embedding_dim": _POSITIVE,
+    "model.output_scale": _POSITIVE,
+    "optimizer.learning_rate": _POSITIVE,
+    "optimizer.weight_decay": _NOT_NEGATIVE,
+    "optimizer.clip_norm": _POSITIVE,
+    "schedule.warmup_fraction": _SHARE,
+    "logging.every_steps": _POSITIVE,
+    "logging.validate_every_epochs": _POSITIVE,
+    "checkpoint.every_seconds": _NOT_NEGATIVE,
+    "checkpoint.every_steps": _POSITIVE,
+    "checkpoint.keep": _POSITIVE,
+}
+
+
+class Option(NamedTuple):
+    default: Any
+    kind: Any
+
+
+def resolve(config: ConfigDict | Mapping[str, Any]) -> Settings:
+    """Checks a config, gives each value its option's type, and fills in the defaults."""
+    if not isinstance(config, ConfigDict | Mapping):
+        raise UserError(
+            f'Expected a config, such as get_config("distarc:digits"), but got {config!r}.'
+        )
+    given = flatten(config)
+    options = options_for(given)
+    for name in given:
+        if name not in options:
+            raise UserError(_why_unknown(name, given, options))
+    settings = {
+        name: values.coerce(name, given[name], option.kind) if name in given else option.default
+        for name, option in options.items()
+    }
+    for name, (holds, wanted) in _LIMITS.items():
+        require(settings[name] is None or holds(settings[name]), name, settings[name], wanted)
+    return settings
+
+
+def override(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
+    """Applies overrides. Naming another component first resets that component's options."""
+    kept = dict(settings)
+    for section in COMPONENTS:
+        name = f"{section}.name"
+        if overrides.get(name, settings[name]) != settings[name]:
+            for option in own_options(settings, section):
+                del kept[f"{section}.{option}"]
+    return resolve({**kept, **overrides})
+
+
+def options_for(given: Mapping[str, Any]) -> dict[str, Option]:
+    """Every option that applies to the components named in `given`."""
+    options = dict(shared_options())
+    for section in COMPONENTS:
+        name = str(given.get(f"{section}.name", options[f"{section}.name"].default))
+        for parameter, option in component_options(section, name).items():
+            options[f"{section}.{parameter}"] = option
+    return options
+
+
+@functools.cache
+def shared_options() -> Mapping[str, Option]:
+    config = base.get_config()
+    options = {}
+    for name, default in flatten(config).items():
+        section, _, field = name.rpartition(".")
+        kind = (config[section] if section else config).get_type(field)
+        options[name] = Option(default, kind | None if default is None else kind)
+    return options
+
+
+def component_options(section: str, name: str) -> dict[str, Option]:
+    if section == "loss":
+        loss = registry.find(name)
+        parameters = registry.parameters(loss)[registry.fixed_arguments(loss) :]
+    else:
+        parameters = registry.parameters(component(section, name))
+    return {
+        parameter.name: _as_option(parameter)
+        for parameter in parameters
+        if values.is_plain(parameter.default)
+    }
+
+
+def component(section: str, name: str) -> Callable[..., Any]:
+    table = COMPONENTS[section]
+    if name not in table:
+        raise UserError(f'{section}.name is "{name}", which is unknown. {suggest(name, table)}')
+    return table[name]
+
+
+def own_options(settings: Settings, section: str) -> dict[str, Any]:
+    """The keyword arguments for the component that a section names."""
+    return {
+        name.removeprefix(f"{section}."): value
+        for name, value in settings.items()
+        if name.startswith(f"{section}.") and name not in shared_options()
+    }
+
+
+def flatten(config: ConfigDict | Mapping[str, Any], prefix: str = "") -> Settings:
+    flat = {}
+    for name, value in config.items():
+        if isinstance(value, ConfigDict | Mapping):
+            flat |= flatten(value, f"{prefix}{name}.")
+        else:
+            flat[f"{prefix}{name}"] = _frozen(value)
+    return flat
+
+
+def nest(settings: Settings) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for name, value in settings.items():
+        section, _, field = name.rpartition(".")
+        (nested.setdefault(section, {}) if section else nested)[field] = value
+    return nested
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
+
+
+def _as_option(parameter: inspect.Parameter) -> Option:
+    default, kind = _frozen(parameter.default), parameter.annotation
+    if not values.is_supported(kind):
+        return Option(default, values.kind_of(default))
+    return Option(default, kind | None if default is None else kind)
+
+
+def _why_unknown(name: str, given: Settings, options: Mapping[str, Option]) -> str:
+    section, _, field = name.rpartition(".")
+    siblings = [option for option in options if option.startswith(f"{section}.")]
+    owners = [c for c in COMPONENTS.get(section, ()) if field in component_options(section, c)]
+    if owners:
+        chosen = given.get(f"{section}.name", options[f"{section}.name"].default)
+        return (
+            f'{name} has no effect when {section}.name is "{chosen}"; it belongs to '
+            f"{listing(owners)}. Remove it. The options here are: {listing(siblings)}."
+        )
+    same_field = [option for option in options if option.endswith(f".{field}")]
+    if same_field:
+        return f'There is no option {name}. Did you mean "{same_field[0]}"?'
+    children = [option for option in options if option.startswith(f"{name}.")]
+    return f"There is no option {name}. {suggest(name, children or siblings or options)}"

@@ -1,0 +1,151 @@
+"""A trained run, opened from its folder."""
+
+import functools
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from flax import nnx
+from ml_collections import ConfigDict
+from numpy.typing import ArrayLike
+
+from hyperspace_jax.data import arrays
+from hyperspace_jax.errors import UserError
+from hyperspace_jax.io import files
+from hyperspace_jax.models.encoder import Encoder
+from hyperspace_jax.objectives import Objective, registry
+from hyperspace_jax.training import checkpoints, inputs, outputs, recipes, step
+from hyperspace_jax.training import learner as learners
+from hyperspace_jax.training import mesh as meshes
+from hyperspace_jax.training.folder import RunFolder
+
+Part = TypeVar("Part", bound=nnx.Module)
+
+
+def load_run(workdir: files.PathLike, *, loss: str | registry.Loss | None = None) -> "Run":
+    """Opens a run folder at its newest checkpoint, on whatever devices there are.
+
+    Nothing is written, and no code that the folder names is imported.
+
+    Args:
+        workdir: The run folder, finished or not.
+        loss: For a run trained with your own loss: that loss, or its `module:attribute`. Only
+            `predict`, `evaluate` and `objective` need it, and not if it is registered already.
+    """
+    return Run(workdir, registry.find(loss) if isinstance(loss, str) else loss)
+
+
+class Run:
+    """A run's settings, figures and model. Get one from `train` or `load_run`."""
+
+    def __init__(self, workdir: files.PathLike, loss: registry.Loss | None = None) -> None:
+        self._folder = RunFolder(workdir)
+        self._manifest = self._folder.manifest()
+        self._loss = loss or self._known_loss()
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.workdir)!r}, results={self.results})"
+
+    @property
+    def workdir(self) -> Path:
+        return self._folder.path
+
+    @property
+    def config(self) -> ConfigDict:
+        """A copy of the config, with every option filled in."""
+        return recipes.as_config(self._manifest.settings)
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        """The name of each class, in the order of the class weights."""
+        return self._manifest.classes.names
+
+    @property
+    def results(self) -> dict[str, float]:
+        """The figures in `results.json`; empty until the run has finished."""
+        return self._folder.results() or {}
+
+    @property
+    def history(self) -> list[dict[str, float]]:
+        """The records in `metrics.jsonl`."""
+        return self._folder.history()
+
+    @functools.cached_property
+    def step(self) -> int:
+        """The step of the checkpoint that this object uses."""
+        latest = checkpoints.latest_step(self._folder.checkpoints_path)
+        if latest is None:
+            raise UserError(
+                f"{self._folder.checkpoints_path} holds no checkpoint. Copy the whole run folder, "
+                "or train it."
+            )
+        return latest
+
+    @functools.cached_property
+    def objective(self) -> Objective:
+        """The trained objective, with its class weights."""
+        settings = self._manifest.settings
+        if self._loss is None:
+            name = settings["loss.name"]
+            raise UserError(
+                f'{self.workdir} was trained with the loss "{name}", and opening a run never '
+                "imports code. Name that loss yourself: load_run(workdir, loss=...), or "
+                "--loss module:attribute. Embedding works without it."
+            )
+        return self._restored(
+            "objective", learners.build_objective(settings, self._manifest.task, self._loss)
+        )
+
+    def embed(self, x: ArrayLike) -> np.ndarray:
+        """`[rows, dim]` embeddings of inputs in the training data's own shape and units."""
+        rows = arrays.as_inputs(x, "x", self._manifest.input_shape)
+        return self._inference.embed(self._encoder, rows)
+
+    def predict(self, x: ArrayLike) -> np.ndarray:
+        """`[rows]` predicted labels, as they were given in `y_train`."""
+        indices = self._inference.predict(self.objective, self.embed(x))["accuracy"]
+        return self._manifest.classes.decode(indices)
+
+    def evaluate(self, data: inputs.Data | None = None) -> dict[str, float]:
+        """Computes figures from the checkpoint, and writes nothing.
+
+        Args:
+            data: A file, name or dict whose `x_test` and `y_test` are judged; all rows of a
+                table. By default, the run's own validation and test rows.
+        """
+        manifest = self._manifest
+        learner = learners.Learner(self._encoder, self.objective)
+        if data is not None:
+            split = inputs.load_test_split(manifest, data)
+            return self._inference.figures(learner, split)
+        dataset = inputs.load_dataset(manifest.settings, None)
+        if dataset.fingerprint() != manifest.data_fingerprint:
+            raise UserError(
+                f"{manifest.settings['data.name']} has changed since this run was trained. To "
+                "judge its test rows all the same, pass it as --data (in Python, data=)."
+            )
+        return outputs.evaluate(learner, dataset, self._inference)
+
+    def _known_loss(self) -> registry.Loss | None:
+        name = self._manifest.settings["loss.name"]
+        if self._manifest.loss_fingerprint is None:
+            return registry.BUILT_IN.get(name)
+        return registry.registered(name)
+
+    @functools.cached_property
+    def _inference(self) -> learners.Inference:
+        return learners.Inference(meshes.make_mesh(), self._manifest.settings["batch_size"])
+
+    @functools.cached_property
+    def _encoder(self) -> Encoder:
+        manifest = self._manifest
+        return self._restored("encoder", learners.build_encoder(manifest.settings, manifest.task))
+
+    def _restored(self, name: str, part: Part) -> Part:
+        params, variables = step.arrays_of(part)
+        template: dict[str, Any] = {"params": {name: params}, "variables": {name: variables}}
+        everywhere = meshes.replicated(self._inference.mesh)
+        stored = checkpoints.restore(self._folder.checkpoints_path, self.step, template, everywhere)
+        return step.with_state(
+            nnx.graphdef(part), stored["params"][name], stored["variables"][name]
+        )

@@ -1,0 +1,69 @@
+"""The loss of a labelled batch: augment, embed, and ask the objective."""
+
+import jax
+import jax.numpy as jnp
+
+from hyperspace_jax.data.augment import augment
+from hyperspace_jax.errors import UserError, require
+from hyperspace_jax.objectives import Batch, Task
+from hyperspace_jax.training import options
+from hyperspace_jax.training.learner import Learner
+from hyperspace_jax.training.step import LossFunction, Metrics
+
+
+def make_loss(settings: options.Settings, task: Task) -> LossFunction:
+    _check_augmentation(settings, task.input_shape)
+
+    def loss(
+        learner: Learner, rows: dict[str, jax.Array], key: jax.Array, step: jax.Array
+    ) -> tuple[jax.Array, Metrics]:
+        augment_key, model_key, loss_key = jax.random.split(key, 3)
+        # Repeating in place keeps an example's views on its device.
+        rows = {name: jnp.repeat(x, learner.objective.views, axis=0) for name, x in rows.items()}
+        inputs = augment(
+            augment_key,
+            rows["inputs"],
+            shift=settings["augment.shift"],
+            flip=settings["augment.flip"],
+            noise=settings["augment.noise"],
+            unit=learner.encoder.deviation[...],
+        )
+        batch = Batch(
+            embeddings=learner.encoder(inputs, model_key),
+            labels=rows["labels"],
+            inputs=inputs,
+            key=loss_key,
+            step=step,
+        )
+        losses = learner.objective.loss(batch)
+        _check_objective(settings["loss.name"], learner, batch, losses, task)
+        return jnp.mean(losses), {}
+
+    return loss
+
+
+def _check_augmentation(settings: options.Settings, input_shape: tuple[int, ...]) -> None:
+    for name in ("augment.shift", "augment.flip"):
+        if settings[name] and len(input_shape) == 1:
+            raise UserError(
+                f"{name} is for images, but each row is a vector of {input_shape[0]} values. "
+                "Turn it off, or reshape the data to (rows, height, width, channels)."
+            )
+    shift, side = settings["augment.shift"], min(input_shape[:2])
+    require(shift < side, "augment.shift", shift, f"below the images' side of {side} pixels")
+
+
+def _check_objective(
+    name: str, learner: Learner, batch: Batch, losses: jax.Array, task: Task
+) -> None:
+    """Runs while the step is traced, so a faulty plug-in fails before training."""
+    rows = len(batch.labels)
+    if not isinstance(losses, jax.Array) or losses.shape not in ((), (rows,)):
+        found = f"shape {losses.shape}" if hasattr(losses, "shape") else repr(losses)
+        raise UserError(f'The loss "{name}" returned {found}. Return one value per row, ({rows},).')
+    scores = jax.eval_shape(learner.objective.scores, batch.embeddings)
+    if scores.shape != (rows, task.num_classes):
+        raise UserError(
+            f'The loss "{name}" gives class scores of shape {scores.shape}, not (rows, classes). '
+            "A plain function must return one loss per row, not their mean."
+        )

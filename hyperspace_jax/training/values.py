@@ -1,0 +1,126 @@
+"""Gives an option's value the option's type, whether it comes from Python or a flag."""
+
+import ast
+import collections.abc
+import math
+import numbers
+import types
+import typing
+from typing import Any
+
+import numpy as np
+
+from hyperspace_jax.errors import UserError
+
+_TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_WANTED = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
+
+
+def coerce(option: str, value: Any, kind: Any) -> Any:
+    """Converts `value` to `kind`: bool, int, float, str, a tuple or union of them, or `Any`."""
+    try:
+        return _convert(value, kind)
+    except (TypeError, ValueError, KeyError, OverflowError) as error:
+        raise UserError(f"{option} is {value!r}, but must be {_describe(kind)}.") from error
+
+
+def kind_of(default: Any) -> Any:
+    """The type of an option that has no usable annotation."""
+    # An unannotated `scale=16` is more likely a real number than a count, so it takes either.
+    return type(default) if isinstance(default, bool | float | str) else Any
+
+
+def is_supported(kind: Any) -> bool:
+    if _is_union(kind) or _is_sequence(kind):
+        return all(
+            part in (..., type(None)) or is_supported(part) for part in typing.get_args(kind)
+        )
+    return kind in _WANTED
+
+
+def is_plain(value: Any) -> bool:
+    """Whether a value can be written to JSON and typed as a flag."""
+    if isinstance(value, tuple | list):
+        return all(map(is_plain, value))
+    return value is None or isinstance(value, bool | int | float | str)
+
+
+def split_list(text: str) -> list[str]:
+    """Splits at the commas that lie outside all brackets."""
+    items, depth = [""], 0
+    for character in text:
+        depth += (character in "[(") - (character in "])")
+        if character == "," and depth == 0:
+            items.append("")
+        else:
+            items[-1] += character
+    return [item.strip() for item in items if item.strip()]
+
+
+def _convert(value: Any, kind: Any) -> Any:
+    if not isinstance(value, str) and hasattr(value, "__array__"):
+        value = np.asarray(value).tolist()
+    if kind is Any:
+        return _untyped(value)
+    if _is_union(kind):
+        return _first_that_fits(value, typing.get_args(kind))
+    if _is_sequence(kind):
+        if isinstance(value, str):
+            value = split_list(value[1:-1] if value.startswith(("[", "(")) else value)
+        items = [value] if isinstance(value, numbers.Number) else value
+        return tuple(_convert(item, (*typing.get_args(kind), Any)[0]) for item in items)
+    if kind is bool:
+        return _TRUTHS[str(value).lower()]
+    if kind is str:
+        return value if isinstance(value, str) else _path_text(value)
+    if isinstance(value, bool) or not math.isfinite(number := float(value)):
+        raise ValueError
+    if kind is int and not number.is_integer():
+        raise ValueError
+    return kind(value if isinstance(value, int) else number)
+
+
+def _path_text(value: Any) -> str:
+    if not hasattr(value, "__fspath__"):
+        raise TypeError
+    return str(value.__fspath__())
+
+
+def _first_that_fits(value: Any, kinds: tuple[Any, ...]) -> Any:
+    if type(None) in kinds and (value is None or str(value).lower() in ("none", "null")):
+        return None
+    *earlier, last = (kind for kind in kinds if kind is not type(None))
+    for kind in earlier:
+        try:
+            return _convert(value, kind)
+        except (TypeError, ValueError, KeyError):
+            continue
+    return _convert(value, last)
+
+
+def _untyped(value: Any) -> Any:
+    if isinstance(value, str):
+        spelling = value.capitalize() if value.lower() in ("true", "false", "none") else value
+        try:
+            value = ast.literal_eval(spelling)
+        except (SyntaxError, ValueError):
+            return value
+    if not is_plain(value):
+        raise TypeError
+    return tuple(map(_untyped, value)) if isinstance(value, list | tuple) else value
+
+
+def _describe(kind: Any) -> str:
+    if _is_union(kind):
+        return " or ".join(map(_describe, typing.get_args(kind)))
+    if _is_sequence(kind):
+        return f"a list such as [1,2], each entry {_describe((*typing.get_args(kind), Any)[0])}"
+    return "none" if kind is type(None) else _WANTED.get(kind, "a number, text or a list of them")
+
+
+def _is_union(kind: Any) -> bool:
+    return typing.get_origin(kind) in (typing.Union, types.UnionType)
+
+
+def _is_sequence(kind: Any) -> bool:
+    return (typing.get_origin(kind) or kind) in (tuple, list, collections.abc.Sequence)
