@@ -1,0 +1,1 @@
+"""The `hyperspace` command: it parses flags and calls the library."""

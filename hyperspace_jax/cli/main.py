@@ -1,0 +1,117 @@
+"""Flags and exit statuses. It imports nothing heavy, so that `--help` answers at once."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import hyperspace_jax
+from hyperspace_jax.errors import DivergenceError, UserError
+
+_OVERRIDE = "--config."
+_OVERRIDES_HELP = (
+    "Set any option as --config.NAME=VALUE, such as --config.epochs=5 or "
+    "--config.loss.name=cross_entropy. `hyperspace list --config PAPER:RECIPE` shows them all."
+)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        flags = parse(sys.argv[1:] if argv is None else argv)
+        from hyperspace_jax.cli import commands
+
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            print(commands.COMMANDS[flags.command](flags))
+    except UserError as error:
+        return _fail(error, 2)
+    except (DivergenceError, OSError) as error:
+        return _fail(error, 1)
+    except KeyboardInterrupt:
+        return _fail("interrupted. The same command resumes from the last checkpoint.", 130)
+    return 0
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    """Parses flags. Those that start with `--config.` are gathered in `overrides`."""
+    overrides, others, words = {}, [], iter(argv)
+    for word in words:
+        if not word.startswith(_OVERRIDE):
+            others.append(word)
+            continue
+        name, equals, value = word.removeprefix(_OVERRIDE).partition("=")
+        if not equals and (value := next(words, "--")).startswith("--"):
+            raise UserError(f"{word} needs a value, as {word}=VALUE.")
+        overrides[name] = value
+    flags = _parser().parse_args(others or ["--help"])
+    if overrides and not getattr(flags, "config", None):
+        raise UserError(f"{_OVERRIDE}{next(iter(overrides))} has no effect without --config.")
+    flags.overrides = overrides
+    return flags
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        # A later flag could otherwise break a script that abbreviates an earlier one.
+        super().__init__(allow_abbrev=False, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}. See `{self.prog} --help`.")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="hyperspace", description="Learn and judge embeddings with geometry.")
+    parser.add_argument("--version", action="version", version=hyperspace_jax.__version__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, purpose: str, epilog: str | None = None) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=purpose, description=purpose, epilog=epilog)
+
+    demo = command("demo", "compare the methods on digits, with no download")
+    demo.add_argument("--workdir", default="runs/demo", metavar="DIR", help="default: runs/demo")
+
+    _add_training_flags(command("train", "train a run, or resume it", _OVERRIDES_HELP))
+
+    evaluate = command("evaluate", "compute a run's figures from its checkpoint")
+    evaluate.add_argument("run", metavar="RUN", help="the run folder")
+    evaluate.add_argument("--data", help="other data, whose test rows are judged")
+    evaluate.add_argument("--loss", metavar="MODULE:ATTRIBUTE", help="your own loss, if it has one")
+
+    sweep = command("sweep", "train a grid of options over several seeds", _OVERRIDES_HELP)
+    _add_training_flags(sweep)
+    sweep.add_argument(
+        "--grid",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="NAME=A,B",
+        help="an option and its values, such as loss.margin=0.3,0.5 or 'loss.radii=[1,2],[5,10]'",
+    )
+    sweep.add_argument("--seeds", nargs="+", metavar="0,1,2", help="default: the config's seed")
+
+    listing = command("list", "show recipes and losses, a config's options, or a folder's runs")
+    subject = listing.add_mutually_exclusive_group()
+    subject.add_argument("folder", nargs="?", metavar="DIR", help="show the runs below it")
+    subject.add_argument("--config", metavar="PAPER:RECIPE", help="show every option's value")
+    return parser
+
+
+def _add_training_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--config",
+        required=True,
+        metavar="PAPER:RECIPE",
+        help="a recipe from `hyperspace list`, such as distarc:digits, or your own .py file",
+    )
+    parser.add_argument("--workdir", required=True, metavar="DIR", help="where to write")
+    parser.add_argument("--data", help='an .npz, .csv or .tsv file, "digits", or a TFDS name')
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"hyperspace: warning: {message}", file=sys.stderr)
+
+
+def _fail(reason: object, status: int) -> int:
+    print(f"hyperspace: {reason}", file=sys.stderr)
+    return status

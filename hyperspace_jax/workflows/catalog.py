@@ -1,0 +1,69 @@
+"""What `hyperspace list` shows."""
+
+import inspect
+import json
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from hyperspace_jax.errors import UserError
+from hyperspace_jax.io import files, formatting
+from hyperspace_jax.training import Run, options, recipes
+from hyperspace_jax.workflows import summary
+
+
+def describe_library() -> str:
+    """The recipes, and each component with its options."""
+    tables = [
+        [
+            {"--config": f"{paper}:{name}", "what it is": _first_line(recipe)}
+            for paper, named in recipes.papers().items()
+            for name, recipe in named.items()
+        ]
+    ]
+    for section, components in options.COMPONENTS.items():
+        rows = []
+        for name in components:
+            own = options.component_options(section, name)
+            listed = " ".join(
+                f"{field}={_as_flag(option.default)}" for field, option in own.items()
+            )
+            rows.append({f"{section}.name": name, "its options": listed})
+        tables.append(rows)
+    data = '--data is "digits", an .npz, .csv or .tsv file, or the name of a TFDS data set.'
+    return "\n\n".join([*map(formatting.as_text, tables), data])
+
+
+def describe_config(config: ConfigDict) -> str:
+    settings = options.flatten(config)
+    return "\n".join(f"--config.{name}={_as_flag(value)}" for name, value in settings.items())
+
+
+def describe_runs(folder: files.PathLike) -> str:
+    root = files.local_path(folder)
+    rows = []
+    for manifest in sorted(root.rglob("run.json")):
+        row = {"run": str(manifest.parent.relative_to(root))}
+        try:
+            run = Run(manifest.parent)
+            state = "finished" if run.results else f"saved at step {run.step}"
+            row |= {"loss": run.config.loss.name, "state": state}
+            row |= {
+                n: summary.show(n, [v]) for n, v in run.results.items() if n.endswith("accuracy")
+            }
+        except UserError:
+            row["state"] = "cannot be opened"
+        rows.append(row)
+    if not rows:
+        raise UserError(f"There is no run in or below {root}. Give a folder that holds runs.")
+    return formatting.as_text(rows)
+
+
+def _first_line(documented: Any) -> str:
+    return (inspect.getdoc(documented) or "").partition("\n")[0]
+
+
+def _as_flag(value: Any) -> str:
+    if value is None:
+        return "none"
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))

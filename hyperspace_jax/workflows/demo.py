@@ -1,0 +1,40 @@
+"""The methods side by side on digits, which needs no download."""
+
+import sys
+
+from hyperspace_jax.io import files, formatting
+from hyperspace_jax.training import get_config, train
+from hyperspace_jax.workflows import summary
+
+# By folder name: the recipe and its overrides.
+METHODS = {
+    "cross_entropy": ("virtual_softmax:digits", {"loss.name": "cross_entropy"}),
+    "virtual_softmax": ("virtual_softmax:digits", {}),
+    "distarc": ("distarc:digits", {}),
+}
+
+
+def run_demo(workdir: files.PathLike) -> str:
+    """Trains each method, and returns the report to print."""
+    root = files.local_path(workdir)
+    rows, plots = [], []
+    for name, (recipe, overrides) in METHODS.items():
+        print(f"Training {name} on digits", file=sys.stderr)
+        run = train(get_config(recipe, overrides), root / name)
+        figures = {
+            figure: summary.show(figure, [value])
+            for figure, value in run.results.items()
+            if not figure.startswith("val/")
+        }
+        rows.append({"method": name, "dimensions": run.config.model.embedding_dim, **figures})
+        plots += sorted(run.workdir.glob("plots/*.png"))
+    return "\n".join(
+        [
+            "\nOn the 359 test images:\n",
+            formatting.as_text(rows),
+            "\nDistArc predicts the nearest proxy. Its radius_error is the largest gap between a",
+            "class's median norm and the radius of its sphere.",
+            "\nPlots:",
+            *(f"  {path}" for path in plots),
+        ]
+    )

@@ -1,0 +1,61 @@
+"""Tables of figures: one run's, or the mean and deviation over seeds."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+Results = Mapping[str, float]
+
+# Figures whose names contain one of these are rates, and are shown as percentages.
+_RATES = ("accuracy", "radius_error")
+
+
+class Group(NamedTuple):
+    """Runs that differ only in their seed."""
+
+    labels: Mapping[str, object]
+    results: Sequence[Results]
+
+    def values(self) -> dict[str, list[float]]:
+        names = dict.fromkeys(name for results in self.results for name in results)
+        return {name: [run[name] for run in self.results if name in run] for name in names}
+
+
+def show(name: str, values: Sequence[float]) -> str:
+    """The mean, with the sample standard deviation if there are several values."""
+    is_rate = any(word in name for word in _RATES)
+    numbers = [statistics.fmean(values), *([statistics.stdev(values)] if len(values) > 1 else [])]
+    text = " ± ".join(f"{100 * number:.2f}" if is_rate else f"{number:.3f}" for number in numbers)
+    return f"{text}%" if is_rate else text
+
+
+def of_run(results: Results) -> list[dict[str, str]]:
+    return [{"figure": name, "value": show(name, [value])} for name, value in results.items()]
+
+
+def for_reading(groups: Sequence[Group]) -> list[dict[str, object]]:
+    names = _figure_names(groups)
+    rows = []
+    for group in groups:
+        values = group.values()
+        cells = {name: show(name, values[name]) if name in values else "" for name in names}
+        rows.append({**group.labels, "seeds": len(group.results), **cells})
+    return rows
+
+
+def for_computing(groups: Sequence[Group]) -> list[dict[str, object]]:
+    """As `for_reading`, with fractions in separate `NAME` and `NAME/std` columns."""
+    rows = []
+    for group in groups:
+        row = {**group.labels, "seeds": len(group.results)}
+        for name, values in group.values().items():
+            row[name] = statistics.fmean(values)
+            if len(values) > 1:
+                row[f"{name}/std"] = statistics.stdev(values)
+        rows.append(row)
+    return rows
+
+
+def _figure_names(groups: Sequence[Group]) -> list[str]:
+    names = dict.fromkeys(name for group in groups for name in group.values())
+    return sorted(names, key=lambda name: name.startswith("val/"))
