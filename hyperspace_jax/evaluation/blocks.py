@@ -24,8 +24,8 @@ def map_rows(
     every row is counted once, however many devices there are.
     """
     block_rows += -block_rows % sharding.num_devices
-    structure, variables = nnx.split(module)
-    variables = nnx.to_pure_dict(variables)
+    structure, state = nnx.split(module)
+    variables = nnx.to_pure_dict(state)
     results, waiting = [], None
     for start in range(0, max(len(rows), 1), block_rows):
         block = np.zeros((block_rows, *rows.shape[1:]), rows.dtype)

@@ -4,7 +4,7 @@ import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from typing import Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -29,7 +29,7 @@ class Archive(Mapping[str, np.ndarray]):
         self._path = path
         try:
             with files.reading(path):
-                self._arrays = np.lib.npyio.NpzFile(path, allow_pickle=False)
+                self._arrays = np.lib.npyio.NpzFile(cast(Any, path), allow_pickle=False)
         except UserError:
             raise
         except _DAMAGE as error:

@@ -127,4 +127,4 @@ def _class_radii(radii: Radii, weights: jax.Array) -> jax.Array:
     spheres = jnp.atleast_1d(jnp.asarray(radii, weights.dtype))
     if spheres.ndim != 1 or not spheres.size:
         raise ValueError(f"radii must list one radius per sphere, but has shape {spheres.shape}.")
-    return jnp.resize(spheres, len(weights))
+    return jnp.resize(spheres, weights.shape[:1])

@@ -84,7 +84,7 @@ def build(loss: Loss, task: Task, rngs: nnx.Rngs, options: dict[str, Any]) -> Ob
 def parameters(component: Callable[..., Any]) -> list[inspect.Parameter]:
     """The named parameters of a function, or of a class's `__init__` without `self`."""
     is_class = inspect.isclass(component)
-    function = component.__init__ if is_class else component  # type: ignore[misc]
+    function = component.__init__ if is_class else component
     try:
         signature = inspect.signature(function, eval_str=True)
     except NameError:  # Annotations that only a type checker can resolve.

@@ -58,7 +58,8 @@ def embeddings(
     figure = Canvas(7.5, 6.5)
     axes = figure.add_subplot(aspect="equal")
     size = float(np.clip(6000 / max(len(shown), 1), 3, 16))
-    axes.scatter(*plane.T, c=colors[labels[shown].astype(int)], s=size, alpha=0.7, linewidths=0)
+    x, y = plane.T
+    axes.scatter(x, y, c=colors[labels[shown].astype(int)], s=size, alpha=0.7, linewidths=0)
     if stars is not None:
         _draw_spheres(axes, stars, colors)
         radii = np.linalg.norm(stars, axis=1)
@@ -100,7 +101,8 @@ def _draw_spheres(axes: Axes, proxies: np.ndarray, colors: np.ndarray) -> None:
         for radius in radii:
             axes.add_patch(Circle((0, 0), radius, fill=False, color="0.75", lw=0.7, zorder=0))
     size = 130 if len(proxies) <= _MOST_NAMES else 40
-    axes.scatter(*proxies.T, c=colors, marker="*", s=size, edgecolors="black", linewidths=0.6)
+    x, y = proxies.T
+    axes.scatter(x, y, c=colors, marker="*", s=size, edgecolors="black", linewidths=0.6)
 
 
 def _draw_legend(figure: Figure, names: Sequence[str], colors: np.ndarray) -> None:

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import jax
 import orbax.checkpoint as ocp
+from etils import epath
 from jax.sharding import Sharding
 
 from hyperspace_jax.errors import UserError
@@ -41,25 +42,28 @@ def restore(folder: Path, step: int, template: Any, sharding: Sharding) -> Any:
     """Reads the arrays that `template` has, onto any devices. It writes nothing."""
     expected = _named(template)
     wanted = {
-        name: jax.ShapeDtypeStruct(stored.shape, stored.dtype, sharding=sharding)
-        for name, stored in jax.eval_shape(lambda: jax.tree.map(_storable, expected)).items()
+        name: jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=sharding)
+        for name, array in jax.eval_shape(lambda: jax.tree.map(_storable, expected)).items()
     }
-    arguments = ocp.args.PyTreeRestore(
-        wanted,
-        restore_args=ocp.checkpoint_utils.construct_restore_args(wanted),
-        partial_restore=True,
-    )
+    restore_args = ocp.checkpoint_utils.construct_restore_args(wanted)
+    path = epath.Path(folder, str(step), "default")
     try:
-        with ocp.PyTreeCheckpointer() as reader:
-            arrays = reader.restore(folder / str(step) / "default", args=arguments)
-        if absent := [name for name in wanted if not isinstance(arrays.get(name), jax.Array)]:
-            raise KeyError(absent[0])
+        handler = ocp.PyTreeCheckpointHandler()
+        stored = {name: array.shape for name, array in handler.metadata(path).items()}
+        misfits = [name for name, array in wanted.items() if stored.get(name) != array.shape]
+        if not misfits:
+            arguments = ocp.args.PyTreeRestore(wanted, restore_args, partial_restore=True)
+            arrays = handler.restore(path, args=arguments)
     except Exception as error:  # Orbax and TensorStore report damage with many types.
         raise UserError(
-            f"The checkpoint {folder / str(step)} is damaged or does not fit this run "
-            f"({str(error)[:200]}). Restore it from a copy, or remove it and train again to "
-            "continue from the one before."
+            f"The checkpoint {path.parent} is damaged. Restore it from a copy, or remove it and "
+            "any results.json, and train again to continue from the one before."
         ) from error
+    if misfits:
+        raise UserError(
+            f"The checkpoint {path.parent} does not fit this run: it has no {misfits[0]} of shape "
+            f"{wanted[misfits[0]].shape}. Use the config and the loss that it was trained with."
+        )
     leaves = [
         jax.random.wrap_key_data(arrays[name], impl=jax.random.key_impl(like))
         if _is_key(like)

@@ -1,6 +1,7 @@
 """Builds the network and the objective that a config describes, and applies them to rows."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -63,6 +64,8 @@ class Inference:
 
     def figures(self, learner: Learner, split: Split) -> dict[str, float]:
         embeddings = self.embed(learner.encoder, split.inputs)
+        if not np.isfinite(embeddings).all():
+            return {"accuracy": math.nan}  # An argmax over NaN would pass for a prediction.
         figures = {
             name: classification.accuracy(predicted, split.labels)
             for name, predicted in self.predict(learner.objective, embeddings).items()

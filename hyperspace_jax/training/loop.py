@@ -76,6 +76,8 @@ def run_stage(state: TrainState, stage: Stage, reporting: Reporting) -> TrainSta
                 raise _diverged(f"A weight is not finite after step {step}", saved_step)
             if must_validate:
                 record |= stage.validate(state)
+                if any(map(math.isnan, record.values())):
+                    raise _diverged(f"Validation gives NaN after step {step}", saved_step)
             reporting.log(record)
             shown |= _for_display(record)
             bar.set_postfix(shown, refresh=False)

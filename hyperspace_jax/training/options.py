@@ -143,7 +143,7 @@ def own_options(settings: Settings, section: str) -> dict[str, Any]:
 
 
 def flatten(config: ConfigDict | Mapping[str, Any], prefix: str = "") -> Settings:
-    flat = {}
+    flat: Settings = {}
     for name, value in config.items():
         if isinstance(value, ConfigDict | Mapping):
             flat |= flatten(value, f"{prefix}{name}.")

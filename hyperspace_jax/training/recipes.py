@@ -65,7 +65,7 @@ class _Choice(ConfigDict):
         super().__setitem__(key, value)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)  # ConfigDict's own would drop `_section` from a copy.
+        self.__dict__.update(state)  # ConfigDict's own would drop `_section` from a copy.
 
 
 def _load(name: str) -> ConfigDict:

@@ -86,5 +86,5 @@ def is_finite(state: TrainState) -> jax.Array:
 
 
 def arrays_of(module: nnx.Module) -> tuple[dict[str, Any], dict[str, Any]]:
-    _, params, variables = nnx.split(module, nnx.Param, ...)
+    params, variables = nnx.state(module, nnx.Param, ...)
     return nnx.to_pure_dict(params), nnx.to_pure_dict(variables)

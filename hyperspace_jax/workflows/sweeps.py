@@ -57,7 +57,7 @@ def run_sweep(
     config: ConfigDict | Mapping[str, Any],
     workdir: files.PathLike,
     grid: Mapping[str, Sequence[Any]],
-    seeds: Sequence[int] | None,
+    seeds: Sequence[int | str] | None,
     data: inputs.Data | None,
 ) -> list[summary.Group]:
     root = files.local_path(workdir)
@@ -98,7 +98,7 @@ def run_sweep(
 
 
 def plan(
-    base: options.Settings, grid: Mapping[str, Sequence[Any]], seeds: Sequence[int] | None
+    base: options.Settings, grid: Mapping[str, Sequence[Any]], seeds: Sequence[int | str] | None
 ) -> list[Point]:
     if "seed" in grid:
         raise UserError("Give seeds with --seeds (in Python, seeds=), not in the grid.")

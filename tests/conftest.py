@@ -1,0 +1,50 @@
+"""Eight simulated devices, no network, and a compilation cache that subprocesses share."""
+
+import os
+import socket
+from pathlib import Path
+
+os.environ.update(
+    JAX_NUM_CPU_DEVICES="8",
+    JAX_COMPILATION_CACHE_DIR=str(Path(__file__).parents[1] / ".jax_cache"),
+    JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.05",
+    NO_GCE_CHECK="true",
+    TPU_SKIP_MDS_QUERY="true",
+)
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
+
+import numpy as np
+import pytest
+
+import hyperspace_jax as hx
+from hyperspace_jax.objectives import registry
+from tests.helpers import blobs, tiny_config
+
+
+@pytest.fixture(autouse=True)
+def network_attempts(monkeypatch):
+    """Refuses every name look-up but loopback's, and fails the test if there was one."""
+    attempts, real = [], socket.getaddrinfo
+
+    def guarded(host, *rest, **options):
+        if host not in ("localhost", "127.0.0.1", "::1", None):
+            attempts.append(host)
+            raise OSError(f"Tests do not reach {host}.")
+        return real(host, *rest, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", guarded)
+    yield attempts
+    assert not attempts
+
+
+@pytest.fixture(autouse=True)
+def no_leftover_losses(monkeypatch):
+    monkeypatch.setattr(registry, "_users_losses", {})
+
+
+@pytest.fixture(scope="session")
+def finished_run(tmp_path_factory):
+    """A small DistArc run on an .npz file. Tests that change it copy it first."""
+    folder = tmp_path_factory.mktemp("finished")
+    np.savez(folder / "blobs.npz", **blobs())
+    return hx.train(tiny_config(), folder / "run", data=folder / "blobs.npz")

@@ -1,0 +1,128 @@
+"""Small data, small configs and comparisons that many tests share."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+import pytest
+
+import hyperspace_jax as hx
+from hyperspace_jax.training import checkpoints, inputs, options, trainer
+
+ROOT = Path(__file__).parents[1]
+COMMAND = [sys.executable, "-m", "hyperspace_jax"]
+ONE_DEVICE = {**os.environ, "JAX_NUM_CPU_DEVICES": "1"}
+
+needs_eight_devices = pytest.mark.skipif(jax.device_count() < 8, reason="needs eight devices")
+
+
+def reference(name):
+    return dict(np.load(ROOT / "tests" / "reference" / f"{name}.npz"))
+
+
+def real_data(name):
+    path = Path(os.environ.get("HYPERSPACE_DATA_DIR", "unset")) / name
+    if not path.exists():
+        pytest.skip(f"set HYPERSPACE_DATA_DIR to a folder that holds {name}")
+    return path
+
+
+def assert_close(actual, expected, tolerance=1e-5):
+    """The largest difference, over the expected array's largest magnitude, is within tolerance."""
+    actual, expected = np.asarray(actual, float), np.asarray(expected, float)
+    assert actual.shape == expected.shape
+    assert np.abs(actual - expected).max() <= tolerance * np.abs(expected).max()
+
+
+def assert_finite(tree):
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree))
+
+
+def assert_highest_precision(function, *arguments):
+    """A CPU hides a low matmul precision, so read what a TPU would be asked for."""
+    exported = jax.export.export(jax.jit(function), platforms=["tpu", "cuda"])(*arguments)
+    products = [line for line in exported.mlir_module().splitlines() if "dot_general %" in line]
+    assert products
+    assert all("HIGHEST, HIGHEST" in line for line in products)
+
+
+def numeric_gradient(function, x, step=1e-6):
+    """Central differences in float64."""
+    gradient = np.zeros_like(x)
+    for index in np.ndindex(x.shape):
+        nudge = np.zeros_like(x)
+        nudge[index] = step
+        gradient[index] = (function(x + nudge) - function(x - nudge)) / (2 * step)
+    return gradient
+
+
+def blobs(labels=(0, 1, 2), shape=(6,), seed=0):
+    """Well separated classes: 120 training and 39 test rows."""
+    random = np.random.default_rng(seed)
+    centres = 4 * random.normal(size=(len(labels), *shape))
+    arrays = {}
+    for split, rows in (("train", 120), ("test", 39)):
+        classes = np.arange(rows) % len(labels)
+        arrays[f"x_{split}"] = centres[classes] + 0.5 * random.normal(size=(rows, *shape))
+        arrays[f"y_{split}"] = np.array(labels)[classes]
+    return arrays
+
+
+TINY = {
+    "epochs": 12,
+    "batch_size": 16,
+    "num_devices": 1,
+    "model.hidden": (16,),
+    "model.embedding_dim": 4,
+    "model.output_scale": 10,
+    "optimizer.learning_rate": 0.02,
+    "augment.noise": 0,
+    "logging.progress": False,
+    "logging.validate_every_epochs": 4,
+}
+
+
+def tiny_config(overrides=None, recipe="distarc:vectors"):
+    return hx.get_config(recipe, {**TINY, **(overrides or {})})
+
+
+def tiny_flags(overrides=None):
+    return [f"--config.{name}={value}" for name, value in {**TINY, **(overrides or {})}.items()]
+
+
+def prepared(config, data):
+    """A run's step, batches and first state, with no folder."""
+    settings = options.resolve(config)
+    dataset = inputs.load_dataset(settings, data)
+    return trainer.prepare(trainer.describe(settings, dataset), dataset)
+
+
+def stored_arrays(workdir, step=None):
+    """Every array of a checkpoint, read by Orbax alone."""
+    folder = Path(workdir) / "checkpoints"
+    path = folder / str(checkpoints.latest_step(folder) if step is None else step) / "default"
+    with ocp.PyTreeCheckpointer() as reader:
+        names = reader.metadata(path).item_metadata.tree
+        as_numpy = {name: ocp.RestoreArgs(restore_type=np.ndarray) for name in names}
+        return reader.restore(path, restore_args=as_numpy)
+
+
+def assert_same_bits(first, second):
+    assert first.keys() == second.keys()
+    assert [name for name in first if first[name].tobytes() != second[name].tobytes()] == []
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def run_python(code, **options):
+    done = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, env=ONE_DEVICE, **options
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout

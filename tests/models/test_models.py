@@ -1,0 +1,47 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+
+from hyperspace_jax import UserError
+from hyperspace_jax.models import cnn
+from hyperspace_jax.models.encoder import BACKBONES, Encoder
+from tests.helpers import assert_close
+
+
+def encoder(name, shape, **options):
+    return Encoder(BACKBONES[name](shape, 5, jnp.float32, nnx.Rngs(0), **options), shape, 1.0)
+
+
+def test_pooling_equals_flaxs_on_odd_sizes():
+    maps = jax.random.normal(jax.random.key(0), (2, 7, 9, 3))
+    np.testing.assert_array_equal(cnn._max_pool(maps), nnx.max_pool(maps, (2, 2), (2, 2)))
+
+
+@pytest.mark.parametrize("name", BACKBONES)
+def test_only_training_is_random_or_looks_at_other_rows(name):
+    model = encoder(name, (9, 8), dropout=0.5)
+    x = np.random.default_rng(0).normal(size=(4, 9, 8))
+    assert_close(model(x[:1]), model(x)[:1])
+    assert not np.allclose(model(x, jax.random.key(0)), model(x, jax.random.key(1)))
+
+
+def test_standardizing_is_per_feature_or_channel_and_spares_constant_ones():
+    x = np.random.default_rng(0).normal([5, -100, 0.1], [1, 30, 0], (50, 4, 4, 3)).astype("f4")
+    for rows in (x, x.reshape(-1, 3)):
+        model = encoder("mlp", rows.shape[1:])
+        model.standardize_to(rows, "feature")
+        assert_close(model.mean[...], x.mean((0, 1, 2), dtype=float))
+        assert_close(model.deviation[...], [x[..., 0].std(), x[..., 1].std(), 1])
+    model.standardize_to(rows, "global")
+    assert_close(model.deviation[...], np.full(3, x.std()))
+
+
+@pytest.mark.parametrize(
+    ("shape", "message"),
+    [((64,), "needs images"), ((3, 32, 32), "channels last"), ((2, 2, 1), "too small")],
+)
+def test_the_cnn_refuses_what_is_not_an_image(shape, message):
+    with pytest.raises(UserError, match=message):
+        encoder("cnn", shape)
