@@ -8,10 +8,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hyperspace_jax import geometry, losses, plots
+    from hyperspace_jax import geometry, losses, metrics, plots
     from hyperspace_jax.errors import DivergenceError, UserError
     from hyperspace_jax.objectives import Batch, Objective, Task, register_loss
     from hyperspace_jax.training import Run, get_config, load_run, train
+    from hyperspace_jax.trees import LabelTree
     from hyperspace_jax.workflows import sweep
 
 __version__ = "0.1.0"
@@ -19,6 +20,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Batch",
     "DivergenceError",
+    "LabelTree",
     "Objective",
     "Run",
     "Task",
@@ -27,6 +29,7 @@ __all__ = [
     "get_config",
     "load_run",
     "losses",
+    "metrics",
     "plots",
     "register_loss",
     "sweep",
@@ -37,6 +40,7 @@ __all__ = [
 _HOMES = {
     "Batch": "objectives",
     "DivergenceError": "errors",
+    "LabelTree": "trees",
     "Objective": "objectives",
     "Run": "training",
     "Task": "objectives",

@@ -1,5 +1,8 @@
-"""Pure functions of points, which work under `jit`, `grad`, `vmap` and `pmap`."""
+"""Pure functions of points, which work under `jit`, `grad`, `vmap` and `pmap`.
 
-from hyperspace_jax.geometry import euclidean, sphere
+The one exception is the neighbour search, which runs on the host.
+"""
 
-__all__ = ["euclidean", "sphere"]
+from hyperspace_jax.geometry import euclidean, neighbors, poincare, sphere
+
+__all__ = ["euclidean", "neighbors", "poincare", "sphere"]

@@ -37,35 +37,49 @@ def pairwise_distance(x: ArrayLike, y: ArrayLike) -> jax.Array:
         >>> pairwise_distance(points, points).tolist()
         [[0.0, 5.0], [5.0, 0.0]]
     """
-    x, y = as_floats(x, y)
-    if x.ndim != 2 or y.ndim != 2 or x.shape[1] != y.shape[1]:
-        raise ValueError(f"Expected shapes [n, dim] and [m, dim], got {x.shape} and {y.shape}.")
+    x, y = checked_matrices(x, y)
     squares = pairwise_squared_distance(x, y)
     # The second test keeps a chance match of hashes from joining distant rows.
     equal = same_rows(x, y) & (squares <= 1e-5 * jnp.sum(x * x, axis=1, keepdims=True))
     return safe_sqrt(jnp.where(equal, 0, squares))
 
 
+def checked_matrices(x: ArrayLike, y: ArrayLike) -> tuple[jax.Array, jax.Array]:
+    x, y = as_floats(x, y)
+    if x.ndim != 2 or y.ndim != 2 or x.shape[1] != y.shape[1]:
+        raise ValueError(f"Expected shapes [n, dim] and [m, dim], got {x.shape} and {y.shape}.")
+    return x, y
+
+
+def clip_norm(x: jax.Array, longest: ArrayLike) -> jax.Array:
+    """Shortens the vectors that are longer than `longest`."""
+    return x * (longest / jnp.maximum(norm(x, keepdims=True), longest))
+
+
 @jax.custom_jvp
 def pairwise_squared_distance(x: jax.Array, y: jax.Array) -> jax.Array:
     """|x_i − y_j|² without the cancellation in |x|² + |y|² − 2 x·y. May dip just below 0.
 
-    Each row is split into a part on a coarse grid, whose products are exact, and a small rest.
-    Only the rest's terms are rounded: |x − y|² = |h_x − h_y|² + ((h + x) − (h + y))·(r_x − r_y).
+    Each row is split into a part h on a coarse grid, a part m on a finer one, and a tiny rest t.
+    Products of h with h and with m are exact, so only the last two, small, terms are rounded:
+
+        |Δx|² = |Δh|² + 2 Δh·Δm + 2 Δh·Δt + |Δ(m + t)|²
     """
     lengths = norm(jnp.concatenate([x, y]))
     longest = jnp.max(lengths, where=jnp.isfinite(lengths), initial=1e-12)
-    spacing = jnp.ldexp(
-        jnp.ones((), x.dtype), jnp.frexp(longest)[1] - jnp.finfo(x.dtype).nmant // 2
-    )
+    # The finest grid on which the longest row's square, once rounded, fits the significand.
+    exponent = jnp.frexp(1.02 * longest)[1] - (jnp.finfo(x.dtype).nmant + 1) // 2
+    spacing = jnp.ldexp(jnp.ones((), x.dtype), exponent)
 
-    def split(rows: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        coarse = jnp.round(rows / spacing) * spacing
-        return coarse, coarse + rows, rows - coarse
+    def on_grid(rows: jax.Array, step: jax.Array) -> jax.Array:
+        return jnp.round(rows / step) * step
 
-    (coarse_x, sum_x, rest_x), (coarse_y, sum_y, rest_y) = split(x), split(y)
-    exact = _outer_sum(coarse_x**2, coarse_y**2) - 2 * inner_products(coarse_x, coarse_y)
-    return exact + _products_of_differences(sum_x, sum_y, rest_x, rest_y)
+    h = on_grid(x, spacing), on_grid(y, spacing)
+    rest = x - h[0], y - h[1]
+    m = on_grid(rest[0], spacing / 256), on_grid(rest[1], spacing / 256)
+    t = rest[0] - m[0], rest[1] - m[1]
+    exact = _squares_of_differences(*h) + 2 * _products_of_differences(*h, *m)
+    return exact + (2 * _products_of_differences(*h, *t) + _squares_of_differences(*rest))
 
 
 @pairwise_squared_distance.defjvp
@@ -77,8 +91,10 @@ def _pairwise_squared_distance_jvp(
 
 def _products_of_differences(a: jax.Array, b: jax.Array, p: jax.Array, q: jax.Array) -> jax.Array:
     """(a_i − b_j)·(p_i − q_j) for all i and j."""
-    return _outer_sum(a * p, b * q) - (inner_products(a, q) + inner_products(p, b))
+    own = jnp.sum(a * p, axis=1)[:, None] + jnp.sum(b * q, axis=1)
+    return own - (inner_products(a, q) + inner_products(p, b))
 
 
-def _outer_sum(x: jax.Array, y: jax.Array) -> jax.Array:
-    return x.sum(axis=1)[:, None] + y.sum(axis=1)[None, :]
+def _squares_of_differences(a: jax.Array, b: jax.Array) -> jax.Array:
+    products = inner_products(a, b)
+    return (jnp.sum(a * a, axis=1)[:, None] - products) + (jnp.sum(b * b, axis=1) - products)

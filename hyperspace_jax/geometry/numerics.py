@@ -1,8 +1,13 @@
 """The floating-point rules that all geometry and losses share. Internal."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
+
+from hyperspace_jax.errors import UserError
 
 
 def as_floats(*arrays: ArrayLike) -> list[jax.Array]:
@@ -10,6 +15,26 @@ def as_floats(*arrays: ArrayLike) -> list[jax.Array]:
     converted = [jnp.asarray(array) for array in arrays]
     dtype = jnp.result_type(jnp.float32, *converted)
     return [array.astype(dtype) for array in converted]
+
+
+def checked_rows(rows: object, name: str) -> np.ndarray:
+    """For host drivers: finite `[rows, dim]` values, in float32."""
+    try:
+        with np.errstate(over="ignore"):
+            array = np.asarray(rows, np.float32)
+    except (TypeError, ValueError) as error:
+        raise UserError(
+            f"{name} is not an array of numbers ({error}). Give [rows, dim]."
+        ) from error
+    if array.ndim != 2 or not array.shape[1]:
+        raise UserError(f"{name} has shape {array.shape}. Give [rows, dim], even for one row.")
+    # The extremes show any NaN or infinity, with no copy of a large array.
+    if not np.isfinite([array.min(initial=0), array.max(initial=0)]).all():
+        row = np.isfinite(array).all(axis=1).argmin()
+        raise UserError(
+            f"{name}, row {row}: a value is NaN or infinite. Remove or fill in the row."
+        )
+    return array
 
 
 def inner_products(x: jax.Array, y: jax.Array) -> jax.Array:
@@ -24,6 +49,22 @@ def safe_sqrt(squares: jax.Array) -> jax.Array:
     """The square root, with value and gradient 0 at and below 0. NaN stays NaN."""
     vanishes = squares <= 0
     return jnp.where(vanishes, 0, jnp.sqrt(jnp.where(vanishes, 1, squares)))
+
+
+def safe_log(x: jax.Array) -> jax.Array:
+    """The logarithm, with gradient 0 and a value whose `exp` is 0 at and near 0. NaN stays NaN.
+
+    The value is finite, so that sums and differences of such logarithms never make a NaN.
+    """
+    vanishes = x <= jnp.finfo(x.dtype).tiny ** 0.8
+    return jnp.where(vanishes, -1e30, jnp.log(jnp.where(vanishes, 1, x)))
+
+
+def odd_ratio(function: Callable[[jax.Array], jax.Array], cubic: float, r: jax.Array) -> jax.Array:
+    """function(r) / r, smooth through 0, for a function that starts as r + cubic r³."""
+    small = r < jnp.finfo(r.dtype).eps ** 0.25
+    away = jnp.where(small, 1, r)
+    return jnp.where(small, 1 + cubic * r**2, function(away) / away)
 
 
 def same_rows(x: jax.Array, y: jax.Array) -> jax.Array:

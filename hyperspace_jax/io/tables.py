@@ -89,7 +89,7 @@ def read_table(path: files.PathLike, *, required: Sequence[str]) -> Table:
     The header is the first line that names them all, which also settles the delimiter. Lines
     above it, blank lines, repeats of the header and wholly empty columns are passed over.
     """
-    text = _read_text(path)
+    text = read_text(path)
     delimiter, header_line, header = _find_header(text, path, required)
     for name in header:
         if name and header.count(name) > 1:
@@ -115,7 +115,16 @@ def read_table(path: files.PathLike, *, required: Sequence[str]) -> Table:
     return Table(str(path), tuple(header[at] for at in used), rows, lines)
 
 
-def _read_text(path: files.PathLike) -> str:
+def has_columns(path: files.PathLike, required: Sequence[str]) -> bool:
+    text = read_text(path)
+    try:
+        return bool(_find_header(text, path, required))
+    except UserError:
+        return False
+
+
+def read_text(path: files.PathLike) -> str:
+    """The text of a file that a person or a spreadsheet saved."""
     with files.reading(path):
         size = Path(path).stat().st_size
     if size > MAX_BYTES:
@@ -134,7 +143,7 @@ def _read_text(path: files.PathLike) -> str:
             continue
         if "\0" not in text:
             return unicodedata.normalize("NFC", text.removesuffix("\x1a"))
-    raise UserError(f"{path} is not a text table. Save it as CSV in UTF-8.")
+    raise UserError(f"{path} is not a text file. Save it as CSV or text, in UTF-8.")
 
 
 def _find_header(

@@ -19,6 +19,7 @@ from tests.helpers import (
 LOSSES = {
     "cross_entropy": losses.cross_entropy,
     "virtual_softmax": losses.virtual_softmax,
+    "normface": losses.normface,
     "distarc_paper": losses.distarc,
     "distarc_softmax": functools.partial(losses.distarc, form="softmax"),
 }

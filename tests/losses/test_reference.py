@@ -89,3 +89,12 @@ def test_cos_phi_passes_smoothly_through_the_proxy():
 def test_bad_distarc_options_are_named(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         losses.distarc(X, W, Y, **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "loss"),
+    [("normface", lambda x: losses.normface(x, W, Y)), ("supcon", lambda x: losses.supcon(x, Y))],
+)
+def test_values_and_gradients_match_pytorch_metric_learning(name, loss):
+    assert_close(loss(X), REFERENCE[name])
+    assert_close(jax.grad(lambda x: loss(x).mean())(X), REFERENCE[f"{name}_grad"])

@@ -1,0 +1,136 @@
+"""The Poincaré ball of curvature −c, which has radius 1/√c. Coordinates lie along the last axis.
+
+A float32 point in the ball holds its distance from the origin to four digits while its tangent
+vector has √c |v| below 4, and nothing past 7. The functions named `..._from_tangents` never
+enter the ball, and have no such limit. Prefer them for embeddings.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from hyperspace_jax.geometry import euclidean
+from hyperspace_jax.geometry.numerics import as_floats, odd_ratio
+from hyperspace_jax.geometry.tangents import (
+    curvature_root,
+    distance_from_tangents,
+    midpoint_from_tangents,
+    pairwise_distance_from_tangents,
+)
+
+__all__ = [
+    "distance",
+    "distance_from_tangents",
+    "einstein_midpoint",
+    "expmap",
+    "expmap0",
+    "from_klein",
+    "logmap",
+    "logmap0",
+    "midpoint_from_tangents",
+    "mobius_add",
+    "pairwise_distance",
+    "pairwise_distance_from_tangents",
+    "project",
+    "to_klein",
+]
+
+
+def expmap0(v: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
+    """Maps tangent vectors at the origin strictly into the ball: tanh(√c |v|) v / (√c |v|).
+
+    Example:
+        >>> round(float(expmap0(jnp.array([1.0, 0.0]))[0]), 4)
+        0.7616
+    """
+    (v,) = as_floats(v)
+    return v * odd_ratio(lambda r: jnp.minimum(jnp.tanh(r), _edge(v)), -1 / 3, _radius(v, c))
+
+
+def logmap0(x: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
+    """The inverse of `expmap0`."""
+    (x,) = as_floats(x)
+    return x * odd_ratio(lambda r: jnp.arctanh(jnp.minimum(r, _edge(x))), 1 / 3, _radius(x, c))
+
+
+def expmap(x: ArrayLike, v: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
+    """The point reached from `x` along the tangent vector `v` at `x`."""
+    x, v = as_floats(x, v)
+    return mobius_add(x, expmap0(v / _room(x, c), c), c)
+
+
+def logmap(x: ArrayLike, y: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
+    """The tangent vector at `x` that `expmap` takes to `y`."""
+    x, y = as_floats(x, y)
+    return _room(x, c) * logmap0(mobius_add(-x, y, c), c)
+
+
+def mobius_add(x: ArrayLike, y: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
+    """x ⊕ y, which is `y` carried by the translation that takes the origin to `x`."""
+    x, y = as_floats(x, y)
+    # In terms of x + y, the usual formula does not cancel where y is close to −x.
+    squares, room = _radius(x + y, c) ** 2, _room(x, c)
+    return project((room * (x + y) + squares * x) / (room * _room(y, c) + squares), c)
+
+
+def distance(x: ArrayLike, y: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
+    """The distance between paired points of the ball. Leading axes broadcast.
+
+    sinh(√c d / 2) = √c |x − y| / √((1 − c|x|²) (1 − c|y|²))
+    """
+    x, y = as_floats(x, y)
+    return _distance(euclidean.distance(x, y), (_room(x, c) * _room(y, c))[..., 0], c)
+
+
+def pairwise_distance(x: ArrayLike, y: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
+    """The distance from each of `x`, `[n, dim]`, to each of `y`, `[m, dim]`, as `[n, m]`."""
+    x, y = as_floats(x, y)
+    return _distance(euclidean.pairwise_distance(x, y), _room(x, c) * _room(y, c).T, c)
+
+
+def project(x: ArrayLike, c: ArrayLike = 1.0, *, margin: float = 0.0) -> jax.Array:
+    """Pulls points back to the radius (1 − margin) / √c, and in any case strictly inside."""
+    (x,) = as_floats(x)
+    return euclidean.clip_norm(x, jnp.minimum(1 - margin, _edge(x)) / curvature_root(c, x))
+
+
+def to_klein(x: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
+    """The same points in the Klein model, whose geodesics are straight."""
+    (x,) = as_floats(x)
+    return 2 * x / (1 + _radius(x, c) ** 2)
+
+
+def from_klein(k: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
+    """The inverse of `to_klein`."""
+    (k,) = as_floats(k)
+    return k / (1 + jnp.sqrt(_room(k, c)))
+
+
+def einstein_midpoint(
+    x: ArrayLike, weights: ArrayLike | None = None, c: ArrayLike = 1.0
+) -> jax.Array:
+    """The `[dim]` midpoint of the `[rows, dim]` points `x`, with optional `[rows]` weights.
+
+    In Klein coordinates k it is Σ w γ k / Σ w γ, with γ = 1 / √(1 − c|k|²).
+    """
+    return expmap0(midpoint_from_tangents(logmap0(x, c), weights, c), c)
+
+
+def _distance(straight: jax.Array, rooms: jax.Array, c: ArrayLike) -> jax.Array:
+    root = curvature_root(c, straight)
+    return 2 / root * jnp.arcsinh(root * straight * jax.lax.rsqrt(rooms))
+
+
+def _radius(x: jax.Array, c: ArrayLike) -> jax.Array:
+    return curvature_root(c, x) * euclidean.norm(x, keepdims=True)
+
+
+def _room(x: jax.Array, c: ArrayLike) -> jax.Array:
+    """1 − c|x|², kept above 0."""
+    squares = curvature_root(c, x) ** 2 * jnp.sum(x * x, axis=-1, keepdims=True)
+    return jnp.maximum(1 - squares, jnp.finfo(x.dtype).eps)
+
+
+def _edge(x: jax.Array) -> float:
+    """The largest radius that stays below 1 however a norm is rounded."""
+    return 1 - 16 * float(jnp.finfo(x.dtype).eps)

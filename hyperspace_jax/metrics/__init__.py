@@ -1,0 +1,16 @@
+"""Figures that judge any embedding. They run on the host, and take and return NumPy values."""
+
+from hyperspace_jax.metrics.hierarchy import coarse_accuracy, cpcc
+from hyperspace_jax.metrics.hyperbolicity import delta_rel
+from hyperspace_jax.metrics.probes import knn_accuracy, linear_probe_accuracy
+from hyperspace_jax.metrics.spectra import spectrum, spectrum_gaps
+
+__all__ = [
+    "coarse_accuracy",
+    "cpcc",
+    "delta_rel",
+    "knn_accuracy",
+    "linear_probe_accuracy",
+    "spectrum",
+    "spectrum_gaps",
+]

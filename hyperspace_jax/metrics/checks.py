@@ -1,0 +1,33 @@
+"""Checks of the arrays that metrics are given. Internal."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hyperspace_jax.errors import UserError
+from hyperspace_jax.geometry.numerics import checked_rows
+from hyperspace_jax.trees import LabelTree
+
+
+def labelled(embeddings: ArrayLike, labels: ArrayLike, name: str) -> tuple[np.ndarray, np.ndarray]:
+    rows, labels = checked_rows(embeddings, name), np.asarray(labels)
+    if labels.shape != rows.shape[:1] or not len(rows):
+        raise UserError(
+            f"{name} has {len(rows)} rows, and their labels have shape {labels.shape}. Give one "
+            "or more rows, with one label each."
+        )
+    return rows, labels
+
+
+def class_indices(labels: ArrayLike, tree: LabelTree, name: str) -> np.ndarray:
+    """Takes indices into the tree's classes, or their names."""
+    labels, names = np.asarray(labels), tree.class_names
+    known = names if labels.dtype.kind in "UOT" else range(len(names))
+    index_of = {label: index for index, label in enumerate(known)}
+    indices = np.array([index_of.get(label, -1) for label in labels.ravel().tolist()], np.int32)
+    if (indices < 0).any():
+        row = indices.argmin()
+        raise UserError(
+            f"{name}, row {row}: {labels.ravel().tolist()[row]!r} is not a class of the tree. Give "
+            f"class names, or indices from 0 to {len(names) - 1}."
+        )
+    return indices

@@ -1,0 +1,63 @@
+"""How well predictions and embeddings follow a label tree."""
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hyperspace_jax import losses
+from hyperspace_jax.errors import UserError, require
+from hyperspace_jax.metrics import checks
+from hyperspace_jax.trees import LabelTree, layout
+
+_hyp_cpcc = jax.jit(losses.hyp_cpcc, static_argnames="leaves_only")
+_l2_cpcc = jax.jit(losses.l2_cpcc, static_argnames="leaves_only")
+
+
+def coarse_accuracy(
+    predicted: ArrayLike, labels: ArrayLike, tree: LabelTree, *, depth: int | None = None
+) -> float:
+    """The share of predictions that fall in the true class's group.
+
+    Args:
+        predicted: `[rows]` class indices, or class names.
+        labels: The same for the true classes.
+        tree: The label tree.
+        depth: The groups are the nodes this many edges below the root; a class that lies higher
+            is its own group. By default a class's group is its parent, unless that is the root.
+
+    Example:
+        >>> tree = LabelTree.from_paths(["pet/cat", "pet/dog", "wild/owl"], ["cat", "dog", "owl"])
+        >>> coarse_accuracy(["dog", "dog"], ["cat", "owl"], tree)
+        0.5
+    """
+    require(depth is None or depth >= 0, "depth", depth, "at least 0")
+    predicted = checks.class_indices(predicted, tree, "predicted")
+    labels = checks.class_indices(labels, tree, "labels")
+    if len(predicted) != len(labels):
+        raise UserError(f"There are {len(predicted)} predictions for {len(labels)} labels.")
+    groups = layout.parent_groups(tree) if depth is None else layout.groups_at(tree, depth)
+    return float(np.mean(groups[predicted] == groups[labels]))
+
+
+def cpcc(
+    embeddings: ArrayLike,
+    labels: ArrayLike,
+    tree: LabelTree,
+    *,
+    metric: str,
+    c: float = 1.0,
+    max_norm: float | None = None,
+    leaves_only: bool = False,
+) -> float:
+    """The correlation between tree distance and the distance of prototypes; 0 if undefined.
+
+    It is 1 − `losses.hyp_cpcc` of all rows for the metric "poincare", and 1 − `losses.l2_cpcc`
+    for "euclidean", which takes no notice of `c` and `max_norm`. Labels may be class names.
+    """
+    require(metric in ("poincare", "euclidean"), "metric", metric, '"poincare" or "euclidean"')
+    require(c > 0, "c", c, "above 0")
+    rows, labels = checks.labelled(embeddings, labels, "embeddings")
+    labels = checks.class_indices(labels, tree, "labels")
+    if metric == "euclidean":
+        return 1 - float(_l2_cpcc(rows, labels, tree, leaves_only=leaves_only))
+    return 1 - float(_hyp_cpcc(rows, labels, tree, c=c, max_norm=max_norm, leaves_only=leaves_only))

@@ -1,0 +1,71 @@
+"""Gromov's δ: how far a set of points is from lying on a tree."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hyperspace_jax.errors import listing, require
+from hyperspace_jax.geometry import euclidean, poincare
+from hyperspace_jax.geometry.numerics import checked_rows
+
+_METRICS = ("poincare", "euclidean", "precomputed")
+
+
+def delta_rel(
+    points: ArrayLike,
+    *,
+    metric: str,
+    c: float = 1.0,
+    sample_size: int = 500,
+    samples: int = 5,
+    seed: int = 0,
+) -> tuple[float, float]:
+    """δ_rel = 2δ / diameter, which is 0 on a tree and at most 1.
+
+    With G the Gromov products from a base point, δ = max_ijk (min(G_ik, G_kj) − G_ij). Each
+    sample has its own rows and base point. Larger samples give larger values, and points far out
+    in the ball give smaller ones, so compare like with like.
+
+    Args:
+        points: `[rows, dim]` embeddings, or `[rows, rows]` distances.
+        metric: "poincare", which takes the points as tangent vectors; "euclidean"; or
+            "precomputed".
+        c: For "poincare", the ball's curvature is −c.
+        sample_size: Rows per sample. The time grows with its cube.
+        samples: How many samples.
+        seed: Chooses the samples.
+
+    Returns:
+        The mean over the samples, and their standard deviation.
+    """
+    points = checked_rows(points, "points")
+    require(metric in _METRICS, "metric", metric, f"one of {listing(_METRICS)}")
+    require(c > 0, "c", c, "above 0")
+    require(min(sample_size, samples) > 0, "sample_size or samples", 0, "at least 1")
+    is_square = metric != "precomputed" or points.shape[0] == points.shape[1]
+    require(is_square and len(points) > 0, "The shape of points", points.shape, "as documented")
+    random = np.random.RandomState(seed)
+    values = []
+    for _ in range(samples):
+        rows = random.permutation(len(points))[:sample_size]
+        sample = points[np.ix_(rows, rows)] if metric == "precomputed" else points[rows]
+        values.append(float(_of_sample(sample, c, metric)))
+    return float(np.mean(values)), float(np.std(values))
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _of_sample(sample: jax.Array, c: float, metric: str) -> jax.Array:
+    if metric == "poincare":
+        distances = poincare.pairwise_distance_from_tangents(sample, sample, c)
+    elif metric == "euclidean":
+        distances = euclidean.pairwise_distance(sample - sample[0], sample - sample[0])
+    else:
+        distances = sample
+    products = (distances[0][:, None] + distances[0] - distances) / 2
+    by_row = jax.lax.map(
+        lambda row: jnp.max(jnp.minimum(row, products).max(axis=1) - row), products
+    )
+    return jnp.where(distances.max() > 0, 2 * by_row.max() / distances.max(), 0)

@@ -1,0 +1,78 @@
+"""How much of the labels a simple classifier can read from frozen embeddings."""
+
+import warnings
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hyperspace_jax.errors import UserError
+from hyperspace_jax.geometry import neighbors
+from hyperspace_jax.metrics import checks
+
+_LENGTH = 4.0  # Of a row given to the logistic regression; chosen on validation data.
+
+
+def knn_accuracy(
+    train: ArrayLike,
+    train_labels: ArrayLike,
+    test: ArrayLike | None = None,
+    test_labels: ArrayLike | None = None,
+    *,
+    k: int = 10,
+    metric: str = "cosine",
+) -> float:
+    """The accuracy of a vote among the `k` nearest training rows. The nearer class wins a tie.
+
+    With no `test`, each training row is judged by the others. Labels may be of any type.
+    `metric` is as in `geometry.neighbors.nearest`.
+    """
+    train, train_labels = checks.labelled(train, train_labels, "train")
+    if test is None:
+        found, truth = neighbors.nearest(train, k=k, metric=metric), train_labels
+    else:
+        test, truth = checks.labelled(test, np.asarray(test_labels), "test")
+        found = neighbors.nearest(test, train, k=k, metric=metric)
+    classes, codes = np.unique(train_labels, return_inverse=True)
+    votes = codes[found.indices]
+    support = np.stack([(votes == vote[:, None]).sum(axis=1) for vote in votes.T], axis=1)
+    return float(np.mean(classes[votes[np.arange(len(votes)), support.argmax(axis=1)]] == truth))
+
+
+def linear_probe_accuracy(
+    train: ArrayLike, train_labels: ArrayLike, test: ArrayLike, test_labels: ArrayLike
+) -> float:
+    """The test accuracy of a logistic regression. Labels may be of any type."""
+    train, train_labels = checks.labelled(train, train_labels, "train")
+    test, test_labels = checks.labelled(test, test_labels, "test")
+    if train.shape[1] != test.shape[1]:
+        raise UserError(
+            f"train has {train.shape[1]} columns and test {test.shape[1]}. Embed both with the "
+            "same model."
+        )
+    weights, bias = fit_linear_head(train, train_labels)
+    predicted = np.unique(train_labels)[np.argmax(test @ weights.T + bias, axis=1)]
+    return float(np.mean(predicted == test_labels))
+
+
+def fit_linear_head(rows: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`[classes, dim]` weights and `[classes]` biases, for the sorted labels.
+
+    The rows are centred and brought to one length first, so that the penalty means the same for
+    embeddings of any scale.
+    """
+    from sklearn.exceptions import ConvergenceWarning  # Takes a second to import.
+    from sklearn.linear_model import LogisticRegression
+
+    if len(np.unique(labels)) < 2:
+        raise UserError("A linear head needs training rows of at least two classes.")
+    centre = rows.mean(axis=0)
+    scaled = rows - centre
+    unit = np.sqrt(np.einsum("ij,ij->", scaled, scaled, dtype=float) / len(rows)) / _LENGTH or 1.0
+    scaled /= unit
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # The cap on iterations is deliberate.
+        model = LogisticRegression(max_iter=200).fit(scaled, labels)
+    weights, bias = model.coef_ / unit, model.intercept_
+    if len(weights) == 1:  # For two classes, scikit-learn keeps only the difference.
+        weights, bias = np.concatenate([-weights, weights]) / 2, np.concatenate([-bias, bias]) / 2
+    return weights.astype(np.float32), (bias - weights @ centre).astype(np.float32)

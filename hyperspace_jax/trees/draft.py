@@ -1,0 +1,206 @@
+"""A tree while it is read: checked as it grows, then matched to the classes. Internal."""
+
+import math
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from hyperspace_jax.errors import UserError, listing, suggest
+
+TOP = -1  # The parent of a node that has none.
+
+
+class Draft:
+    def __init__(self, class_names: Iterable[Any], source: str) -> None:
+        self.source = source
+        self._classes = [str(name) for name in class_names]
+        self._names: list[str] = []
+        self._parents: list[int] = []
+        self._weights: list[float] = []
+        self._children: dict[tuple[int, str], int] = {}
+        self._path_ends: set[int] = set()
+        self._assigned: dict[str, int] = {}
+        counts = Counter(_tidy(name).casefold() for name in self._classes)
+        self._case_matters = {name for name, count in counts.items() if count > 1}
+        self._class_keys = set(map(self._key, self._classes))
+        repeated = [name for name, n in Counter(map(_tidy, self._classes)).items() if n > 1]
+        if repeated or isinstance(class_names, str) or not self._classes:
+            fault = f"repeats {listing(repeated)}" if repeated else f"is {class_names!r}"
+            raise UserError(f"class_names {fault}. List each class once, in the labels' order.")
+
+    def add_child(self, where: str, parent: int, name: Any, weight: Any = 1.0) -> int:
+        """The node of this name under `parent`, which is made if it is new."""
+        if not _tidy(name):
+            raise UserError(f"{where}: a node has no name. Name it, or remove it.")
+        if (parent, self._key(name)) not in self._children:
+            self._children[parent, self._key(name)] = self._new(
+                name, parent, _length(where, weight)
+            )
+        return self._children[parent, self._key(name)]
+
+    def add_path(self, where: str, path: Any, class_name: Any = None) -> None:
+        if not isinstance(path, str):
+            raise UserError(f'{where} is {path!r}. Give text, such as "animal/bird/jay".')
+        node = TOP
+        for name in self._parts(path):
+            node = self.add_child(f'{where} ("{path}")', node, name)
+        self._path_ends.add(node)
+        if (
+            class_name is not None
+            and self._assigned.setdefault(self._key(class_name), node) != node
+        ):
+            raise UserError(f'{where}: "{class_name}" has a second path, "{path}". Keep one.')
+
+    def add_edges(self, edges: Sequence[tuple[str, Sequence[Any]]]) -> None:
+        """Takes each edge with where it was found. A blank parent marks a root."""
+        for where, edge in edges:
+            if isinstance(edge, str) or len(edge) not in (2, 3):
+                raise UserError(f"{where} is {edge!r}. Give (parent, child), or add a weight.")
+            if _tidy(edge[0]).casefold() == _tidy(edge[1]).casefold():  # As in Bag above bag.
+                self._case_matters.add(_tidy(edge[0]).casefold())
+        nodes: dict[str, int] = {}
+
+        def node_of(name: Any) -> int:
+            if self._key(name) not in nodes:
+                nodes[self._key(name)] = self._new(name, TOP, 1.0)
+            return nodes[self._key(name)]
+
+        for where, (parent_name, name, *weight) in edges:
+            if not _tidy(name):
+                raise UserError(f"{where}: the child is blank. Fill it in, or remove the edge.")
+            parent = node_of(parent_name) if _tidy(parent_name) else TOP
+            if (node := node_of(name)) == parent:
+                raise UserError(
+                    f'{where}: "{name}" is its own parent, which is a cycle. Rename the group, or '
+                    "leave a root's parent blank."
+                )
+            if parent != TOP:
+                self._link(where, parent, node, _length(where, *weight))
+
+    def finish(self) -> dict[str, tuple[Any, ...]]:
+        """The fields of a `LabelTree`, in an order that does not depend on the file's."""
+        self._refuse_cycles()
+        class_nodes = self._class_nodes()
+        # Listing each class's path from the top visits parents first and skips unused branches.
+        lineages = [self._lineage(node) for node in class_nodes]
+        is_forest = len({lineage[0] for lineage in lineages}) > 1
+        kept = list(dict.fromkeys(node for lineage in lineages for node in lineage))
+        place = {TOP: is_forest - 1} | {node: at for at, node in enumerate(kept, is_forest)}
+        return {
+            "names": ("root",) * is_forest + tuple(self._names[node] for node in kept),
+            "parents": (-1,) * is_forest + tuple(place[self._parents[node]] for node in kept),
+            "weights": (0.0, *(self._weights[node] for node in kept[not is_forest :])),
+            "class_names": tuple(self._classes),
+            "class_nodes": tuple(place[node] for node in class_nodes),
+        }
+
+    def _key(self, name: Any) -> str:
+        folded = _tidy(name).casefold()
+        return _tidy(name) if folded in self._case_matters else folded
+
+    def _parts(self, path: str) -> list[str]:
+        """Splits at slashes, but for those in a final class name such as `T-shirt/top`."""
+        parts = path.strip().strip("/").split("/")
+        if self._key(path) not in self._class_keys:  # Such a class is named by its whole path.
+            for start in range(1, len(parts) - 1):
+                if self._key(ending := "/".join(parts[start:])) in self._class_keys:
+                    return [*parts[:start], ending]
+        return parts
+
+    def _new(self, name: Any, parent: int, weight: float) -> int:
+        self._names.append(_tidy(name))
+        self._parents.append(parent)
+        self._weights.append(weight)
+        return len(self._names) - 1
+
+    def _link(self, where: str, parent: int, node: int, weight: float) -> None:
+        name, before = self._names[node], self._parents[node]
+        if before not in (TOP, parent):
+            raise UserError(
+                f'{where}: "{name}" has a second parent, "{self._names[parent]}", beside '
+                f'"{self._names[before]}". Keep one; or, if they are different nodes of one name, '
+                "give the tree as paths."
+            )
+        if before == parent and self._weights[node] != weight:
+            raise UserError(f'{where}: the edge above "{name}" has a second weight. Keep one.')
+        self._parents[node], self._weights[node] = parent, weight
+
+    def _refuse_cycles(self) -> None:
+        rooted = {TOP}
+        for node in range(len(self._names)):
+            trail: dict[int, None] = {}
+            while node not in rooted:
+                if node in trail:
+                    cycle = [*list(trail)[list(trail).index(node) :], node]
+                    names = " > ".join(self._names[member] for member in reversed(cycle))
+                    raise UserError(f"{self.source} has a cycle: {names}. Remove one of its edges.")
+                trail[node] = None
+                node = self._parents[node]
+            rooted.update(trail)
+
+    def _lineage(self, node: int) -> list[int]:
+        lineage = [node]
+        while (node := self._parents[node]) != TOP:
+            lineage.append(node)
+        return lineage[::-1]
+
+    def _path(self, node: int) -> str:
+        return "/".join(self._names[member] for member in self._lineage(node))
+
+    def _class_nodes(self) -> list[int]:
+        by_name = defaultdict(list)
+        for node, name in enumerate(self._names):
+            by_name[self._key(name)].append(node)
+        found = [self._candidates(name, by_name) for name in self._classes]
+        if missing := [name for name, nodes in zip(self._classes, found, strict=True) if not nodes]:
+            taken = {self._names[node] for nodes in found for node in nodes}
+            free = [name for name in [*self._assigned, *self._names] if name not in taken]
+            others = f" It also lacks {listing(missing[1:])}." if missing[1:] else ""
+            advice = suggest(missing[0], free) if free else "Add it."
+            raise UserError(
+                f'{self.source} has no node for the class "{missing[0]}".{others} {advice}'
+                + _NAMES_HINT * all(name.isdecimal() for name in self._classes)
+            )
+        owners: dict[int, str] = {}
+        for name, nodes in zip(self._classes, found, strict=True):
+            if len(nodes) > 1:
+                raise UserError(
+                    f'{self.source} has the class "{name}" under a second parent: '
+                    f"{listing(map(self._path, nodes))}. Keep one, or name classes by whole paths."
+                )
+            if owners.setdefault(nodes[0], name) != name:
+                raise UserError(
+                    f'{self.source} puts the classes "{owners[nodes[0]]}" and "{name}" on one '
+                    f"node, {self._path(nodes[0])}. End each class's path with a name of its own."
+                )
+        return [nodes[0] for nodes in found]
+
+    def _candidates(self, name: str, by_name: dict[str, list[int]]) -> list[int]:
+        if self._key(name) in self._assigned:
+            return [self._assigned[self._key(name)]]
+        if named := by_name.get(self._key(name)):
+            # In bag/bag, the class is the node that was listed, or else the leaf.
+            listed = [node for node in named if node in self._path_ends]
+            above = {member for node in named for member in self._lineage(node)[:-1]}
+            return listed or [node for node in named if node not in above]
+        node: int | None = TOP
+        for part in self._parts(name):
+            node = None if node is None else self._children.get((node, self._key(part)))
+        return [] if node is None else [node]
+
+
+_NAMES_HINT = " If the tree names classes that the data numbers, add class_names to the data."
+
+
+def _tidy(name: Any) -> str:
+    return "" if name is None else unicodedata.normalize("NFC", " ".join(str(name).split()))
+
+
+def _length(where: str, weight: Any = 1.0) -> float:
+    try:
+        if 0 < float(weight) < math.inf:
+            return float(weight)
+    except (TypeError, ValueError):
+        pass
+    raise UserError(f"{where}: the weight is {weight!r}. Give a number above 0.")

@@ -1,0 +1,121 @@
+"""The kinds of tree file. Internal."""
+
+import dataclasses
+import json
+import warnings
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from hyperspace_jax.errors import UserError, listing
+from hyperspace_jax.io import files, tables
+from hyperspace_jax.trees.draft import TOP, Draft
+
+_SHIPPED = Path(__file__).with_name("shipped")
+_EDGE_COLUMNS = ("parent", "child")
+_PATH_COLUMNS = ("label", "path")
+
+
+def shipped_names() -> list[str]:
+    return sorted(path.stem for path in _SHIPPED.glob("*.tsv"))
+
+
+def locate(source: files.PathLike) -> Path:
+    if isinstance(source, str) and source in shipped_names():
+        return _SHIPPED / f"{source}.tsv"
+    if not (path := files.local_path(source)).is_file():
+        raise UserError(
+            f"There is no tree file {source}. Check the path, or name a shipped tree: "
+            f"{listing(shipped_names())}."
+        )
+    return path
+
+
+def add_file(draft: Draft, path: Path) -> None:
+    text = tables.read_text(path)
+    lines = [(at, line.strip()) for at, line in enumerate(text.splitlines(), 1) if line.strip()]
+    if path.suffix.lower() == ".json":
+        add_nested(draft, _parse_json(text, path))
+    elif tables.has_columns(path, _PATH_COLUMNS):
+        table = tables.read_table(path, required=_PATH_COLUMNS)
+        for row, (name, route) in enumerate(zip(*map(table.text, _PATH_COLUMNS), strict=True)):
+            draft.add_path(table.where(row), route, name)
+    elif not tables.has_columns(path, _EDGE_COLUMNS) and _mostly_paths([text for _, text in lines]):
+        for number, line in lines:
+            draft.add_path(f"{path}, line {number}", line.strip('"'))
+    else:
+        _add_edge_table(draft, tables.read_table(path, required=_EDGE_COLUMNS))
+
+
+def add_nested(draft: Draft, nested: Any) -> None:
+    if isinstance(nested, list) and all(isinstance(item, str) for item in nested):
+        for at, path in enumerate(nested):
+            draft.add_path(f"{draft.source}, entry {at}", path)
+    else:
+        _add_children(draft, draft.source, TOP, nested)
+
+
+def _add_children(draft: Draft, where: str, parent: int, children: Any) -> None:
+    def add(name: Any, below: Any = None, weight: Any = 1.0) -> None:
+        node = draft.add_child(where, parent, name, weight)
+        _add_children(draft, f'{draft.source}, under "{name}"', node, below)
+
+    if isinstance(children, Mapping) and isinstance(children.get("name"), str | int):
+        add(children["name"], children.get("children"), children.get("weight", 1.0))
+    elif isinstance(children, Mapping):
+        for name, below in children.items():
+            add(name, below)
+    elif isinstance(children, list | tuple):
+        for child in children:
+            if isinstance(child, Mapping):
+                _add_children(draft, where, parent, child)
+            elif isinstance(child, str | int):
+                add(child)
+            else:
+                raise UserError(f"{where}: found {child!r}. List only names, or dicts of them.")
+    elif children is not None:
+        # {"jay": "bird"} could as well give the parent as the only child.
+        raise UserError(
+            f"{where}: found {children!r}. Map each parent to a list of its children, such as "
+            '{"bird": ["jay"]}.'
+        )
+
+
+def _mostly_paths(lines: list[str]) -> bool:
+    return 2 * sum("/" in line for line in lines) >= len(lines) > 0
+
+
+def _add_edge_table(draft: Draft, table: tables.Table) -> None:
+    if unused := [name for name in table.columns if name not in (*_EDGE_COLUMNS, "weight", "")]:
+        warnings.warn(
+            f"{table.path}: the columns {listing(unused)} are not used. Edge lengths go in a "
+            'column named "weight".',
+            stacklevel=2,
+        )
+    parents = [row[table.columns.index("parent")] for row in table.rows]
+    weights: Any = [1.0] * len(parents)
+    if "weight" in table.columns:
+        at = table.columns.index("weight")
+        # A root has no edge above it, so its cell is not read.
+        cells = [
+            [row[at] if above else "1"] for row, above in zip(table.rows, parents, strict=True)
+        ]
+        only_weights = dataclasses.replace(table, columns=("weight",), rows=cells)
+        weights = only_weights.numbers([0])[:, 0].tolist()
+    edges = zip(parents, table.text("child"), weights, strict=True)
+    draft.add_edges([(table.where(row), edge) for row, edge in enumerate(edges)])
+
+
+def _parse_json(text: str, path: Path) -> Any:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if repeated := [key for key, n in Counter(key for key, _ in pairs).items() if n > 1]:
+            raise UserError(f'{path} has the key "{repeated[0]}" twice in one place. Merge them.')
+        return dict(pairs)
+
+    try:
+        return json.loads(text, object_pairs_hook=without_repeats)
+    except json.JSONDecodeError as error:
+        raise UserError(
+            f"{path}, line {error.lineno}: not valid JSON ({error.msg}). Correct it."
+        ) from error

@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+
+import hyperspace_jax as hx
+from hyperspace_jax.geometry import neighbors
+from tests.helpers import assert_close
+
+RANDOM = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("metric", neighbors.METRICS)
+@pytest.mark.parametrize(("queries", "stored", "k"), [(13, 9, 9), (70, 20_001, 5), (9000, 50, 1)])
+def test_neighbours_match_a_full_sort_of_scipys_distances(metric, queries, stored, k):
+    x, y = RANDOM.normal(size=(queries, 6)), RANDOM.normal(size=(stored, 6))
+    full = -x @ y.T if metric == "inner_product" else cdist(x, y, metric)
+    found = neighbors.nearest(x, y, k=k, metric=metric)
+    assert_close(found.distances, np.sort(full)[:, :k])
+    assert_close(np.take_along_axis(full, found.indices, axis=1), found.distances)
+    assert all(len(set(row)) == k for row in found.indices)
+
+
+def test_a_large_common_offset_does_not_blur_close_rows():
+    rows = np.float32(1000 + 0.01 * RANDOM.normal(size=(300, 8)))
+    expected = np.sort(cdist(rows, rows))[:, 1:4]
+    assert_close(neighbors.nearest(rows, k=3).distances, expected)
+
+
+def test_a_row_passes_over_its_own_index_and_not_its_duplicate():
+    found = neighbors.nearest([[1, 0], [1, 0], [0, 1], [0, 1]], k=1)
+    assert found.indices.ravel().tolist() == [1, 0, 3, 2]
+    assert not found.distances.any()
+
+
+def test_no_queries_give_no_rows():
+    assert neighbors.nearest(np.zeros((0, 2)), np.eye(2), k=2).indices.shape == (0, 2)
+
+
+@pytest.mark.parametrize(
+    ("queries", "k", "message"),
+    [
+        (np.ones((1, 3)), 6, "k is 6.* 3 rows"),
+        (np.ones((1, 2)), 1, "2 columns and the stored rows 3"),
+        ([[0, 0, 0], [0, np.nan, 0]], 1, "row 1"),
+        (np.ones(3), 1, r"shape \(3,\)"),
+    ],
+)
+def test_bad_searches_are_refused(queries, k, message):
+    with pytest.raises(hx.UserError, match=message):
+        neighbors.nearest(queries, np.eye(3), k=k)

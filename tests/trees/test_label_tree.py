@@ -1,0 +1,123 @@
+import json
+import pickle
+
+import jax
+import pytest
+
+import hyperspace_jax as hx
+from hyperspace_jax import LabelTree
+from hyperspace_jax.io import tables
+from hyperspace_jax.trees import reading
+
+CLASSES = ["jay", "oak", "bird", "cat"]
+EDGES = [("animal", "bird"), ("bird", "jay"), ("animal", "cat"), ("plant", "oak")]
+PATHS = ["animal/bird/jay", "plant/oak", "animal/bird", "animal/cat"]
+NESTED = {"plant": ["oak", "moss"], "animal": [{"bird": {"jay": None}}, "cat"]}
+TABLE = "parent,child\n" + "".join(f"{parent},{child}\n" for parent, child in EDGES)
+TREE = LabelTree.from_edges(EDGES, CLASSES)
+
+
+def paths_of(tree):
+    return ["/".join(tree.path(label)) for label in range(len(tree.class_names))]
+
+
+def load(folder, name, text, classes=CLASSES, encoding="utf-8"):
+    (folder / name).write_bytes(text.encode(encoding))
+    return LabelTree.load(folder / name, classes)
+
+
+def test_a_forest_gets_a_root_and_labels_may_sit_on_inner_nodes():
+    assert paths_of(TREE) == [f"root/{path}" for path in PATHS]
+    assert TREE.parents == (-1, 0, 1, 2, 0, 4, 1)
+    assert TREE.weights == (0, 1, 1, 1, 1, 1, 1)
+
+
+def test_every_way_to_write_a_tree_gives_the_same_tree(tmp_path):
+    named_children = [
+        {"name": "plant", "children": [{"name": "oak"}]},
+        {"name": "animal", "children": ["cat", {"name": "bird", "children": ["jay"]}]},
+    ]
+    by_label = "".join(f"{name};{path}\n" for name, path in zip(CLASSES, PATHS, strict=True))
+    trees = [
+        LabelTree.from_edges([*EDGES[::-1], EDGES[0], (None, "plant")], iter(CLASSES)),
+        LabelTree.from_paths(PATHS, CLASSES),
+        LabelTree.from_nested(NESTED, CLASSES),
+        load(tmp_path, "a.csv", TABLE),
+        load(tmp_path, "a.tsv", "My tree\n\n" + TABLE.replace(",", "\t"), encoding="utf-16"),
+        load(tmp_path, "a.txt", "\r\n\r\n".join(f" /{path}/ " for path in PATHS)),
+        load(tmp_path, "b.csv", f"Label;Path\n{by_label}"),
+        *(load(tmp_path, "a.json", json.dumps(form)) for form in (NESTED, PATHS, named_children)),
+        pickle.loads(pickle.dumps(TREE)),
+    ]
+    assert set(trees) == {TREE}
+
+
+def test_a_name_may_repeat_under_different_parents():
+    paths = ["bird/crane", "machine/crane", "bird/other/x", "machine/other/y", "bag/bag"]
+    tree = LabelTree.from_paths(paths, ["machine/crane", "bird/crane", "x", "y", "bag"])
+    assert paths_of(tree) == [f"root/{paths[at]}" for at in (1, 0, 2, 3, 4)]
+    by_class = LabelTree.from_paths({3: "bird/crane", 8: "machine/crane"}, [8, 3])
+    assert paths_of(by_class) == ["root/machine/crane", "root/bird/crane"]
+
+
+def test_a_slash_in_a_class_name_makes_no_level():
+    tree = LabelTree.from_paths(["tops/T-shirt/top", "tops/Coat"], ["T-shirt/top", "Coat"])
+    assert tree.path(0) == ("tops", "T-shirt/top")
+
+
+def test_letter_case_counts_only_where_it_tells_names_apart():
+    edges = [("Letters ", "A"), ("letters", "a"), ("LETTERS", "B"), ("Bag", "bag")]
+    tree = LabelTree.from_edges(edges, ["a", "A", "b", "bag"])
+    assert paths_of(tree) == ["root/Letters/a", "root/Letters/A", "root/Letters/B", "root/Bag/bag"]
+
+
+def test_weights_are_read_with_decimal_commas_and_a_blank_root(tmp_path):
+    tree = load(tmp_path, "a.csv", "parent;child;weight\n;top;\ntop;a;0,5\ntop;b;2\n", ["a", "b"])
+    assert (tree.names, tree.weights) == (("top", "a", "b"), (0, 0.5, 2))
+    with pytest.warns(UserWarning, match="length are not used"):
+        load(tmp_path, "b.csv", "parent,child,length\ntop,a,3\ntop,b,2\n", ["a", "b"])
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.csv", TABLE + "jay,animal\n", "cycle: animal > bird > jay > animal"),
+        ("a.csv", TABLE + "x,y\ny,x\n", "cycle: x > y > x"),
+        ("a.csv", TABLE + "cat,cat\n", 'line 6: "cat" is its own parent'),
+        ("a.csv", TABLE + "plant,cat\n", 'line 6: "cat" has a second parent, "plant".*"animal"'),
+        ("a.csv", TABLE.replace("jay", "jays"), 'class "jay". Did you mean "jays"'),
+        ("a.csv", TABLE + "plant,\n", 'line 6: column "child" is blank'),
+        ("a.csv", TABLE.partition("\n")[2], "no header line names the columns parent, child"),
+        ("a.csv", "parent,child,weight\na,b,0\n", "line 2: the weight is 0"),
+        ("a.csv", "parent,child,weight\na,b,1\na,b,2\n", "line 3.*second weight"),
+        ("a.csv", "label,path\njay,a\noak,a\nbird,b\ncat,c\n", '"jay" and "oak" on one node'),
+        ("a.txt", "\n".join([*PATHS, "plant/cat"]), "second parent: animal/cat, plant/cat"),
+        ("a.txt", "animal//jay", "line 1.*no name"),
+        ("a.txt", "", "empty"),
+        ("a.json", '{"a": ["jay"],\n}', "line 2: not valid JSON"),
+        ("a.json", '{"a": ["jay"], "a": ["cat"]}', '"a" twice'),
+        ("a.json", '{"jay": "bird"}', "list of its children"),
+    ],
+)
+def test_a_faulty_tree_is_named_with_its_fault(tmp_path, name, text, message):
+    with pytest.raises(hx.UserError, match=rf"{name}.*{message}"):
+        load(tmp_path, name, text)
+
+
+def test_an_unknown_source_lists_the_shipped_trees():
+    with pytest.raises(hx.UserError, match="cifar10, cifar100"):
+        LabelTree.load("cifar", CLASSES)
+
+
+@pytest.mark.parametrize(
+    ("name", "classes"),
+    {"cifar10": 10, "cifar100": 100, "clinc150": 150, "digits": 10, "imagenet100": 100}.items(),
+)
+def test_the_shipped_trees_have_their_data_sets_classes_for_leaves(name, classes):
+    table = tables.read_table(reading.locate(name), required=["parent", "child"])
+    leaves = sorted(set(table.text("child")) - set(table.text("parent")))
+    assert len(LabelTree.load(name, leaves).class_nodes) == classes
+
+
+def test_a_tree_passes_through_jit():
+    assert jax.jit(lambda tree: len(tree.names))(TREE) == 7
