@@ -81,6 +81,7 @@ TINY = {
     "model.output_scale": 10,
     "optimizer.learning_rate": 0.02,
     "augment.noise": 0,
+    "model.dropout": 0,
     "logging.progress": False,
     "logging.validate_every_epochs": 4,
 }
@@ -94,11 +95,11 @@ def tiny_flags(overrides=None):
     return [f"--config.{name}={value}" for name, value in {**TINY, **(overrides or {})}.items()]
 
 
-def prepared(config, data):
+def prepared(config, data, tree=None):
     """A run's step, batches and first state, with no folder."""
     settings = options.resolve(config)
     dataset = inputs.load_dataset(settings, data)
-    return trainer.prepare(trainer.describe(settings, dataset), dataset)
+    return trainer.prepare(trainer.describe(settings, dataset, tree), dataset)
 
 
 def stored_arrays(workdir, step=None):

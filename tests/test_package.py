@@ -19,7 +19,9 @@ LAYERS = [
     "io",
     "configs",
     "geometry",
+    "trees",
     "losses",
+    "metrics",
     "data",
     "models",
     "objectives",
@@ -80,7 +82,8 @@ def test_the_wheel_holds_every_module_and_the_command(tmp_path):
     command = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path]
     subprocess.run(command, cwd=source, check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        modules = {name for name in wheel.namelist() if name.endswith(".py")}
+        modules = {name for name in wheel.namelist() if name.endswith((".py", ".tsv"))}
         (entry_points,) = (wheel.read(n) for n in wheel.namelist() if n.endswith("points.txt"))
-    assert modules == {path.relative_to(ROOT).as_posix() for path in PACKAGE.rglob("*.py")}
+    sources = [*PACKAGE.rglob("*.py"), *PACKAGE.rglob("*.tsv")]
+    assert modules == {path.relative_to(ROOT).as_posix() for path in sources}
     assert b"hyperspace = " in entry_points

@@ -33,5 +33,6 @@ def report(name: str, title: str, method: str, rows: Sequence[Mapping[str, objec
         hardware = f"{os.cpu_count()} {platform.machine()} CPU cores"
     command = f"`python experiments/benchmarks/{name}.py` on {hardware}, JAX {jax.__version__}."
     text = f"# {title}\n\n{command}\n\n{method.strip()}\n\n{formatting.as_markdown(rows)}"
+    files.make_folder(RESULTS)
     files.write_text(RESULTS / f"{name}.md", text)
     print(text)

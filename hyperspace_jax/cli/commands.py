@@ -20,14 +20,14 @@ def demo(flags: Namespace) -> str:
 
 
 def train(flags: Namespace) -> str:
-    run = training.train(_config(flags), flags.workdir, data=flags.data)
+    run = training.train(_config(flags), flags.workdir, data=flags.data, tree=flags.tree)
     return f"{_figures(run.results)}\n\nThe run is in {run.workdir}, with its plots in plots/."
 
 
 def evaluate(flags: Namespace) -> str:
     _allow_local_modules()
     run = training.load_run(flags.run, loss=flags.loss)
-    return f"At step {run.step}:\n\n{_figures(run.evaluate(flags.data))}"
+    return f"At step {run.step}:\n\n{_figures(run.evaluate(flags.data, tree=flags.tree))}"
 
 
 def sweep(flags: Namespace) -> str:
@@ -38,7 +38,7 @@ def sweep(flags: Namespace) -> str:
             raise UserError(f"--grid {axis}: give each option once, as NAME=A,B.")
         grid[name] = split_list(values)
     seeds = flags.seeds and split_list(",".join(flags.seeds))
-    groups = sweeps.run_sweep(_config(flags), flags.workdir, grid, seeds, flags.data)
+    groups = sweeps.run_sweep(_config(flags), flags.workdir, grid, seeds, flags.data, flags.tree)
     table = formatting.as_text(summary.for_reading(groups))
     return f"{table}\n\nSaved as summary.md and summary.csv in {flags.workdir}."
 

@@ -76,6 +76,7 @@ def _parser() -> argparse.ArgumentParser:
     evaluate = command("evaluate", "compute a run's figures from its checkpoint")
     evaluate.add_argument("run", metavar="RUN", help="the run folder")
     evaluate.add_argument("--data", help="other data, whose test rows are judged")
+    evaluate.add_argument("--tree", metavar="FILE", help="a label tree to judge against")
     evaluate.add_argument("--loss", metavar="MODULE:ATTRIBUTE", help="your own loss, if it has one")
 
     sweep = command("sweep", "train a grid of options over several seeds", _OVERRIDES_HELP)
@@ -106,6 +107,7 @@ def _add_training_flags(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--workdir", required=True, metavar="DIR", help="where to write")
     parser.add_argument("--data", help='an .npz, .csv or .tsv file, "digits", or a TFDS name')
+    parser.add_argument("--tree", metavar="FILE", help="a label tree, or a shipped one's name")
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

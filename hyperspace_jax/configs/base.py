@@ -1,7 +1,7 @@
 """Every option that all methods share, at its default.
 
-In `model`, `loss`, `optimizer` and `schedule`, the `name` brings further options of its own.
-`hyperspace list` shows them.
+In `model`, `loss`, `tree_loss`, `optimizer` and `schedule`, the `name` brings further options of
+its own. `hyperspace list` shows them.
 """
 
 from ml_collections import ConfigDict
@@ -34,6 +34,14 @@ def get_config() -> ConfigDict:
         "output_scale": 1.0,  # Multiplies the network's output.
     }
     config.loss = {"name": "cross_entropy"}
+    config.tree = {
+        "name": placeholder(str),  # A tree file, or a shipped tree. The run is judged against it.
+        "curvature": placeholder(float),  # c. None follows the embeddings' norms, as below.
+        "typical_norm": 1.0,  # Then c is such that √c |embedding| has this root mean square.
+        "max_norm": placeholder(float),  # Clips the embeddings to this length for the ball.
+    }
+    config.tree_loss = {"name": "none"}  # Terms that are added to the loss.
+    config.evaluation = {"probes": False}  # Adds k-NN and linear probes to the final figures.
     config.optimizer = {
         "name": "adamw",
         "learning_rate": 1e-3,  # The peak of the schedule.
@@ -54,4 +62,40 @@ def get_config() -> ConfigDict:
         "every_steps": placeholder(int),  # Also at multiples of this step.
         "keep": 2,
     }
+    return config
+
+
+# The papers' small recipes start from these three, so they differ only in method. Their values
+# are ours, chosen on validation data.
+
+
+def digits() -> ConfigDict:
+    config = get_config()
+    config.data.name = "digits"
+    config.data.standardize = "global"
+    config.epochs = 400
+    config.augment.noise = 0.4
+    config.model.hidden = (256, 256, 128)
+    config.optimizer.learning_rate = 3e-3
+    config.schedule.warmup_fraction = 0.05
+    config.logging.validate_every_epochs = 10
+    return config
+
+
+def vectors() -> ConfigDict:
+    config = get_config()
+    config.model.embedding_dim = 128
+    config.model.hidden = (512,)
+    config.model.dropout = 0.2
+    config.optimizer.learning_rate = 2e-3
+    config.schedule.warmup_fraction = 0.05
+    return config
+
+
+def images() -> ConfigDict:
+    config = get_config()
+    config.epochs = 8
+    config.model.name = "cnn"
+    config.optimizer.learning_rate = 3e-3
+    config.schedule.warmup_fraction = 0.05
     return config

@@ -1,7 +1,7 @@
-"""DistArc (Chiranjeev et al., "HyperSpaceX", ECCV 2024).
+"""Virtual Softmax (Chen, Deng and Shen, NeurIPS 2018).
 
-Loss options that a recipe does not set are the paper's. Every value set here is ours, chosen on
-validation data.
+The loss has no options. It already acts as a decay on weights and features, so these recipes use
+no weight decay. `--config.loss.name=cross_entropy` gives the paper's baseline.
 """
 
 from ml_collections import ConfigDict
@@ -10,30 +10,23 @@ from hyperspace_jax.configs import base
 
 
 def digits() -> ConfigDict:
-    """scikit-learn's digits in 2-D, where the spheres can be seen."""
-    config = base.get_config()
-    config.data.name = "digits"
-    config.data.standardize = "global"
-    config.epochs = 300
-    config.augment.noise = 0.4
+    """scikit-learn's digits in 2-D, like the paper's plot of MNIST."""
+    config = base.digits()
     config.model.embedding_dim = 2
     config.loss.name = "virtual_softmax"
-    config.optimizer.learning_rate = 3e-3
-    config.logging.validate_every_epochs = 10
     return config
 
 
 def vectors() -> ConfigDict:
     """An MLP on any --data."""
-    config = base.get_config()
+    config = base.vectors()
     config.loss.name = "virtual_softmax"
     return config
 
 
 def images() -> ConfigDict:
     """A small CNN on any --data."""
-    config = base.get_config()
-    config.model.name = "cnn"
+    config = base.images()
     config.loss.name = "virtual_softmax"
     return config
 

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
+from hyperspace_jax.trees import LabelTree
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Task:
@@ -15,6 +17,7 @@ class Task:
     class_names: tuple[str, ...]
     embedding_dim: int
     input_shape: tuple[int, ...]
+    tree: LabelTree | None = None
 
     @property
     def num_classes(self) -> int:

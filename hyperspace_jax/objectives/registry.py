@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 from flax import nnx
 
 from hyperspace_jax.errors import UserError, suggest
+from hyperspace_jax.objectives.angular import NormFace
+from hyperspace_jax.objectives.contrastive import SupCon
 from hyperspace_jax.objectives.function import FunctionObjective
 from hyperspace_jax.objectives.protocol import Objective, Task
 from hyperspace_jax.objectives.radial import DistArc
@@ -19,6 +21,8 @@ AnyLoss = TypeVar("AnyLoss", bound=Loss)
 BUILT_IN: dict[str, Loss] = {
     "cross_entropy": CrossEntropy,
     "distarc": DistArc,
+    "normface": NormFace,
+    "supcon": SupCon,
     "virtual_softmax": VirtualSoftmax,
 }
 _users_losses: dict[str, Loss] = {}

@@ -1,6 +1,7 @@
 """What all plots share. None uses pyplot, so none needs a screen or changes global state."""
 
 import io
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +24,11 @@ class Canvas(Figure):
         return buffer.getvalue()
 
 
-def save(figure: Figure, path: Path) -> None:
-    with files.replacing(path) as scratch:
-        figure.savefig(scratch)
+def save_all(figures: Mapping[str, Figure], folder: Path) -> None:
+    files.make_folder(folder)
+    for name, figure in figures.items():
+        with files.replacing(folder / f"{name}.png") as scratch:
+            figure.savefig(scratch)
 
 
 def class_colors(count: int) -> np.ndarray:

@@ -52,20 +52,17 @@ def embeddings(
     if not np.isin(labels, np.arange(len(class_names))).all():
         raise UserError(f"labels must be class indices from 0 to {len(class_names) - 1}.")
 
-    shown = np.random.default_rng(0).permutation(len(points))[:_MOST_POINTS]
+    shown = sample(len(points))
     plane, stars = _flatten(points[shown], anchors)
     colors = class_colors(len(class_names))
     figure = Canvas(7.5, 6.5)
     axes = figure.add_subplot(aspect="equal")
-    size = float(np.clip(6000 / max(len(shown), 1), 3, 16))
-    x, y = plane.T
-    axes.scatter(x, y, c=colors[labels[shown].astype(int)], s=size, alpha=0.7, linewidths=0)
+    draw_points(axes, plane, colors[labels[shown].astype(int)])
     if stars is not None:
         _draw_spheres(axes, stars, colors)
         radii = np.linalg.norm(stars, axis=1)
         class_names = [f"{n}  (r = {r:.3g})" for n, r in zip(class_names, radii, strict=True)]
-    if len(class_names) <= _MOST_NAMES:
-        _draw_legend(figure, class_names, colors)
+    draw_legend(figure, class_names, colors)
     if points.shape[1] > 2:
         kept = "" if stars is None else " of direction; norms are true"
         axes.set_xlabel(f"{points.shape[1]} dimensions, by two principal components{kept}")
@@ -76,14 +73,27 @@ def embeddings(
 def _flatten(
     points: np.ndarray, proxies: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    both = points if proxies is None else np.concatenate([points, proxies])
-    if both.shape[1] <= 2:
-        plane = np.pad(both, [(0, 0), (0, 2 - both.shape[1])])
-    elif proxies is None:
-        plane = _principal_plane(both)
-    else:
-        plane = _unit(_principal_plane(_unit(both))) * np.linalg.norm(both, axis=1, keepdims=True)
-    return plane[: len(points)], None if proxies is None else plane[len(points) :]
+    if proxies is None:
+        return (keeping_norms if points.shape[1] <= 2 else _principal_plane)(points), None
+    plane = keeping_norms(np.concatenate([points, proxies]))
+    return plane[: len(points)], plane[len(points) :]
+
+
+def sample(rows: int) -> np.ndarray:
+    """The rows to draw, in an order that hides no class behind another."""
+    return np.random.default_rng(0).permutation(rows)[:_MOST_POINTS]
+
+
+def keeping_norms(rows: np.ndarray) -> np.ndarray:
+    """`[rows, 2]`: directions are projected, and lengths are kept."""
+    if rows.shape[1] <= 2:
+        return np.pad(rows, [(0, 0), (0, 2 - rows.shape[1])])
+    return _unit(_principal_plane(_unit(rows))) * np.linalg.norm(rows, axis=1, keepdims=True)
+
+
+def draw_points(axes: Axes, plane: np.ndarray, colors: np.ndarray) -> None:
+    size = float(np.clip(6000 / max(len(plane), 1), 3, 16))
+    axes.scatter(plane[:, 0], plane[:, 1], c=colors, s=size, alpha=0.7, linewidths=0)
 
 
 def _principal_plane(rows: np.ndarray) -> np.ndarray:
@@ -105,7 +115,9 @@ def _draw_spheres(axes: Axes, proxies: np.ndarray, colors: np.ndarray) -> None:
     axes.scatter(x, y, c=colors, marker="*", s=size, edgecolors="black", linewidths=0.6)
 
 
-def _draw_legend(figure: Figure, names: Sequence[str], colors: np.ndarray) -> None:
+def draw_legend(figure: Figure, names: Sequence[str], colors: np.ndarray) -> None:
+    if len(names) > _MOST_NAMES:
+        return
     handles = [Line2D([], [], color=color, marker="o", linestyle="") for color in colors]
     legend = figure.legend(handles, ["-"] * len(names), loc="outside right center", frameon=False)
     # Set afterwards, since a legend drops names that start with an underscore.

@@ -12,12 +12,14 @@ from hyperspace_jax.data.classes import Classes
 from hyperspace_jax.errors import UserError, listing
 from hyperspace_jax.io import files
 from hyperspace_jax.objectives import Task
+from hyperspace_jax.objectives.tree_terms import Ball
 from hyperspace_jax.training import options
+from hyperspace_jax.trees import LabelTree
 
 FORMAT_VERSION = 1
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
-# Options that may change when a run is resumed. The data is known by its fingerprint.
-_INCIDENTAL = ("num_devices", "logging.", "checkpoint.", "data.name", "data.tfds_dir")
+# Options that may change when a run is resumed. The data and tree are known by their content.
+_INCIDENTAL = ("num_devices", "logging.", "checkpoint.", "data.name", "data.tfds_dir", "tree.name")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Manifest:
     input_shape: tuple[int, ...]
     data_fingerprint: str
     loss_fingerprint: str | None  # Set for a user's own loss.
+    tree: LabelTree | None
 
     @property
     def task(self) -> Task:
@@ -36,7 +39,12 @@ class Manifest:
             class_names=self.classes.names,
             embedding_dim=self.settings["model.embedding_dim"],
             input_shape=self.input_shape,
+            tree=self.tree,
         )
+
+    @property
+    def ball(self) -> Ball:
+        return Ball(*(self.settings[f"tree.{field.name}"] for field in dataclasses.fields(Ball)))
 
     def to_json(self) -> dict[str, Any]:
         versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
@@ -47,6 +55,7 @@ class Manifest:
             "input_shape": self.input_shape,
             "data_fingerprint": self.data_fingerprint,
             "loss_fingerprint": self.loss_fingerprint,
+            "tree": self.tree and dataclasses.asdict(self.tree),
             "versions": {
                 "hyperspace_jax": hyperspace_jax.__version__,
                 "python": platform.python_version(),
@@ -57,12 +66,14 @@ class Manifest:
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> Self:
         defaults = {name: option.default for name, option in options.shared_options().items()}
+        tree = {name: tuple(part) for name, part in (content["tree"] or {}).items()}
         return cls(
             settings=defaults | options.flatten(content["config"]),
             classes=Classes(tuple(content["labels"]), tuple(content["class_names"])),
             input_shape=tuple(content["input_shape"]),
             data_fingerprint=content["data_fingerprint"],
             loss_fingerprint=content["loss_fingerprint"],
+            tree=LabelTree(**tree) if tree else None,
         )
 
     def differences(self, stored: "Manifest") -> list[str]:
@@ -75,6 +86,8 @@ class Manifest:
         ]
         if not found and self.data_fingerprint != stored.data_fingerprint:
             found.append("the data differs")
+        if not found and self.tree != stored.tree:
+            found.append("the label tree differs")
         if not found and self.loss_fingerprint != stored.loss_fingerprint:
             found.append(f'the code of the loss "{self.settings["loss.name"]}" differs')
         return found

@@ -1,15 +1,19 @@
-"""Loads the data that a config names, or that a caller passes."""
+"""Loads the data and the tree that a config names, or that a caller passes."""
 
+import dataclasses
 from collections.abc import Mapping
 
 from hyperspace_jax.data import arrays, sources
+from hyperspace_jax.data.classes import Classes
 from hyperspace_jax.data.dataset import Dataset, Split
-from hyperspace_jax.errors import UserError
+from hyperspace_jax.errors import UserError, listing
 from hyperspace_jax.io import files
 from hyperspace_jax.training import options, values
 from hyperspace_jax.training.folder import Manifest
+from hyperspace_jax.trees import LabelTree
 
 Data = files.PathLike | arrays.Arrays  # A name, a path, or arrays named as in an .npz file.
+Tree = files.PathLike | LabelTree  # A shipped tree's name, a path, or the tree itself.
 
 
 def with_data_name(settings: options.Settings, data: Data | None) -> options.Settings:
@@ -35,18 +39,52 @@ def read_arrays(settings: options.Settings, data: Data | None) -> tuple[arrays.A
 
 def load_dataset(settings: options.Settings, data: Data | None) -> Dataset:
     given, source = read_arrays(settings, data)
-    for name in ("data.validation_fraction", "data.split_seed"):
-        if "x_val" in given and settings[name] != options.shared_options()[name].default:
-            raise UserError(
-                f"{name} has no effect, since {source} has validation rows of its own. Leave the "
-                "option out, or move x_val and y_val into the training rows."
-            )
+    if "x_val" in given:
+        options.refuse_unless_default(
+            settings,
+            ("data.validation_fraction", "data.split_seed"),
+            f"{source} has validation rows of its own. Leave the option out, or move x_val and "
+            "y_val into the training rows.",
+        )
     return arrays.build_dataset(
         given,
         source,
         validation_fraction=settings["data.validation_fraction"],
         split_seed=settings["data.split_seed"],
     )
+
+
+def with_tree_name(settings: options.Settings, tree: Tree | None) -> options.Settings:
+    if tree is None:
+        return settings
+    name = None if isinstance(tree, LabelTree) else values.coerce("tree", tree, str)
+    return settings | {"tree.name": name}
+
+
+def load_tree(settings: options.Settings, classes: Classes, tree: Tree | None) -> LabelTree | None:
+    """The given tree, or else the config's, with its classes in the data's order."""
+    source = settings["tree.name"] if tree is None else tree
+    if source is None:
+        if settings["tree_loss.name"] != "none":
+            raise UserError(
+                f"{settings['tree_loss.name']} needs a label tree. Pass --tree (in Python, tree=) "
+                "with a table of parent and child, nested JSON, or one path per class."
+            )
+        ball = ("tree.curvature", "tree.typical_norm", "tree.max_norm")
+        options.refuse_unless_default(settings, ball, "there is no tree. Pass --tree.")
+        return None
+    if settings["tree.curvature"] is not None:
+        reason = "tree.curvature is set. Leave one of them out."
+        options.refuse_unless_default(settings, ["tree.typical_norm"], reason)
+    if not isinstance(source, LabelTree):
+        return LabelTree.load(source, classes.names)
+    node_of = dict(zip(source.class_names, source.class_nodes, strict=True))
+    if missing := [name for name in classes.names if name not in node_of]:
+        raise UserError(
+            f"The tree lacks the classes {listing(missing)}. Build it with the data's class names."
+        )
+    nodes = tuple(node_of[name] for name in classes.names)
+    return dataclasses.replace(source, class_names=classes.names, class_nodes=nodes)
 
 
 def load_test_split(manifest: Manifest, data: Data) -> Split:

@@ -34,12 +34,11 @@ def random_key(settings: options.Settings, purpose: str) -> jax.Array:
 
 
 def build_encoder(settings: options.Settings, task: Task) -> Encoder:
-    backbone = options.component("model", settings["model.name"])(
+    backbone = options.chosen(settings, "model")(
         task.input_shape,
         task.embedding_dim,
         jnp.dtype(settings["compute_dtype"]),
         nnx.Rngs(random_key(settings, "encoder")),
-        **options.own_options(settings, "model"),
     )
     return Encoder(backbone, task.input_shape, settings["model.output_scale"])
 
@@ -62,15 +61,16 @@ class Inference:
     def predict(self, objective: Objective, embeddings: np.ndarray) -> dict[str, np.ndarray]:
         return self._map(classification.predictions, objective, embeddings)
 
-    def figures(self, learner: Learner, split: Split) -> dict[str, float]:
-        embeddings = self.embed(learner.encoder, split.inputs)
+    def figures(self, objective: Objective, split: Split) -> dict[str, float]:
+        """The objective's own figures, on a split whose inputs are embeddings."""
+        embeddings = split.inputs
         if not np.isfinite(embeddings).all():
             return {"accuracy": math.nan}  # An argmax over NaN would pass for a prediction.
         figures = {
             name: classification.accuracy(predicted, split.labels)
-            for name, predicted in self.predict(learner.objective, embeddings).items()
+            for name, predicted in self.predict(objective, embeddings).items()
         }
-        if (proxies := learner.objective.proxies()) is not None:
+        if (proxies := objective.proxies()) is not None:
             figures["radius_error"] = classification.radius_error(
                 embeddings, split.labels, np.asarray(proxies)
             )

@@ -1,12 +1,12 @@
 """Which options exist, with their types, defaults and limits.
 
-The base config lists the shared options. Four sections also name a component, whose keyword
+The base config lists the shared options. Some sections also name a component, whose keyword
 parameters are the rest of that section's options.
 """
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
@@ -15,6 +15,7 @@ from hyperspace_jax.configs import base
 from hyperspace_jax.errors import UserError, listing, require, suggest
 from hyperspace_jax.models.encoder import BACKBONES, STANDARDIZATIONS
 from hyperspace_jax.objectives import registry
+from hyperspace_jax.objectives.tree_terms import TREE_LOSSES
 from hyperspace_jax.training import values
 from hyperspace_jax.training.optimizers import OPTIMIZERS, SCHEDULES
 
@@ -22,6 +23,7 @@ Settings = dict[str, Any]  # A whole config, flat: {"loss.margin": 0.5, ...}.
 
 COMPONENTS: dict[str, Mapping[str, Callable[..., Any]]] = {
     "loss": registry.BUILT_IN,
+    "tree_loss": TREE_LOSSES,
     "model": BACKBONES,
     "optimizer": OPTIMIZERS,
     "schedule": SCHEDULES,
@@ -44,6 +46,9 @@ _LIMITS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "augment.noise": _NOT_NEGATIVE,
     "model.embedding_dim": _POSITIVE,
     "model.output_scale": _POSITIVE,
+    "tree.curvature": _POSITIVE,
+    "tree.typical_norm": _POSITIVE,
+    "tree.max_norm": _POSITIVE,
     "optimizer.learning_rate": _POSITIVE,
     "optimizer.weight_decay": _NOT_NEGATIVE,
     "optimizer.clip_norm": _POSITIVE,
@@ -142,6 +147,18 @@ def own_options(settings: Settings, section: str) -> dict[str, Any]:
     }
 
 
+def chosen(settings: Settings, section: str) -> Callable[..., Any]:
+    """The component that a section names, with its options bound."""
+    named = component(section, settings[f"{section}.name"])
+    return functools.partial(named, **own_options(settings, section))
+
+
+def refuse_unless_default(settings: Settings, names: Iterable[str], reason: str) -> None:
+    for name in names:
+        if settings[name] != shared_options()[name].default:
+            raise UserError(f"{name} has no effect, since {reason}")
+
+
 def flatten(config: ConfigDict | Mapping[str, Any], prefix: str = "") -> Settings:
     flat: Settings = {}
     for name, value in config.items():
@@ -176,9 +193,9 @@ def _why_unknown(name: str, given: Settings, options: Mapping[str, Option]) -> s
     siblings = [option for option in options if option.startswith(f"{section}.")]
     owners = [c for c in COMPONENTS.get(section, ()) if field in component_options(section, c)]
     if owners:
-        chosen = given.get(f"{section}.name", options[f"{section}.name"].default)
+        named = given.get(f"{section}.name", options[f"{section}.name"].default)
         return (
-            f'{name} has no effect when {section}.name is "{chosen}"; it belongs to '
+            f'{name} has no effect when {section}.name is "{named}"; it belongs to '
             f"{listing(owners)}. Remove it. The options here are: {listing(siblings)}."
         )
     same_field = [option for option in options if option.endswith(f".{field}")]

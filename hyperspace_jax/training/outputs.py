@@ -1,26 +1,28 @@
-"""The figures and plots that a run leaves behind."""
+"""The figures that a run leaves behind."""
 
+import dataclasses
+import functools
 from collections.abc import Mapping
 
-from hyperspace_jax import plots
-from hyperspace_jax.data.dataset import Dataset
-from hyperspace_jax.io import files
-from hyperspace_jax.plots import canvas
-from hyperspace_jax.training.folder import RunFolder
+import numpy as np
+
+from hyperspace_jax import metrics
+from hyperspace_jax.data.dataset import Dataset, Split
+from hyperspace_jax.evaluation.hierarchy import TreeJudge
+from hyperspace_jax.training.folder import Manifest
 from hyperspace_jax.training.learner import Inference, Learner
 
 VALIDATION = "val/"
+_CURVATURE_ROWS = 4096
+_NEIGHBORS = 10
 
 
 def validate(learner: Learner, dataset: Dataset, inference: Inference) -> dict[str, float]:
-    figures = {} if dataset.val is None else inference.figures(learner, dataset.val)
-    return {VALIDATION + name: value for name, value in figures.items()}
-
-
-def evaluate(learner: Learner, dataset: Dataset, inference: Inference) -> dict[str, float]:
-    """The content of `results.json`: test figures under plain names, then validation figures."""
-    figures = {} if dataset.test is None else inference.figures(learner, dataset.test)
-    return figures | validate(learner, dataset, inference)
+    """The quick figures that are logged during training."""
+    if dataset.val is None:
+        return {}
+    embedded = Split(inference.embed(learner.encoder, dataset.val.inputs), dataset.val.labels)
+    return _as_validation(inference.figures(learner.objective, embedded))
 
 
 def for_steering(results: Mapping[str, float]) -> dict[str, float]:
@@ -32,30 +34,61 @@ def for_steering(results: Mapping[str, float]) -> dict[str, float]:
     }
 
 
-def save_plots(
-    learner: Learner,
-    dataset: Dataset,
-    inference: Inference,
-    folder: RunFolder,
-    results: Mapping[str, float],
-) -> None:
-    method = folder.manifest().settings["loss.name"]
-    if dataset.test is not None:
-        split, caption = dataset.test, f"test rows, {results['accuracy']:.1%} correct"
-    elif dataset.val is not None:
-        split, caption = dataset.val, f"validation rows, {results['val/accuracy']:.1%} correct"
-    else:
-        split, caption = dataset.train, "training rows"
-    figures = {
-        "curves": plots.training_curves(folder.history(), title=method),
-        "embeddings": plots.embeddings(
-            inference.embed(learner.encoder, split.inputs),
-            split.labels,
-            proxies=learner.objective.proxies(),
-            class_names=dataset.classes.names,
-            title=f"{method}: {caption}",
-        ),
-    }
-    files.make_folder(folder.plots_path)
-    for name, figure in figures.items():
-        canvas.save(figure, folder.plots_path / f"{name}.png")
+@dataclasses.dataclass
+class Outcome:
+    """A trained learner on its data. Each split is embedded once, and only if it is needed."""
+
+    learner: Learner
+    inference: Inference
+    manifest: Manifest
+    dataset: Dataset
+    known_curvature: float | None = None
+    has_training_rows: bool = True
+
+    @functools.cached_property
+    def train(self) -> Split:
+        return self._embedded(self.dataset.train)
+
+    @functools.cached_property
+    def val(self) -> Split | None:
+        return None if self.dataset.val is None else self._embedded(self.dataset.val)
+
+    @functools.cached_property
+    def test(self) -> Split | None:
+        return None if self.dataset.test is None else self._embedded(self.dataset.test)
+
+    @functools.cached_property
+    def tree_judge(self) -> TreeJudge | None:
+        if self.manifest.tree is None:
+            return None
+        ball, train = self.manifest.ball, self.dataset.train
+        sample = train.take(np.random.RandomState(0).permutation(len(train))[:_CURVATURE_ROWS])
+        c = self.known_curvature or float(ball.curvature_for(self._embedded(sample).inputs))
+        return TreeJudge(self.manifest.tree, c, ball.max_norm)
+
+    def results(self) -> dict[str, float]:
+        """The content of `results.json`: test figures under plain names, then validation's."""
+        test = self._figures(self.test, in_full=True)
+        return test | _as_validation(self._figures(self.val, in_full=not test))
+
+    def _figures(self, split: Split | None, *, in_full: bool) -> dict[str, float]:
+        if split is None:
+            return {}
+        rows, labels = split.inputs, split.labels
+        figures = self.inference.figures(self.learner.objective, split)
+        if self.tree_judge:
+            predicted = self.inference.predict(self.learner.objective, rows)["accuracy"]
+            figures |= self.tree_judge.figures(rows, labels, predicted)
+            figures |= self.tree_judge.details(rows, labels) if in_full else {}
+        if in_full and self.has_training_rows and self.manifest.settings["evaluation.probes"]:
+            both = (self.train.inputs, self.train.labels, rows, labels)
+            figures["knn_accuracy"] = metrics.knn_accuracy(*both, k=min(_NEIGHBORS, len(both[0])))
+            figures["linear_probe_accuracy"] = metrics.linear_probe_accuracy(*both)
+        return figures
+
+    def _embedded(self, split: Split) -> Split:
+        return Split(self.inference.embed(self.learner.encoder, split.inputs), split.labels)
+
+
+def _as_validation(figures: Mapping[str, float]) -> dict[str, float]:
+    return {VALIDATION + name: value for name, value in figures.items()}

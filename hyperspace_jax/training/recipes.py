@@ -21,7 +21,7 @@ def get_config(name: files.PathLike, overrides: Mapping[str, Any] | None = None)
     """Returns a recipe with every option filled in, locked so that a misspelt option fails.
 
     Setting `config.loss.name` replaces the old loss's options with the new one's defaults. The
-    same holds for `model`, `optimizer` and `schedule`.
+    same holds for `tree_loss`, `model`, `optimizer` and `schedule`.
 
     Args:
         name: `PAPER:RECIPE`, as `hyperspace list` shows them, or a Python file that defines

@@ -1,5 +1,6 @@
 """A trained run, opened from its folder."""
 
+import dataclasses
 import functools
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,6 +11,7 @@ from ml_collections import ConfigDict
 from numpy.typing import ArrayLike
 
 from hyperspace_jax.data import arrays
+from hyperspace_jax.data.dataset import Dataset
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.io import files
 from hyperspace_jax.models.encoder import Encoder
@@ -18,6 +20,7 @@ from hyperspace_jax.training import checkpoints, inputs, outputs, recipes, step
 from hyperspace_jax.training import learner as learners
 from hyperspace_jax.training import mesh as meshes
 from hyperspace_jax.training.folder import RunFolder
+from hyperspace_jax.trees import LabelTree
 
 Part = TypeVar("Part", bound=nnx.Module)
 
@@ -59,6 +62,11 @@ class Run:
     def class_names(self) -> tuple[str, ...]:
         """The name of each class, in the order of the class weights."""
         return self._manifest.classes.names
+
+    @property
+    def tree(self) -> LabelTree | None:
+        """The label tree, if the run has one. The folder keeps its own copy."""
+        return self._manifest.tree
 
     @property
     def results(self) -> dict[str, float]:
@@ -106,25 +114,40 @@ class Run:
         indices = self._inference.predict(self.objective, self.embed(x))["accuracy"]
         return self._manifest.classes.decode(indices)
 
-    def evaluate(self, data: inputs.Data | None = None) -> dict[str, float]:
+    def evaluate(
+        self, data: inputs.Data | None = None, *, tree: inputs.Tree | None = None
+    ) -> dict[str, float]:
         """Computes figures from the checkpoint, and writes nothing.
 
         Args:
             data: A file, name or dict whose `x_test` and `y_test` are judged; all rows of a
                 table. By default, the run's own validation and test rows.
+            tree: A label tree to judge against, in place of the run's own.
         """
         manifest = self._manifest
+        if tree is not None:
+            given = inputs.load_tree(manifest.settings, manifest.classes, tree)
+            manifest = dataclasses.replace(manifest, tree=given)
         learner = learners.Learner(self._encoder, self.objective)
-        if data is not None:
-            split = inputs.load_test_split(manifest, data)
-            return self._inference.figures(learner, split)
+        if data is None:
+            return outputs.Outcome(learner, self._inference, manifest, self._dataset()).results()
+        split = inputs.load_test_split(manifest, data)
+        # With no training rows at hand, a curvature that was never stored comes from these.
+        dataset = Dataset(manifest.classes, split, None, split, {})
+        curvature = (outputs.for_steering(self.results) | self.results).get("curvature")
+        return outputs.Outcome(
+            learner, self._inference, manifest, dataset, curvature, has_training_rows=False
+        ).results()
+
+    def _dataset(self) -> Dataset:
+        manifest = self._manifest
         dataset = inputs.load_dataset(manifest.settings, None)
         if dataset.fingerprint() != manifest.data_fingerprint:
             raise UserError(
                 f"{manifest.settings['data.name']} has changed since this run was trained. To "
                 "judge its test rows all the same, pass it as --data (in Python, data=)."
             )
-        return outputs.evaluate(learner, dataset, self._inference)
+        return dataset
 
     def _known_loss(self) -> registry.Loss | None:
         name = self._manifest.settings["loss.name"]

@@ -1,4 +1,4 @@
-"""The loss of a labelled batch: augment, embed, and ask the objective."""
+"""The loss of a labelled batch: augment, embed, ask the objective, and add the tree terms."""
 
 import jax
 import jax.numpy as jnp
@@ -7,11 +7,14 @@ from hyperspace_jax.data.augment import augment
 from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.objectives import Batch, Task
 from hyperspace_jax.training import options
+from hyperspace_jax.training.folder import Manifest
 from hyperspace_jax.training.learner import Learner
 from hyperspace_jax.training.step import LossFunction, Metrics
 
 
-def make_loss(settings: options.Settings, task: Task) -> LossFunction:
+def make_loss(manifest: Manifest) -> LossFunction:
+    settings, task = manifest.settings, manifest.task
+    tree_terms = options.chosen(settings, "tree_loss")
     _check_augmentation(settings, task.input_shape)
 
     def loss(
@@ -37,7 +40,9 @@ def make_loss(settings: options.Settings, task: Task) -> LossFunction:
         )
         losses = learner.objective.loss(batch)
         _check_objective(settings["loss.name"], learner, batch, losses, task)
-        return jnp.mean(losses), {}
+        base = jnp.mean(losses)
+        added, logged = tree_terms(batch, task.tree, manifest.ball)
+        return base + added, logged and {"loss/base": base, **logged}
 
     return loss
 

@@ -1,7 +1,6 @@
 """`train`: from a config to a finished run folder."""
 
 import dataclasses
-import functools
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -22,6 +21,7 @@ from hyperspace_jax.training import (
     optimizers,
     options,
     outputs,
+    pictures,
     step,
     supervised,
 )
@@ -36,6 +36,7 @@ def train(
     workdir: files.PathLike,
     *,
     data: inputs.Data | None = None,
+    tree: inputs.Tree | None = None,
 ) -> Run:
     """Trains, evaluates and plots a run, or resumes it, or returns it if it has finished.
 
@@ -45,24 +46,26 @@ def train(
             loss code is refused.
         data: Takes the place of `config.data.name`. It may also be a dict of arrays, named as in
             an `.npz` file.
+        tree: Takes the place of `config.tree.name`. It may also be a `LabelTree`.
 
     Raises:
         UserError: For bad input, before anything is written.
         DivergenceError: If the loss stops being finite. The last good checkpoint is kept.
     """
     settings = inputs.with_data_name(options.resolve(config), data)
-    return train_on(settings, inputs.load_dataset(settings, data), RunFolder(workdir))
+    dataset = inputs.load_dataset(settings, data)
+    return train_on(describe(settings, dataset, tree), dataset, RunFolder(workdir))
 
 
-def train_on(settings: options.Settings, dataset: Dataset, folder: RunFolder) -> Run:
-    manifest = describe(settings, dataset)
+def train_on(manifest: Manifest, dataset: Dataset, folder: RunFolder) -> Run:
     folder.check_available(manifest)
     if folder.results() is None:
         job = prepare(manifest, dataset)
         folder.create(manifest)
         learner = job.learner_at(fit(job, folder))
-        results = outputs.evaluate(learner, dataset, job.inference)
-        outputs.save_plots(learner, dataset, job.inference, folder, results)
+        outcome = outputs.Outcome(learner, job.inference, manifest, dataset)
+        results = outcome.results()
+        pictures.save_plots(outcome, folder, results)
         files.write_json(folder.results_path, results)
         validation = outputs.for_steering(results)
         if validation and (advice := learner.objective.advice(validation)):
@@ -70,15 +73,18 @@ def train_on(settings: options.Settings, dataset: Dataset, folder: RunFolder) ->
     return Run(folder.path)
 
 
-def describe(settings: options.Settings, dataset: Dataset) -> Manifest:
+def describe(
+    settings: options.Settings, dataset: Dataset, tree: inputs.Tree | None = None
+) -> Manifest:
     loss = registry.find(settings["loss.name"])
     is_built_in = loss is registry.BUILT_IN.get(settings["loss.name"])
     return Manifest(
-        settings=settings,
+        settings=inputs.with_tree_name(settings, tree),
         classes=dataset.classes,
         input_shape=dataset.input_shape,
         data_fingerprint=dataset.fingerprint(),
         loss_fingerprint=None if is_built_in else source.fingerprint(loss),
+        tree=inputs.load_tree(settings, dataset.classes, tree),
     )
 
 
@@ -114,7 +120,7 @@ def prepare(manifest: Manifest, dataset: Dataset) -> Job:
     learner.encoder.standardize_to(dataset.train.inputs, settings["data.standardize"])
     structure = nnx.graphdef(learner)
     start = step.initial_state(learner, optimizer, learners.random_key(settings, "steps"), mesh)
-    loss = supervised.make_loss(settings, task)
+    loss = supervised.make_loss(manifest)
     train_step = step.make_step(structure, loss, optimizer, schedule, mesh)
     train_step.trace(start, jax.device_put(batches(0), meshes.by_row(mesh)))
 
@@ -162,18 +168,14 @@ def fit(job: Job, folder: RunFolder) -> step.TrainState:
 def _optimizer(
     settings: options.Settings, steps: int
 ) -> tuple[optax.GradientTransformation, optax.Schedule]:
-    def chosen(section: str) -> Any:
-        component = options.component(section, settings[f"{section}.name"])
-        return functools.partial(component, **options.own_options(settings, section))
-
     schedule = optimizers.make_schedule(
-        chosen("schedule"),
+        options.chosen(settings, "schedule"),
         peak=settings["optimizer.learning_rate"],
         steps=steps,
         warmup_fraction=settings["schedule.warmup_fraction"],
     )
     optimizer = optimizers.make_optimizer(
-        chosen("optimizer"),
+        options.chosen(settings, "optimizer"),
         schedule,
         weight_decay=settings["optimizer.weight_decay"],
         clip_norm=settings["optimizer.clip_norm"],

@@ -9,6 +9,7 @@ from ml_collections import ConfigDict
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.io import files, formatting
 from hyperspace_jax.training import Run, options, recipes
+from hyperspace_jax.trees.reading import shipped_names
 from hyperspace_jax.workflows import summary
 
 
@@ -31,7 +32,8 @@ def describe_library() -> str:
             rows.append({f"{section}.name": name, "its options": listed})
         tables.append(rows)
     data = '--data is "digits", an .npz, .csv or .tsv file, or the name of a TFDS data set.'
-    return "\n\n".join([*map(formatting.as_text, tables), data])
+    trees = f"--tree is a file, or one of: {', '.join(shipped_names())}."
+    return "\n\n".join([*map(formatting.as_text, tables), f"{data}\n{trees}"])
 
 
 def describe_config(config: ConfigDict) -> str:

@@ -1,5 +1,6 @@
 """Tables of figures: one run's, or the mean and deviation over seeds."""
 
+import re
 import statistics
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -8,6 +9,8 @@ Results = Mapping[str, float]
 
 # Figures whose names contain one of these are rates, and are shown as percentages.
 _RATES = ("accuracy", "radius_error")
+# Figures that a table of several runs leaves to its CSV form, so that it fits a screen.
+_DETAILS = re.compile(r"/(depth_\d+|leaves|spread)$|curvature$")
 
 
 class Group(NamedTuple):
@@ -24,9 +27,16 @@ class Group(NamedTuple):
 def show(name: str, values: Sequence[float]) -> str:
     """The mean, with the sample standard deviation if there are several values."""
     is_rate = any(word in name for word in _RATES)
+    style = ".3g" if name.endswith("curvature") else ".3f"
     numbers = [statistics.fmean(values), *([statistics.stdev(values)] if len(values) > 1 else [])]
-    text = " ± ".join(f"{100 * number:.2f}" if is_rate else f"{number:.3f}" for number in numbers)
+    text = " ± ".join(
+        f"{100 * number:.2f}" if is_rate else f"{number:{style}}" for number in numbers
+    )
     return f"{text}%" if is_rate else text
+
+
+def is_headline(name: str) -> bool:
+    return not _DETAILS.search(name)
 
 
 def of_run(results: Results) -> list[dict[str, str]]:
@@ -58,4 +68,4 @@ def for_computing(groups: Sequence[Group]) -> list[dict[str, object]]:
 
 def _figure_names(groups: Sequence[Group]) -> list[str]:
     names = dict.fromkeys(name for group in groups for name in group.values())
-    return sorted(names, key=lambda name: name.startswith("val/"))
+    return sorted(filter(is_headline, names), key=lambda name: name.startswith("val/"))

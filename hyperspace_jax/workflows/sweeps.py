@@ -33,6 +33,7 @@ def sweep(
     grid: Mapping[str, Sequence[Any]] | None = None,
     seeds: Sequence[int] | None = None,
     data: inputs.Data | None = None,
+    tree: inputs.Tree | None = None,
 ) -> list[dict[str, Any]]:
     """Trains every combination of the grid's values with every seed.
 
@@ -45,12 +46,13 @@ def sweep(
         grid: Values by dotted name, such as `{"loss.margin": [0.3, 0.5]}`.
         seeds: By default, the config's own.
         data: As for `train`.
+        tree: As for `train`.
 
     Returns:
         A row per combination: its grid values, the number of `seeds`, each figure's mean under
         its name and, with several seeds, its sample standard deviation under `NAME/std`.
     """
-    return summary.for_computing(run_sweep(config, workdir, grid or {}, seeds, data))
+    return summary.for_computing(run_sweep(config, workdir, grid or {}, seeds, data, tree))
 
 
 def run_sweep(
@@ -59,10 +61,12 @@ def run_sweep(
     grid: Mapping[str, Sequence[Any]],
     seeds: Sequence[int | str] | None,
     data: inputs.Data | None,
+    tree: inputs.Tree | None,
 ) -> list[summary.Group]:
     root = files.local_path(workdir)
-    if data is not None and "data.name" in grid:
-        raise UserError("The grid varies data.name, so leave --data (in Python, data=) out.")
+    for name, given in (("data", data), ("tree", tree)):
+        if given is not None and f"{name}.name" in grid:
+            raise UserError(f"The grid varies {name}.name, so leave --{name} (or {name}=) out.")
     points = plan(options.resolve(config), grid, seeds)
     runs = {
         name: inputs.with_data_name(settings, data)
@@ -72,10 +76,11 @@ def run_sweep(
     datasets = _LastDataset(data)
 
     # A fault in the last combination should not wait for the first to train.
+    manifests = {}
     for point in points:
         for position, name in enumerate(point.runs):
             dataset, folder = datasets.load(runs[name]), RunFolder(root / name)
-            manifest = trainer.describe(runs[name], dataset)
+            manifest = manifests[name] = trainer.describe(runs[name], dataset, tree)
             folder.check_available(manifest)
             if position == 0 and folder.results() is None:
                 trainer.prepare(manifest, dataset)
@@ -88,7 +93,7 @@ def run_sweep(
             note = "" if finished is None else " (finished before)"
             print(f"[{count}/{len(runs)}] {name}{note}", file=sys.stderr)
         results[name] = (
-            finished or trainer.train_on(settings, datasets.load(settings), folder).results
+            finished or trainer.train_on(manifests[name], datasets.load(settings), folder).results
         )
 
     groups = [summary.Group(p.labels, [results[name] for name in p.runs]) for p in points]
@@ -143,7 +148,8 @@ def _listed(what: str, values: Any) -> list[Any]:
 
 def _label(name: str, value: Any) -> Any:
     """Files are shown without their folder, which differs from machine to machine."""
-    return Path(value).name if name == "data.name" and value and Path(value).suffix else value
+    is_file = name in ("data.name", "tree.name") and value and Path(value).suffix
+    return Path(value).name if is_file else value
 
 
 def _folder_name(chosen: Mapping[str, Any]) -> str:

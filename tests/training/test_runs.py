@@ -35,7 +35,7 @@ def test_results_agree_with_distances_worked_out_by_scipy(finished_run):
     np.testing.assert_array_equal(finished_run.predict(data["x_test"]), nearest)
     assert finished_run.results["accuracy"] == np.mean(nearest == labels) == 1
     medians = [np.median(np.linalg.norm(embeddings[labels == j], axis=1)) for j in range(3)]
-    expected = np.abs(np.array(medians) / [10, 20, 30] - 1).max()
+    expected = np.abs(np.array(medians) / [10, 10.5, 11] - 1).max()
     assert finished_run.results["radius_error"] == pytest.approx(expected, abs=1e-5)
 
 

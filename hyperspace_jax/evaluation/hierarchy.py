@@ -1,0 +1,50 @@
+"""The figures of a run that has a label tree."""
+
+import dataclasses
+
+import numpy as np
+
+from hyperspace_jax import metrics
+from hyperspace_jax.losses.prototypes import clipped
+from hyperspace_jax.trees import LabelTree, layout
+
+_METRICS = ("poincare", "euclidean")
+
+
+@dataclasses.dataclass(frozen=True)
+class TreeJudge:
+    tree: LabelTree
+    c: float
+    max_norm: float | None
+
+    def figures(
+        self, embeddings: np.ndarray, labels: np.ndarray, predicted: np.ndarray
+    ) -> dict[str, float]:
+        figures = {"coarse_accuracy": metrics.coarse_accuracy(predicted, labels, self.tree)}
+        for depth in range(1, layout.depth_of(self.tree)):
+            accuracy = metrics.coarse_accuracy(predicted, labels, self.tree, depth=depth)
+            figures[f"coarse_accuracy/depth_{depth}"] = accuracy
+        return figures | {f"cpcc/{m}": self._cpcc(embeddings, labels, m, False) for m in _METRICS}
+
+    def details(self, embeddings: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+        figures = {f"cpcc/{m}/leaves": self._cpcc(embeddings, labels, m, True) for m in _METRICS}
+        for metric, points in zip(_METRICS, (self.tangents(embeddings), embeddings), strict=True):
+            mean, spread = metrics.delta_rel(points, metric=metric, c=self.c)
+            figures |= {f"delta_rel/{metric}": mean, f"delta_rel/{metric}/spread": spread}
+        gaps = metrics.spectrum_gaps(metrics.spectrum(embeddings), self.tree)
+        figures |= {f"spectrum_gap/depth_{depth}": ratio for depth, (_, ratio) in gaps.items()}
+        return figures | {"curvature": self.c}
+
+    def tangents(self, embeddings: np.ndarray) -> np.ndarray:
+        return np.asarray(clipped(embeddings, self.max_norm))
+
+    def _cpcc(self, rows: np.ndarray, labels: np.ndarray, metric: str, leaves: bool) -> float:
+        return metrics.cpcc(
+            rows,
+            labels,
+            self.tree,
+            metric=metric,
+            leaves_only=leaves,
+            c=self.c,
+            max_norm=self.max_norm,
+        )

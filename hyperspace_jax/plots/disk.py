@@ -1,0 +1,68 @@
+"""Embeddings in the Poincaré disk, with their label tree."""
+
+import jax
+import numpy as np
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.patches import Circle
+from matplotlib.patheffects import withStroke
+from numpy.typing import ArrayLike
+
+from hyperspace_jax.geometry import poincare
+from hyperspace_jax.plots import scatter
+from hyperspace_jax.plots.canvas import LITERAL, Canvas, class_colors
+from hyperspace_jax.plots.nodes import node_midpoints
+from hyperspace_jax.trees import LabelTree, layout
+
+_MOST_NAMES = 30
+
+
+def poincare_disk(
+    embeddings: ArrayLike, labels: ArrayLike, tree: LabelTree, *, c: float = 1.0, title: str = ""
+) -> Figure:
+    """Draws embeddings in the disk, with geodesics between the tree's prototypes.
+
+    Of more than two dimensions, the direction is projected onto two principal components, and
+    each point keeps its true distance from the origin.
+
+    Args:
+        embeddings: `[rows, dim]` tangent vectors. Of more than 10,000, a fixed sample is drawn.
+        labels: `[rows]` class indices, or class names.
+        tree: The label tree. Colours are its top branches.
+        c: The ball's curvature is −c. The ball is drawn with radius 1.
+        title: Shown above the plot.
+    """
+    rows, labels, midpoints = node_midpoints(embeddings, labels, tree, c)
+    shown, nodes = scatter.sample(len(rows)), list(midpoints)
+    flat = scatter.keeping_norms(np.concatenate([rows[shown], list(midpoints.values())]))
+    disk = np.asarray(poincare.expmap0(np.sqrt(c) * flat))
+    points, place = disk[: len(shown)], dict(zip(nodes, disk[len(shown) :], strict=True))
+
+    depths = layout.layout(tree).depths
+    top = next((d for d in range(depths.max()) if (depths == d).sum() > 1), depths.max())
+    branches, branch_of = np.unique(layout.groups_at(tree, top), return_inverse=True)
+    colors = class_colors(len(branches))
+    figure = Canvas(8.5, 6.8)
+    axes = figure.add_subplot(aspect="equal", xlim=(-1.03, 1.03), ylim=(-1.03, 1.03))
+    axes.add_patch(Circle((0, 0), 1, fill=False, color="0.3"))
+    scatter.draw_points(axes, points, colors[branch_of[labels[shown]]])
+    if edges := [(place[tree.parents[node]], place[node]) for node in nodes if node]:
+        curves = np.asarray(_geodesics(*np.swapaxes(edges, 0, 1)))
+        axes.add_collection(LineCollection(list(curves), color="0.15", lw=0.7, alpha=0.7))
+    x, y = np.transpose(list(place.values()))
+    axes.scatter(x, y, s=40 / (1 + depths[nodes]) ** 1.5, c="black", zorder=3)
+    named = [node for node in nodes if (depths <= depths[node]).sum() <= _MOST_NAMES]
+    style = LITERAL | {"fontsize": 9, "path_effects": [withStroke(linewidth=2.5, foreground="w")]}
+    for node in named if len(nodes) <= _MOST_NAMES else named[:1]:
+        axes.annotate(tree.names[node], place[node], (4, 4), textcoords="offset points", **style)
+    scatter.draw_legend(figure, [tree.names[node] for node in branches], colors)
+    projected = "" if rows.shape[1] <= 2 else f"; {rows.shape[1]} dimensions, directions projected"
+    axes.set(xticks=[], yticks=[], frame_on=False, xlabel=f"Curvature −{c:.3g}{projected}")
+    axes.set_title(title, **LITERAL)
+    return figure
+
+
+@jax.jit
+def _geodesics(starts: jax.Array, ends: jax.Array) -> jax.Array:
+    shares = np.linspace(0, 1, 24, dtype=np.float32)[:, None]
+    return poincare.expmap(starts[:, None], shares * poincare.logmap(starts, ends)[:, None])
