@@ -8,12 +8,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hyperspace_jax import geometry, losses, metrics, plots
+    from hyperspace_jax import geometry, losses, metrics, ood, plots
     from hyperspace_jax.errors import DivergenceError, UserError
     from hyperspace_jax.objectives import Batch, Objective, Task, register_loss
     from hyperspace_jax.training import Run, get_config, load_run, train
     from hyperspace_jax.trees import LabelTree
-    from hyperspace_jax.workflows import sweep
+    from hyperspace_jax.workflows import compare_detectors, sweep
 
 __version__ = "0.1.0"
 
@@ -25,11 +25,13 @@ __all__ = [
     "Run",
     "Task",
     "UserError",
+    "compare_detectors",
     "geometry",
     "get_config",
     "load_run",
     "losses",
     "metrics",
+    "ood",
     "plots",
     "register_loss",
     "sweep",
@@ -45,6 +47,7 @@ _HOMES = {
     "Run": "training",
     "Task": "objectives",
     "UserError": "errors",
+    "compare_detectors": "workflows",
     "get_config": "training",
     "load_run": "training",
     "register_loss": "objectives",

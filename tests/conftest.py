@@ -38,8 +38,9 @@ def network_attempts(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def no_leftover_losses(monkeypatch):
+def no_leftover_plugins(monkeypatch):
     monkeypatch.setattr(registry, "_users_losses", {})
+    monkeypatch.setattr("hyperspace_jax.ood.registry.users_scorers", {})
 
 
 @pytest.fixture(scope="session")

@@ -82,6 +82,7 @@ TINY = {
     "optimizer.learning_rate": 0.02,
     "augment.noise": 0,
     "model.dropout": 0,
+    "schedule.warmup_fraction": 0,
     "logging.progress": False,
     "logging.validate_every_epochs": 4,
 }

@@ -23,6 +23,7 @@ LAYERS = [
     "losses",
     "metrics",
     "data",
+    "ood",
     "models",
     "objectives",
     "evaluation",

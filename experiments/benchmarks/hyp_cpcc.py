@@ -12,9 +12,9 @@ from timing import report, seconds, spread
 import hyperspace_jax as hx
 
 METHOD = """
-Forward and backward at batch 1,024 and 512 dimensions, with a tree of CIFAR-100's shape (121 nodes). The
-yardstick is three `[nodes, batch] x [batch, dim]` products in one jitted call. The two take turns;
-figures are the median of {rounds} warm rounds of 20 calls, with their range.
+Forward and backward at batch 1,024 and 512 dimensions, on a tree of CIFAR-100's shape (121 nodes).
+The yardstick is three `[nodes, batch] x [batch, dim]` products in one jitted call. The two take
+turns; figures are the median of {rounds} warm rounds of 20 calls, with their range.
 
 The large tree has 20,000 classes under 1,000 and then 50 groups. It trains `hypstructure:vectors`
 for one epoch of 40,000 random rows at batch 512, in a process of its own. Its peak resident memory

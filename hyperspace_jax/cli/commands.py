@@ -10,9 +10,10 @@ from ml_collections import ConfigDict
 from hyperspace_jax import training
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.io import formatting
-from hyperspace_jax.training.values import split_list
-from hyperspace_jax.workflows import catalog, summary, sweeps
+from hyperspace_jax.io.values import split_list
+from hyperspace_jax.workflows import catalog, compare_detectors, summary, sweeps
 from hyperspace_jax.workflows.demo import run_demo
+from hyperspace_jax.workflows.flagging import flag_rows
 
 
 def demo(flags: Namespace) -> str:
@@ -43,6 +44,32 @@ def sweep(flags: Namespace) -> str:
     return f"{table}\n\nSaved as summary.md and summary.csv in {flags.workdir}."
 
 
+def ood(flags: Namespace) -> str:
+    _allow_local_modules()
+    results = compare_detectors(
+        training.load_run(flags.source, loss=flags.loss) if flags.loss else flags.source,
+        flags.out,
+        detectors=split_list(",".join(flags.detector or ["all"])),
+        keep=flags.keep,
+        hold_out_classes=flags.hold_out_classes,
+        study_hac=flags.study_hac,
+        seed=flags.seed,
+        run_data=flags.data,
+    )
+    lines = [formatting.as_text(summary.of_detectors(results))] if results else []
+    if not any(name.endswith("/auroc") for name in results):
+        lines.append("To rank the detectors, add an x_ood_NAME array or pass --hold-out-classes N.")
+    saved = Path(flags.out, "detectors")
+    lines.append(f"The detectors are in {saved}. `hyperspace flag` applies one to new rows.")
+    return "\n\n".join(lines)
+
+
+def flag(flags: Namespace) -> str:
+    _allow_local_modules()
+    choices = {name: getattr(flags, name) for name in ("array", "run", "embedded", "scorer")}
+    return flag_rows(flags.detector, flags.data, flags.out, **choices)
+
+
 def list_things(flags: Namespace) -> str:
     if flags.folder:
         return catalog.describe_runs(flags.folder)
@@ -56,6 +83,8 @@ COMMANDS: dict[str, Callable[[Namespace], str]] = {
     "train": train,
     "evaluate": evaluate,
     "sweep": sweep,
+    "ood": ood,
+    "flag": flag,
     "list": list_things,
 }
 
@@ -75,6 +104,8 @@ def _figures(results: Mapping[str, float]) -> str:
     if not results:
         return "The data has neither validation nor test rows, so there are no figures."
     table = formatting.as_text(summary.of_run(results))
+    if ranking := summary.of_detectors(results):
+        table += f"\n\n{formatting.as_text(ranking)}"
     if "accuracy" in results:
         return table
     return f"{table}\n\nThe data has no test rows; these figures are from validation rows."

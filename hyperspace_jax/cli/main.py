@@ -91,6 +91,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     sweep.add_argument("--seeds", nargs="+", metavar="0,1,2", help="default: the config's seed")
 
+    _add_ood_flags(command("ood", "fit, rank and save detectors of unfamiliar inputs"))
+    _add_flag_flags(command("flag", "flag unfamiliar rows with a saved detector"))
+
     listing = command("list", "show recipes and losses, a config's options, or a folder's runs")
     subject = listing.add_mutually_exclusive_group()
     subject.add_argument("folder", nargs="?", metavar="DIR", help="show the runs below it")
@@ -108,6 +111,48 @@ def _add_training_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--workdir", required=True, metavar="DIR", help="where to write")
     parser.add_argument("--data", help='an .npz, .csv or .tsv file, "digits", or a TFDS name')
     parser.add_argument("--tree", metavar="FILE", help="a label tree, or a shipped one's name")
+
+
+def _add_ood_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", metavar="DATA", help="embeddings (.npz, .npy, .csv or .tsv), or a run folder")
+    add("--out", required=True, metavar="DIR", help="where to write")
+    add(
+        "--detector",
+        action="extend",
+        nargs="+",
+        metavar="NAME",
+        help="such as knn or 'hac(k=50)'; default: all",
+    )
+    add(
+        "--keep",
+        type=float,
+        default=0.95,
+        help="the share of familiar rows to accept; default: 0.95",
+    )
+    add(
+        "--hold-out-classes",
+        type=int,
+        default=0,
+        metavar="N",
+        help="rank the detectors by treating N classes as unfamiliar",
+    )
+    add("--study-hac", action="store_true", help="plot hac's AUROC against k and the height rule")
+    add("--seed", type=int, default=0, help="chooses calibration rows and held-out classes")
+    add("--data", help="for a run: its data, if that has moved or has new unfamiliar sets")
+    add("--loss", metavar="MODULE:ATTRIBUTE", help="for a run: your own loss, if it has one")
+
+
+def _add_flag_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("detector", metavar="DETECTOR", help="a file from a detectors/ folder")
+    add("data", metavar="DATA", help="the new rows, as .npz, .npy, .csv or .tsv")
+    add("--out", required=True, metavar="FILE", help="the CSV file to write")
+    add("--array", metavar="NAME", help="which array of an .npz file, if it has several")
+    add("--scorer", metavar="MODULE:ATTRIBUTE", help="your own detector's class, if it is one")
+    kind = parser.add_mutually_exclusive_group().add_argument
+    kind("--run", metavar="RUN", help="embeds the rows; default: the run that holds the detector")
+    kind("--embedded", action="store_true", help="the rows are that run's embeddings already")
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

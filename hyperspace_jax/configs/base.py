@@ -21,6 +21,7 @@ def get_config() -> ConfigDict:
         "tfds_dir": placeholder(str),  # None uses TFDS_DATA_DIR, or ~/tensorflow_datasets.
         "validation_fraction": 0.1,  # Held out if the data has no x_val; 0 for a final refit.
         "split_seed": 0,  # Chooses those rows, so that `seed` does not.
+        "unfamiliar_classes": (),  # Kept from training, and judged as an unfamiliar set.
         "standardize": "feature",  # Each feature or channel alone; or "global", or "none".
     }
     config.augment = {
@@ -32,6 +33,7 @@ def get_config() -> ConfigDict:
         "name": "mlp",
         "embedding_dim": 64,
         "output_scale": 1.0,  # Multiplies the network's output.
+        "output_relu": False,  # Ends the network with a ReLU, as ReAct, ASH and SCALE assume.
     }
     config.loss = {"name": "cross_entropy"}
     config.tree = {
@@ -42,6 +44,10 @@ def get_config() -> ConfigDict:
     }
     config.tree_loss = {"name": "none"}  # Terms that are added to the loss.
     config.evaluation = {"probes": False}  # Adds k-NN and linear probes to the final figures.
+    config.ood = {
+        "detectors": (),  # Such as ("hac(k=50)", "knn"), or "all". They are fitted after training.
+        "keep": 0.95,  # The share of familiar rows that their thresholds accept.
+    }
     config.optimizer = {
         "name": "adamw",
         "learning_rate": 1e-3,  # The peak of the schedule.

@@ -13,6 +13,7 @@ from hyperspace_jax.errors import UserError, listing, suggest
 Arrays = Mapping[str, Any]
 
 _NAMES = ("x_train", "y_train", "x_val", "y_val", "x_test", "y_test", "class_names")
+_EXTRAS = ("head_weights", "head_bias", "id_train")
 _UNFAMILIAR = "x_ood_"
 
 
@@ -23,7 +24,7 @@ def select(arrays: Arrays, source: str) -> dict[str, Any]:
         name = str(given).lower()
         if name.startswith(_UNFAMILIAR) and name != _UNFAMILIAR:
             name = _UNFAMILIAR + given[len(_UNFAMILIAR) :]
-        elif name not in _NAMES:
+        elif name not in _NAMES + _EXTRAS:
             # A near miss would otherwise be a split that is silently left out.
             if re.match(
                 r"[xy]([_ -]|$|train|val|test)|(train|val\w*|test)_[xy]$|class.?name", name
@@ -43,32 +44,56 @@ def select(arrays: Arrays, source: str) -> dict[str, Any]:
 
 
 def build_dataset(
-    arrays: Arrays, source: str, *, validation_fraction: float, split_seed: int
+    arrays: Arrays,
+    source: str,
+    *,
+    validation_fraction: float,
+    split_seed: int,
+    needs_labels: bool = True,
 ) -> Dataset:
     """Checks selected arrays, and holds out validation rows if they have none."""
-    inputs, labels = _pair(arrays, "train", source, None)
-    classes = Classes.find(labels, arrays.get("class_names"), source)
-    train = Split(inputs, classes.encode(labels, f"{source}: y_train"))
-    shape = inputs.shape[1:]
-    val, test = (read_split(arrays, name, source, classes, shape) for name in ("val", "test"))
+    labelled = [name for name in ("y_train", "y_test", "y_val") if name in arrays]
+    classes = Classes((), ())
+    if labelled and len(labels := as_labels(arrays[labelled[0]], f"{source}: {labelled[0]}")):
+        classes = Classes.find(labels, arrays.get("class_names"), source)
+    train = _split(arrays, "train", source, classes, None, needs_labels)
+    if needs_labels and len(np.unique(train.labels)) < 2:
+        raise UserError(
+            f"{source}: every training row has the label {classes.labels[train.labels[0]]!r}. "
+            "Training needs at least two classes."
+        )
+    shape = train.inputs.shape[1:]
+    val, test = (
+        read_split(arrays, name, source, classes, shape, needs_labels) for name in ("val", "test")
+    )
     if val is None and (held := hold_out(train.labels, validation_fraction, split_seed)).any():
         train, val = train.take(~held), train.take(held)
+    return Dataset(classes, train, val, test, read_unfamiliar(arrays, source, shape))
+
+
+def read_unfamiliar(arrays: Arrays, source: str, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
     unfamiliar = {
         name.removeprefix(_UNFAMILIAR): as_inputs(rows, f"{source}: {name}", shape)
         for name, rows in arrays.items()
         if name.startswith(_UNFAMILIAR)
     }
-    return Dataset(classes, train, val, test, unfamiliar)
+    if empty := [name for name, rows in unfamiliar.items() if not len(rows)]:
+        raise UserError(f"{source}: {_UNFAMILIAR}{empty[0]} has no rows. Fill it, or leave it out.")
+    return unfamiliar
 
 
 def read_split(
-    arrays: Arrays, split: str, source: str, classes: Classes, shape: tuple[int, ...]
+    arrays: Arrays,
+    split: str,
+    source: str,
+    classes: Classes,
+    shape: tuple[int, ...],
+    needs_labels: bool,
 ) -> Split | None:
     """A split that must fit known classes and inputs, or None if the arrays lack it."""
     if f"x_{split}" not in arrays and f"y_{split}" not in arrays:
         return None
-    inputs, labels = _pair(arrays, split, source, shape)
-    return Split(inputs, classes.encode(labels, f"{source}: y_{split}"))
+    return _split(arrays, split, source, classes, shape, needs_labels)
 
 
 def as_inputs(values: Any, where: str, shape: tuple[int, ...] | None = None) -> np.ndarray:
@@ -107,19 +132,28 @@ def as_inputs(values: Any, where: str, shape: tuple[int, ...] | None = None) -> 
     return inputs
 
 
-def _pair(
-    arrays: Arrays, split: str, source: str, shape: tuple[int, ...] | None
-) -> tuple[np.ndarray, np.ndarray]:
-    x, y = f"x_{split}", f"y_{split}"
-    if missing := [name for name in (x, y) if name not in arrays]:
+def _split(
+    arrays: Arrays,
+    split: str,
+    source: str,
+    classes: Classes,
+    shape: tuple[int, ...] | None,
+    needs_labels: bool,
+) -> Split:
+    x, y, ids = f"x_{split}", f"y_{split}", f"id_{split}"
+    if missing := [name for name in (x, y)[: 1 + needs_labels] if name not in arrays]:
         raise UserError(f"{source} has {listing(arrays)}, but lacks {listing(missing)}. Add it.")
     inputs = as_inputs(arrays[x], f"{source}: {x}", shape)
-    labels = as_labels(arrays[y], f"{source}: {y}")
-    if len(inputs) != len(labels):
-        raise UserError(
-            f"{source}: {x} has {len(inputs)} rows, but {y} has {len(labels)}. Give one label "
-            "per row."
-        )
+    columns = {n: as_labels(arrays[n], f"{source}: {n}") for n in (y, ids) if n in arrays}
+    for name, column in columns.items():
+        if len(inputs) != len(column):
+            raise UserError(
+                f"{source}: {x} has {len(inputs)} rows, but {name} has {len(column)}. Give one "
+                "per row."
+            )
     if not len(inputs):
         raise UserError(f"{source}: {x} has no rows. Fill it, or leave the split out.")
-    return inputs, labels
+    labels = np.full(len(inputs), -1, np.int32)
+    if y in columns:
+        labels = classes.encode(columns[y], f"{source}: {y}")
+    return Split(inputs, labels, columns[ids].astype(str) if ids in columns else None)

@@ -18,11 +18,6 @@ class Classes:
     def find(cls, labels: np.ndarray, names: np.ndarray | None, source: str) -> Self:
         """The classes of the checked training labels, named by the optional `class_names`."""
         found = np.unique(labels).tolist()
-        if len(found) < 2:
-            raise UserError(
-                f"{source}: every training row has the label {found[0]!r}. Training needs at "
-                "least two classes."
-            )
         if names is None:
             return cls(tuple(found), tuple(map(str, found)))
 

@@ -12,13 +12,19 @@ from hyperspace_jax.data.classes import Classes
 @dataclasses.dataclass(frozen=True)
 class Split:
     inputs: np.ndarray  # [rows, ...], uint8 or float32.
-    labels: np.ndarray  # [rows], int32 class indices.
+    labels: np.ndarray  # [rows], int32 class indices; all −1 where the data has no labels.
+    ids: np.ndarray | None = None  # [rows] of text, from a table's id column.
 
     def __len__(self) -> int:
         return len(self.inputs)
 
     def take(self, rows: np.ndarray) -> "Split":
-        return Split(self.inputs[rows], self.labels[rows])
+        ids = None if self.ids is None else self.ids[rows]
+        return Split(self.inputs[rows], self.labels[rows], ids)
+
+    @property
+    def is_labelled(self) -> bool:
+        return bool((self.labels >= 0).all())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +50,26 @@ class Dataset:
             digest.update(f"{name} {array.dtype} {array.shape}".encode())
             digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()
+
+
+def without_classes(dataset: Dataset, held: np.ndarray) -> Dataset:
+    """Drops the classes of these indices. Their test rows, or else all, become unfamiliar."""
+    kept = np.setdiff1d(np.arange(len(dataset.classes)), held)
+    index = np.full(len(dataset.classes) + 1, -1, np.int32)
+    index[kept] = np.arange(len(kept))
+
+    def rest(split: Split) -> Split:
+        remaining = split.take(~np.isin(split.labels, held))
+        return dataclasses.replace(remaining, labels=index[remaining.labels])
+
+    sources = [dataset.test] if dataset.test else filter(None, (dataset.train, dataset.val))
+    rows = np.concatenate([split.inputs[np.isin(split.labels, held)] for split in sources])
+    val, test = ((split and rest(split)) or None for split in (dataset.val, dataset.test))
+    classes = Classes(
+        *(tuple(part[at] for at in kept) for part in dataclasses.astuple(dataset.classes))
+    )
+    unfamiliar = dataset.unfamiliar | ({"held_out_classes": rows} if len(rows) else {})
+    return Dataset(classes, rest(dataset.train), val, test, unfamiliar)
 
 
 def hold_out(labels: np.ndarray, fraction: float, seed: int) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from hyperspace_jax.data import arrays, tabular, tfds_source
 from hyperspace_jax.data.dataset import hold_out
-from hyperspace_jax.errors import UserError
+from hyperspace_jax.errors import UserError, listing
 from hyperspace_jax.io import files, npz
 
 DIGITS = "digits"
@@ -16,8 +16,10 @@ _TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 _TFDS_NAME = re.compile(r"[a-z]\w*(/[\w-]+)?(:[\d*]+\.[\d*]+\.[\d*]+)?")
 
 
-def read_source(name: str, *, tfds_dir: str | None = None) -> dict[str, Any]:
-    """The unchecked arrays of `digits`, an `.npz` file, a table, or a TFDS data set."""
+def read_source(
+    name: str, *, tfds_dir: str | None = None, needs_labels: bool = True
+) -> dict[str, Any]:
+    """The unchecked arrays of `digits`, an `.npz` or `.npy` file, a table, or a TFDS data set."""
     if name == DIGITS:
         return _digits()
     if is_tfds(name):
@@ -26,12 +28,34 @@ def read_source(name: str, *, tfds_dir: str | None = None) -> dict[str, Any]:
     if path.suffix.lower() == ".npz":
         with npz.Archive(path) as archive:
             return arrays.select(archive, name)
+    if path.suffix.lower() == ".npy":
+        return {"x_train": npz.read_single(path)}
     if is_table(name):
-        return tabular.read(path)
+        return tabular.read(path, needs_labels=needs_labels)
     fault = "is not a kind of data that can be read" if path.exists() else "does not exist"
     raise UserError(
         f'{name} {fault}. Give an .npz, .csv or .tsv file, "digits", or a TFDS data set\'s name.'
     )
+
+
+def read_rows(name: str, array: str | None) -> tuple[np.ndarray, np.ndarray | None]:
+    """A file's one set of checked rows, or else the named one, with their ids if it has them."""
+    if name.lower().endswith(".npz"):
+        with npz.Archive(files.local_path(name)) as archive:
+            choices = list(archive)
+            if array is None and len(choices) == 1:
+                array = choices[0]
+            if array is None or array not in choices:
+                raise UserError(f"{name} holds {listing(choices)}. Choose one with --array.")
+            rows, ids = archive[array], None
+    else:
+        given = read_source(name, needs_labels=False)
+        if (array := array or "x_train") not in given:
+            raise UserError(f"{name} holds {listing(given)}. Choose one with --array.")
+        rows, ids = given[array], given.get("id_train")
+    if not len(rows := arrays.as_inputs(rows, name)):
+        raise UserError(f"{name} has no rows. Check that it was saved whole.")
+    return rows, ids
 
 
 def is_table(name: str) -> bool:

@@ -1,9 +1,10 @@
-"""Reading `.npz` archives without ever unpickling."""
+"""Reading and writing `.npz` archives, without ever pickling."""
 
 import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, Self, cast
 
 import numpy as np
@@ -20,6 +21,24 @@ _DAMAGE = (
     RuntimeError,
     ValueError,
 )
+
+
+def write(path: Path, arrays: Mapping[str, Any]) -> None:
+    files.make_folder(path.parent)
+    with files.replacing(path) as scratch, scratch.open("wb") as file:
+        np.savez(file, **arrays)
+
+
+def read_single(path: Path) -> np.ndarray:
+    """The array of an `.npy` file."""
+    with files.reading(path), path.open("rb") as file:
+        try:
+            return np.lib.format.read_array(file, allow_pickle=False)
+        except _DAMAGE as error:
+            raise UserError(
+                f"{path} is damaged, or holds Python objects ({error}). Write numbers to it with "
+                "numpy.save."
+            ) from error
 
 
 class Archive(Mapping[str, np.ndarray]):

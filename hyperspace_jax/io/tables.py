@@ -155,12 +155,20 @@ def _find_header(
         headers = {mark: _names(_split_loosely(line, mark)) for mark in _DELIMITERS}
         for delimiter, header in headers.items():
             # One cell alone is a title that happens to be a column's name.
-            if len(header) > 1 and set(required) <= set(header):
+            if required and len(header) > 1 and set(required) <= set(header):
+                return delimiter, number, header
+            if not required and len(named := list(filter(None, header))) > 1:
+                counts = named == [str(at) for at in range(len(named))]  # A data frame's default.
+                if not counts and sum(map(bool, map(_NUMBER.fullmatch, named))) > len(named) / 2:
+                    raise UserError(
+                        f"{path}, line {number}: numbers come before any header. Add a "
+                        "first line that names the columns."
+                    )
                 return delimiter, number, header
     first = next((line.strip() for line in top if line.strip()), "")
     found = f'It starts with "{first[:60]}".' if first else "The file is empty."
     raise UserError(
-        f"{path}: no header line names the column{'s' * (len(required) > 1)} "
+        f"{path}: no header line names the column{'s' * (len(required) != 1)} "
         f"{listing(required)}. {found} Add or correct the header, with commas, semicolons or "
         "tabs between the names."
     )

@@ -19,9 +19,15 @@ STANDARDIZATIONS = ("feature", "global", "none")
 class Encoder(nnx.Module):
     """Keeps the training rows' mean and deviation, so a stored run takes inputs as they come."""
 
-    def __init__(self, backbone: Any, input_shape: tuple[int, ...], output_scale: float) -> None:
+    def __init__(
+        self,
+        backbone: Any,
+        input_shape: tuple[int, ...],
+        output_scale: float,
+        output_relu: bool = False,
+    ) -> None:
         self.backbone = backbone
-        self.output_scale = output_scale
+        self.output_scale, self.output_relu = output_scale, output_relu
         shape = _feature_shape(input_shape)
         self.mean = nnx.Variable(jnp.zeros(shape, jnp.float32))
         self.deviation = nnx.Variable(jnp.ones(shape, jnp.float32))
@@ -29,7 +35,8 @@ class Encoder(nnx.Module):
     def __call__(self, inputs: jax.Array, key: jax.Array | None = None) -> jax.Array:
         """`[batch, dim]` in float32. A `key` means training: dropout and batch statistics."""
         standardized = (inputs.astype(jnp.float32) - self.mean[...]) / self.deviation[...]
-        return self.output_scale * self.backbone(standardized, key).astype(jnp.float32)
+        output = self.output_scale * self.backbone(standardized, key).astype(jnp.float32)
+        return nnx.relu(output) if self.output_relu else output
 
     def standardize_to(self, inputs: np.ndarray, kind: str) -> None:
         """Sets the scaling from training rows: per "feature" (or channel), "global" or "none"."""

@@ -70,6 +70,10 @@ class Objective(nnx.Module):
         """`[classes, dim]` points that the classes should reach, for plots and `radius_error`."""
         return None
 
+    def head(self) -> tuple[jax.Array, jax.Array | None] | None:
+        """The `(weights, bias)` of a linear classifier, for detectors. With None, one is fitted."""
+        return None
+
     def advice(self, figures: Mapping[str, float]) -> str | None:
         """A warning for the user, if the final validation figures show a known failure."""
         return None

@@ -1,13 +1,13 @@
 """The one table from names to objectives, and users' additions to it."""
 
-import importlib
 import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from flax import nnx
 
-from hyperspace_jax.errors import UserError, suggest
+from hyperspace_jax.errors import UserError
+from hyperspace_jax.io import plugins, values
 from hyperspace_jax.objectives.angular import NormFace
 from hyperspace_jax.objectives.contrastive import SupCon
 from hyperspace_jax.objectives.function import FunctionObjective
@@ -55,23 +55,7 @@ def find(name: str) -> Loss:
     """The loss of this name. `module:attribute` is imported, so pass only names a user typed."""
     if loss := registered(name) or BUILT_IN.get(name):
         return loss
-    module_name, _, attribute = name.partition(":")
-    if not attribute.isidentifier() or not all(map(str.isidentifier, module_name.split("."))):
-        raise UserError(
-            f'There is no loss "{name}". {suggest(name, [*BUILT_IN, *_users_losses])} For your '
-            "own, call register_loss first, or name it as module:attribute."
-        )
-    try:
-        module = importlib.import_module(module_name)
-    except ModuleNotFoundError as error:
-        raise UserError(
-            f'Cannot import the loss "{name}": {error}. Put the module on PYTHONPATH, or install '
-            "what is missing."
-        ) from error
-    if not hasattr(module, attribute):
-        public = [entry for entry in vars(module) if not entry.startswith("_")]
-        raise UserError(f'{module_name} has no "{attribute}". {suggest(attribute, public)}')
-    return register_loss(name, getattr(module, attribute))
+    return register_loss(name, plugins.import_named("loss", name, [*BUILT_IN, *_users_losses]))
 
 
 def fixed_arguments(loss: Loss) -> int:
@@ -85,21 +69,6 @@ def build(loss: Loss, task: Task, rngs: nnx.Rngs, options: dict[str, Any]) -> Ob
     return FunctionObjective(loss, task, rngs, **options)
 
 
-def parameters(component: Callable[..., Any]) -> list[inspect.Parameter]:
-    """The named parameters of a function, or of a class's `__init__` without `self`."""
-    is_class = inspect.isclass(component)
-    function = component.__init__ if is_class else component
-    try:
-        signature = inspect.signature(function, eval_str=True)
-    except NameError:  # Annotations that only a type checker can resolve.
-        signature = inspect.signature(function)
-    return [
-        parameter
-        for parameter in list(signature.parameters.values())[is_class:]
-        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
-    ]
-
-
 def _is_objective(loss: Loss) -> bool:
     return inspect.isclass(loss) and issubclass(loss, Objective)
 
@@ -108,13 +77,13 @@ def _check(name: str, loss: Loss) -> None:
     if (
         not callable(loss)
         or (inspect.isclass(loss) and not _is_objective(loss))
-        or len(parameters(loss)) < fixed_arguments(loss)
+        or len(values.parameters(loss)) < fixed_arguments(loss)
     ):
         raise UserError(
             f'The loss "{name}" must be a function of (embeddings, weights, labels), or a '
             "subclass of hyperspace_jax.Objective whose __init__ takes (task, rngs)."
         )
-    for option in parameters(loss)[fixed_arguments(loss) :]:
+    for option in values.parameters(loss)[fixed_arguments(loss) :]:
         if option.name == "name":
             raise UserError(f'The loss "{name}" has an option called "name". Rename it.')
         if option.default is option.empty:

@@ -24,6 +24,9 @@ class CrossEntropy(Objective):
         logits = inner_products(embeddings, self.weights[...])
         return logits if self.bias is None else logits + self.bias[...]
 
+    def head(self) -> tuple[jax.Array, jax.Array | None]:
+        return self.weights[...], None if self.bias is None else self.bias[...]
+
 
 class VirtualSoftmax(Objective):
     """Softmax with one more, virtual, negative class."""
@@ -36,3 +39,6 @@ class VirtualSoftmax(Objective):
 
     def scores(self, embeddings: jax.Array) -> jax.Array:
         return inner_products(embeddings, self.weights[...])
+
+    def head(self) -> tuple[jax.Array, None]:
+        return self.weights[...], None

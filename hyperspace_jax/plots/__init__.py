@@ -1,8 +1,24 @@
 """Arrays in, Matplotlib figures out."""
 
 from hyperspace_jax.plots.curves import training_curves
+from hyperspace_jax.plots.detection import (
+    detector_contour,
+    hac_sensitivity,
+    roc_curves,
+    score_histograms,
+)
 from hyperspace_jax.plots.disk import poincare_disk
 from hyperspace_jax.plots.scatter import embeddings
 from hyperspace_jax.plots.structure import class_distances, spectrum
 
-__all__ = ["class_distances", "embeddings", "poincare_disk", "spectrum", "training_curves"]
+__all__ = [
+    "class_distances",
+    "detector_contour",
+    "embeddings",
+    "hac_sensitivity",
+    "poincare_disk",
+    "roc_curves",
+    "score_histograms",
+    "spectrum",
+    "training_curves",
+]

@@ -1,12 +1,13 @@
 """What all plots share. None uses pyplot, so none needs a screen or changes global state."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from hyperspace_jax.io import files
@@ -24,9 +25,9 @@ class Canvas(Figure):
         return buffer.getvalue()
 
 
-def save_all(figures: Mapping[str, Figure], folder: Path) -> None:
+def save_all(figures: Iterable[tuple[str, Figure]], folder: Path) -> None:
     files.make_folder(folder)
-    for name, figure in figures.items():
+    for name, figure in figures:
         with files.replacing(folder / f"{name}.png") as scratch:
             figure.savefig(scratch)
 
@@ -40,3 +41,12 @@ def class_colors(count: int) -> np.ndarray:
 
 # For text that comes from users: `$a_b$` is a name, not a formula.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+
+
+def literal_legend(
+    owner: Axes | Figure, handles: Sequence[Any], names: Sequence[str], **style: Any
+) -> None:
+    legend = owner.legend(handles, ["-"] * len(names), frameon=False, **style)
+    # Set afterwards, since a legend drops names that start with an underscore.
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set(text=name, **LITERAL)

@@ -52,9 +52,16 @@ def poincare_disk(
     x, y = np.transpose(list(place.values()))
     axes.scatter(x, y, s=40 / (1 + depths[nodes]) ** 1.5, c="black", zorder=3)
     named = [node for node in nodes if (depths <= depths[node]).sum() <= _MOST_NAMES]
-    style = LITERAL | {"fontsize": 9, "path_effects": [withStroke(linewidth=2.5, foreground="w")]}
+    halo = [withStroke(linewidth=2.5, foreground="white")]
     for node in named if len(nodes) <= _MOST_NAMES else named[:1]:
-        axes.annotate(tree.names[node], place[node], (4, 4), textcoords="offset points", **style)
+        axes.annotate(
+            tree.names[node],
+            place[node],
+            (4, 4),
+            textcoords="offset points",
+            path_effects=halo,
+            **LITERAL,
+        )
     scatter.draw_legend(figure, [tree.names[node] for node in branches], colors)
     projected = "" if rows.shape[1] <= 2 else f"; {rows.shape[1]} dimensions, directions projected"
     axes.set(xticks=[], yticks=[], frame_on=False, xlabel=f"Curvature −{c:.3g}{projected}")

@@ -10,7 +10,7 @@ from matplotlib.patches import Circle
 from numpy.typing import ArrayLike
 
 from hyperspace_jax.errors import UserError
-from hyperspace_jax.plots.canvas import LITERAL, Canvas, class_colors
+from hyperspace_jax.plots.canvas import LITERAL, Canvas, class_colors, literal_legend
 
 _MOST_POINTS = 10_000
 _MOST_NAMES = 20
@@ -119,7 +119,4 @@ def draw_legend(figure: Figure, names: Sequence[str], colors: np.ndarray) -> Non
     if len(names) > _MOST_NAMES:
         return
     handles = [Line2D([], [], color=color, marker="o", linestyle="") for color in colors]
-    legend = figure.legend(handles, ["-"] * len(names), loc="outside right center", frameon=False)
-    # Set afterwards, since a legend drops names that start with an underscore.
-    for text, name in zip(legend.get_texts(), names, strict=True):
-        text.set(text=name, **LITERAL)
+    literal_legend(figure, handles, names, loc="outside right center")

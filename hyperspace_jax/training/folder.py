@@ -1,6 +1,7 @@
 """The files of a run folder, and the check that a folder belongs to a run."""
 
 import dataclasses
+import hashlib
 import importlib.metadata
 import json
 import platform
@@ -45,6 +46,18 @@ class Manifest:
     @property
     def ball(self) -> Ball:
         return Ball(*(self.settings[f"tree.{field.name}"] for field in dataclasses.fields(Ball)))
+
+    def fingerprint(self) -> str:
+        """Tells this run from others. Options at their defaults are left out, as new ones are."""
+        defaults = {name: option.default for name, option in options.shared_options().items()}
+        changed = {
+            name: value
+            for name, value in self.settings.items()
+            if not name.startswith(_INCIDENTAL)
+            and (name not in defaults or value != defaults[name])
+        }
+        content = [changed, self.data_fingerprint, self.loss_fingerprint]
+        return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
     def to_json(self) -> dict[str, Any]:
         versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
@@ -103,6 +116,7 @@ class RunFolder:
         self.results_path = self.path / "results.json"  # Written last: the mark of a finished run.
         self.checkpoints_path = self.path / "checkpoints"
         self.plots_path = self.path / "plots"
+        self.detectors_path = self.path / "detectors"
 
     def manifest(self) -> Manifest:
         if not self.manifest_path.is_file():
@@ -128,7 +142,13 @@ class RunFolder:
                     "workdir, or repeat the original command to resume that run."
                 )
             return
-        ours = (self.metrics_path, self.results_path, self.checkpoints_path, self.plots_path)
+        ours = (
+            self.metrics_path,
+            self.results_path,
+            self.checkpoints_path,
+            self.plots_path,
+            self.detectors_path,
+        )
         if taken := [path.name for path in ours if path.exists()]:
             raise UserError(
                 f"{self.path} is not a run folder, but already has {listing(taken)}. Choose a "

@@ -3,12 +3,14 @@
 import dataclasses
 from collections.abc import Mapping
 
+import numpy as np
+
 from hyperspace_jax.data import arrays, sources
 from hyperspace_jax.data.classes import Classes
-from hyperspace_jax.data.dataset import Dataset, Split
-from hyperspace_jax.errors import UserError, listing
-from hyperspace_jax.io import files
-from hyperspace_jax.training import options, values
+from hyperspace_jax.data.dataset import Dataset, without_classes
+from hyperspace_jax.errors import UserError, listing, require, suggest
+from hyperspace_jax.io import files, values
+from hyperspace_jax.training import options
 from hyperspace_jax.training.folder import Manifest
 from hyperspace_jax.trees import LabelTree
 
@@ -24,7 +26,9 @@ def with_data_name(settings: options.Settings, data: Data | None) -> options.Set
     return settings | {"data.name": sources.portable_name(values.coerce("data", name, str))}
 
 
-def read_arrays(settings: options.Settings, data: Data | None) -> tuple[arrays.Arrays, str]:
+def read_arrays(
+    settings: options.Settings, data: Data | None, *, needs_labels: bool = True
+) -> tuple[arrays.Arrays, str]:
     """Returns the selected arrays, and what to call them in messages."""
     if isinstance(data, Mapping):
         return arrays.select(data, "The data"), "The data"
@@ -34,7 +38,9 @@ def read_arrays(settings: options.Settings, data: Data | None) -> tuple[arrays.A
             "No data is named. Pass --data (in Python, data=) with an .npz or .csv file, "
             '"digits", or the name of a TFDS data set.'
         )
-    return sources.read_source(name, tfds_dir=settings["data.tfds_dir"]), name
+    return sources.read_source(
+        name, tfds_dir=settings["data.tfds_dir"], needs_labels=needs_labels
+    ), name
 
 
 def load_dataset(settings: options.Settings, data: Data | None) -> Dataset:
@@ -46,12 +52,21 @@ def load_dataset(settings: options.Settings, data: Data | None) -> Dataset:
             f"{source} has validation rows of its own. Leave the option out, or move x_val and "
             "y_val into the training rows.",
         )
-    return arrays.build_dataset(
+    dataset = arrays.build_dataset(
         given,
         source,
         validation_fraction=settings["data.validation_fraction"],
         split_seed=settings["data.split_seed"],
     )
+    held, names = settings["data.unfamiliar_classes"], dataset.classes.names
+    for name in held:
+        if name not in names:
+            raise UserError(
+                f'data.unfamiliar_classes: {source} has no class "{name}". {suggest(name, names)}'
+            )
+    leaves_enough = not held or len(set(held)) <= len(names) - 2
+    require(leaves_enough, "data.unfamiliar_classes", held, "such that two classes remain")
+    return without_classes(dataset, np.array([names.index(n) for n in held])) if held else dataset
 
 
 def with_tree_name(settings: options.Settings, tree: Tree | None) -> options.Settings:
@@ -87,11 +102,12 @@ def load_tree(settings: options.Settings, classes: Classes, tree: Tree | None) -
     return dataclasses.replace(source, class_names=classes.names, class_nodes=nodes)
 
 
-def load_test_split(manifest: Manifest, data: Data) -> Split:
-    """The test rows of other data, checked against a run's classes and input shape."""
+def load_test_rows(manifest: Manifest, data: Data) -> Dataset:
+    """The test and unfamiliar rows of other data, checked against a run; no training rows."""
     given, source = read_arrays(manifest.settings, data)
     name = "train" if sources.is_table(source) else "test"  # A table has no splits.
-    split = arrays.read_split(given, name, source, manifest.classes, manifest.input_shape)
+    split = arrays.read_split(given, name, source, manifest.classes, manifest.input_shape, True)
     if split is None:
         raise UserError(f"{source} has no x_test and y_test. Save the rows to judge as those.")
-    return split
+    unfamiliar = arrays.read_unfamiliar(given, source, manifest.input_shape)
+    return Dataset(manifest.classes, split.take(np.arange(0)), None, split, unfamiliar)

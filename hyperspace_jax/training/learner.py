@@ -40,7 +40,9 @@ def build_encoder(settings: options.Settings, task: Task) -> Encoder:
         jnp.dtype(settings["compute_dtype"]),
         nnx.Rngs(random_key(settings, "encoder")),
     )
-    return Encoder(backbone, task.input_shape, settings["model.output_scale"])
+    return Encoder(
+        backbone, task.input_shape, settings["model.output_scale"], settings["model.output_relu"]
+    )
 
 
 def build_objective(settings: options.Settings, task: Task, loss: registry.Loss) -> Objective:

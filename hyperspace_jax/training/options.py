@@ -5,18 +5,18 @@ parameters are the rest of that section's options.
 """
 
 import functools
-import inspect
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from ml_collections import ConfigDict
 
 from hyperspace_jax.configs import base
 from hyperspace_jax.errors import UserError, listing, require, suggest
+from hyperspace_jax.io import values
+from hyperspace_jax.io.values import Option
 from hyperspace_jax.models.encoder import BACKBONES, STANDARDIZATIONS
 from hyperspace_jax.objectives import registry
 from hyperspace_jax.objectives.tree_terms import TREE_LOSSES
-from hyperspace_jax.training import values
 from hyperspace_jax.training.optimizers import OPTIMIZERS, SCHEDULES
 
 Settings = dict[str, Any]  # A whole config, flat: {"loss.margin": 0.5, ...}.
@@ -46,6 +46,7 @@ _LIMITS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "augment.noise": _NOT_NEGATIVE,
     "model.embedding_dim": _POSITIVE,
     "model.output_scale": _POSITIVE,
+    "ood.keep": (lambda value: 0 < value < 1, "a share between 0 and 1"),
     "tree.curvature": _POSITIVE,
     "tree.typical_norm": _POSITIVE,
     "tree.max_norm": _POSITIVE,
@@ -59,11 +60,6 @@ _LIMITS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "checkpoint.every_steps": _POSITIVE,
     "checkpoint.keep": _POSITIVE,
 }
-
-
-class Option(NamedTuple):
-    default: Any
-    kind: Any
 
 
 def resolve(config: ConfigDict | Mapping[str, Any]) -> Settings:
@@ -114,6 +110,7 @@ def shared_options() -> Mapping[str, Option]:
     for name, default in flatten(config).items():
         section, _, field = name.rpartition(".")
         kind = (config[section] if section else config).get_type(field)
+        kind = tuple[str, ...] if kind is tuple else kind
         options[name] = Option(default, kind | None if default is None else kind)
     return options
 
@@ -121,14 +118,10 @@ def shared_options() -> Mapping[str, Option]:
 def component_options(section: str, name: str) -> dict[str, Option]:
     if section == "loss":
         loss = registry.find(name)
-        parameters = registry.parameters(loss)[registry.fixed_arguments(loss) :]
+        parameters = values.parameters(loss)[registry.fixed_arguments(loss) :]
     else:
-        parameters = registry.parameters(component(section, name))
-    return {
-        parameter.name: _as_option(parameter)
-        for parameter in parameters
-        if values.is_plain(parameter.default)
-    }
+        parameters = values.parameters(component(section, name))
+    return values.as_options(parameters)
 
 
 def component(section: str, name: str) -> Callable[..., Any]:
@@ -165,7 +158,7 @@ def flatten(config: ConfigDict | Mapping[str, Any], prefix: str = "") -> Setting
         if isinstance(value, ConfigDict | Mapping):
             flat |= flatten(value, f"{prefix}{name}.")
         else:
-            flat[f"{prefix}{name}"] = _frozen(value)
+            flat[f"{prefix}{name}"] = values.frozen(value)
     return flat
 
 
@@ -175,17 +168,6 @@ def nest(settings: Settings) -> dict[str, Any]:
         section, _, field = name.rpartition(".")
         (nested.setdefault(section, {}) if section else nested)[field] = value
     return nested
-
-
-def _frozen(value: Any) -> Any:
-    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
-
-
-def _as_option(parameter: inspect.Parameter) -> Option:
-    default, kind = _frozen(parameter.default), parameter.annotation
-    if not values.is_supported(kind):
-        return Option(default, values.kind_of(default))
-    return Option(default, kind | None if default is None else kind)
 
 
 def _why_unknown(name: str, given: Settings, options: Mapping[str, Option]) -> str:

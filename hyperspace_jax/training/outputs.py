@@ -2,13 +2,18 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
+import jax
 import numpy as np
 
 from hyperspace_jax import metrics
 from hyperspace_jax.data.dataset import Dataset, Split
+from hyperspace_jax.evaluation import detection
 from hyperspace_jax.evaluation.hierarchy import TreeJudge
+from hyperspace_jax.models.encoder import Encoder
+from hyperspace_jax.objectives import Objective
+from hyperspace_jax.ood import Detector
 from hyperspace_jax.training.folder import Manifest
 from hyperspace_jax.training.learner import Inference, Learner
 
@@ -36,14 +41,14 @@ def for_steering(results: Mapping[str, float]) -> dict[str, float]:
 
 @dataclasses.dataclass
 class Outcome:
-    """A trained learner on its data. Each split is embedded once, and only if it is needed."""
+    """A trained network on a data set. Each split is embedded once, and only if it is needed."""
 
-    learner: Learner
+    encoder: Encoder
+    objective: Objective
     inference: Inference
     manifest: Manifest
     dataset: Dataset
     known_curvature: float | None = None
-    has_training_rows: bool = True
 
     @functools.cached_property
     def train(self) -> Split:
@@ -51,43 +56,59 @@ class Outcome:
 
     @functools.cached_property
     def val(self) -> Split | None:
-        return None if self.dataset.val is None else self._embedded(self.dataset.val)
+        return self.dataset.val and self._embedded(self.dataset.val)
 
     @functools.cached_property
     def test(self) -> Split | None:
-        return None if self.dataset.test is None else self._embedded(self.dataset.test)
+        return self.dataset.test and self._embedded(self.dataset.test)
+
+    @functools.cached_property
+    def embedded(self) -> Dataset:
+        sets = self.dataset.unfamiliar.items()
+        unfamiliar = {name: self.inference.embed(self.encoder, rows) for name, rows in sets}
+        return Dataset(self.dataset.classes, self.train, self.val, self.test, unfamiliar)
+
+    @property
+    def head(self) -> tuple[jax.Array, jax.Array | None] | None:
+        return self.objective.head()
 
     @functools.cached_property
     def tree_judge(self) -> TreeJudge | None:
         if self.manifest.tree is None:
             return None
-        ball, train = self.manifest.ball, self.dataset.train
-        sample = train.take(np.random.RandomState(0).permutation(len(train))[:_CURVATURE_ROWS])
+        # The curvature follows the training rows, wherever they or their figure are at hand.
+        ball, rows = self.manifest.ball, self.dataset.train or self.dataset.test or self.train
+        sample = rows.take(np.random.RandomState(0).permutation(len(rows))[:_CURVATURE_ROWS])
         c = self.known_curvature or float(ball.curvature_for(self._embedded(sample).inputs))
         return TreeJudge(self.manifest.tree, c, ball.max_norm)
 
-    def results(self) -> dict[str, float]:
+    def score(self, detectors: Iterable[tuple[str, Detector]]) -> dict[str, detection.Scores]:
+        wanted = self.manifest.settings["ood.detectors"]
+        return detection.score_each(detectors, self.embedded) if wanted else {}
+
+    def results(self, scored: Mapping[str, detection.Scores]) -> dict[str, float]:
         """The content of `results.json`: test figures under plain names, then validation's."""
         test = self._figures(self.test, in_full=True)
-        return test | _as_validation(self._figures(self.val, in_full=not test))
+        val = _as_validation(self._figures(self.val, in_full=not test))
+        return test | detection.figures(scored, on_test_rows=bool(test)) | val
 
     def _figures(self, split: Split | None, *, in_full: bool) -> dict[str, float]:
         if split is None:
             return {}
         rows, labels = split.inputs, split.labels
-        figures = self.inference.figures(self.learner.objective, split)
+        figures = self.inference.figures(self.objective, split)
         if self.tree_judge:
-            predicted = self.inference.predict(self.learner.objective, rows)["accuracy"]
+            predicted = self.inference.predict(self.objective, rows)["accuracy"]
             figures |= self.tree_judge.figures(rows, labels, predicted)
             figures |= self.tree_judge.details(rows, labels) if in_full else {}
-        if in_full and self.has_training_rows and self.manifest.settings["evaluation.probes"]:
+        if in_full and self.dataset.train and self.manifest.settings["evaluation.probes"]:
             both = (self.train.inputs, self.train.labels, rows, labels)
             figures["knn_accuracy"] = metrics.knn_accuracy(*both, k=min(_NEIGHBORS, len(both[0])))
             figures["linear_probe_accuracy"] = metrics.linear_probe_accuracy(*both)
         return figures
 
     def _embedded(self, split: Split) -> Split:
-        return Split(self.inference.embed(self.learner.encoder, split.inputs), split.labels)
+        return Split(self.inference.embed(self.encoder, split.inputs), split.labels)
 
 
 def _as_validation(figures: Mapping[str, float]) -> dict[str, float]:

@@ -23,7 +23,7 @@ def save_plots(outcome: Outcome, folder: RunFolder, results: Mapping[str, float]
         "embeddings": plots.embeddings(
             split.inputs,
             split.labels,
-            proxies=outcome.learner.objective.proxies(),
+            proxies=outcome.objective.proxies(),
             class_names=outcome.manifest.classes.names,
             title=title,
         ),
@@ -35,4 +35,4 @@ def save_plots(outcome: Outcome, folder: RunFolder, results: Mapping[str, float]
             "class_distances": plots.class_distances(*points, c=judge.c, title=title),
             "spectrum": plots.spectrum(metrics.spectrum(split.inputs), judge.tree, title=title),
         }
-    canvas.save_all(figures, folder.plots_path)
+    canvas.save_all(figures.items(), folder.plots_path)

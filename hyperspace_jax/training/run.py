@@ -13,9 +13,11 @@ from numpy.typing import ArrayLike
 from hyperspace_jax.data import arrays
 from hyperspace_jax.data.dataset import Dataset
 from hyperspace_jax.errors import UserError
+from hyperspace_jax.evaluation import detection
 from hyperspace_jax.io import files
 from hyperspace_jax.models.encoder import Encoder
 from hyperspace_jax.objectives import Objective, registry
+from hyperspace_jax.ood import Detector
 from hyperspace_jax.training import checkpoints, inputs, outputs, recipes, step
 from hyperspace_jax.training import learner as learners
 from hyperspace_jax.training import mesh as meshes
@@ -36,6 +38,25 @@ def load_run(workdir: files.PathLike, *, loss: str | registry.Loss | None = None
             `predict`, `evaluate` and `objective` need it, and not if it is registered already.
     """
     return Run(workdir, registry.find(loss) if isinstance(loss, str) else loss)
+
+
+def outcome_of(
+    run: "Run",
+    data: inputs.Data | None = None,
+    tree: inputs.Tree | None = None,
+    *,
+    own_data: inputs.Data | None = None,
+) -> outputs.Outcome:
+    """The run's network on its own data, or on the test rows of other data."""
+    manifest = run._manifest
+    if tree is not None:
+        given = inputs.load_tree(manifest.settings, manifest.classes, tree)
+        manifest = dataclasses.replace(manifest, tree=given)
+    parts = run._encoder, run.objective, run._inference, manifest
+    if data is None:
+        return outputs.Outcome(*parts, run._dataset(own_data))
+    curvature = (outputs.for_steering(run.results) | run.results).get("curvature")
+    return outputs.Outcome(*parts, inputs.load_test_rows(manifest, data), curvature)
 
 
 class Run:
@@ -104,6 +125,11 @@ class Run:
             "objective", learners.build_objective(settings, self._manifest.task, self._loss)
         )
 
+    @functools.cached_property
+    def detectors(self) -> dict[str, Detector]:
+        """The detectors of `config.ood.detectors`, by name. Give them what `embed` returns."""
+        return dict(detection.load_each(self._folder.detectors_path))
+
     def embed(self, x: ArrayLike) -> np.ndarray:
         """`[rows, dim]` embeddings of inputs in the training data's own shape and units."""
         rows = arrays.as_inputs(x, "x", self._manifest.input_shape)
@@ -124,28 +150,24 @@ class Run:
                 table. By default, the run's own validation and test rows.
             tree: A label tree to judge against, in place of the run's own.
         """
-        manifest = self._manifest
-        if tree is not None:
-            given = inputs.load_tree(manifest.settings, manifest.classes, tree)
-            manifest = dataclasses.replace(manifest, tree=given)
-        learner = learners.Learner(self._encoder, self.objective)
-        if data is None:
-            return outputs.Outcome(learner, self._inference, manifest, self._dataset()).results()
-        split = inputs.load_test_split(manifest, data)
-        # With no training rows at hand, a curvature that was never stored comes from these.
-        dataset = Dataset(manifest.classes, split, None, split, {})
-        curvature = (outputs.for_steering(self.results) | self.results).get("curvature")
-        return outputs.Outcome(
-            learner, self._inference, manifest, dataset, curvature, has_training_rows=False
-        ).results()
+        outcome = outcome_of(self, data, tree)
+        return outcome.results(outcome.score(detection.load_each(self._folder.detectors_path)))
 
-    def _dataset(self) -> Dataset:
+    def _dataset(self, data: inputs.Data | None) -> Dataset:
         manifest = self._manifest
-        dataset = inputs.load_dataset(manifest.settings, None)
-        if dataset.fingerprint() != manifest.data_fingerprint:
+        dataset = inputs.load_dataset(manifest.settings, data)
+        if data is not None and (dataset.classes, dataset.input_shape) != (
+            manifest.classes,
+            manifest.input_shape,
+        ):
+            raise UserError(
+                f"The data has other classes or rows of another shape than {self.workdir} was "
+                "trained on. Give that run's data."
+            )
+        if data is None and dataset.fingerprint() != manifest.data_fingerprint:
             raise UserError(
                 f"{manifest.settings['data.name']} has changed since this run was trained. To "
-                "judge its test rows all the same, pass it as --data (in Python, data=)."
+                "use it all the same, pass it as --data (in Python, data=)."
             )
         return dataset
 

@@ -12,10 +12,13 @@ from ml_collections import ConfigDict
 
 from hyperspace_jax.data.batches import ShuffledBatches
 from hyperspace_jax.data.dataset import Dataset
+from hyperspace_jax.evaluation import detection
 from hyperspace_jax.io import files
 from hyperspace_jax.objectives import registry, source
+from hyperspace_jax.plots import canvas
 from hyperspace_jax.training import (
     checkpoints,
+    detector_plots,
     inputs,
     loop,
     optimizers,
@@ -63,14 +66,30 @@ def train_on(manifest: Manifest, dataset: Dataset, folder: RunFolder) -> Run:
         job = prepare(manifest, dataset)
         folder.create(manifest)
         learner = job.learner_at(fit(job, folder))
-        outcome = outputs.Outcome(learner, job.inference, manifest, dataset)
-        results = outcome.results()
+        outcome = outputs.Outcome(
+            learner.encoder, learner.objective, job.inference, manifest, dataset
+        )
+        scored = _add_detectors(job.detectors, outcome, folder) if job.detectors.specs else {}
+        results = outcome.results(scored)
         pictures.save_plots(outcome, folder, results)
         files.write_json(folder.results_path, results)
         validation = outputs.for_steering(results)
         if validation and (advice := learner.objective.advice(validation)):
             warnings.warn(advice, stacklevel=3)
     return Run(folder.path)
+
+
+def _add_detectors(
+    chosen: detection.Plan, outcome: outputs.Outcome, folder: RunFolder
+) -> dict[str, detection.Scores]:
+    # The last checkpoint is the one kept, so the validation rows have chosen nothing yet.
+    manifest, saved = outcome.manifest, folder.detectors_path
+    fitted = detection.fit_each(
+        chosen, outcome.embedded, outcome.head, manifest.settings["ood.keep"]
+    )
+    scored = outcome.score(detection.saving(fitted, saved, manifest.fingerprint()))
+    canvas.save_all(detector_plots.draw(scored, outcome.embedded, saved), folder.plots_path)
+    return scored
 
 
 def describe(
@@ -97,6 +116,7 @@ class Job:
     start: step.TrainState
     stage: loop.Stage
     inference: learners.Inference
+    detectors: detection.Plan
 
     def learner_at(self, state: step.TrainState) -> learners.Learner:
         return step.with_state(self.structure, state.params, state.variables)
@@ -105,6 +125,11 @@ class Job:
 def prepare(manifest: Manifest, dataset: Dataset) -> Job:
     """Builds the run and traces its step, so that every fault shows before a file is written."""
     settings, task = manifest.settings, manifest.task
+    if not settings["ood.detectors"]:
+        options.refuse_unless_default(settings, ["ood.keep"], "ood.detectors names none.")
+    detectors = detection.plan(
+        settings["ood.detectors"], dataset, task.embedding_dim, keep=settings["ood.keep"]
+    )
     mesh = meshes.make_mesh(settings["num_devices"])
     meshes.check_batch_size(settings["batch_size"], mesh)
     batches = ShuffledBatches(
@@ -137,7 +162,7 @@ def prepare(manifest: Manifest, dataset: Dataset) -> Job:
         validate=lambda state: outputs.validate(job.learner_at(state), dataset, inference),
         validation_steps={batches.steps_in(epoch) for epoch in epochs},
     )
-    job = Job(settings, structure, start, stage, inference)
+    job = Job(settings, structure, start, stage, inference, detectors)
     return job
 
 

@@ -1,5 +1,6 @@
-"""Jobs made of several runs."""
+"""Jobs made of several runs or detectors."""
 
+from hyperspace_jax.workflows.detectors import compare_detectors
 from hyperspace_jax.workflows.sweeps import sweep
 
-__all__ = ["sweep"]
+__all__ = ["compare_detectors", "sweep"]

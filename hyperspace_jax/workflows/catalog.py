@@ -2,12 +2,16 @@
 
 import inspect
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from ml_collections import ConfigDict
 
+from hyperspace_jax import ood
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.io import files, formatting
+from hyperspace_jax.io.values import Option
+from hyperspace_jax.ood.registry import options_of as detector_options
 from hyperspace_jax.training import Run, options, recipes
 from hyperspace_jax.trees.reading import shipped_names
 from hyperspace_jax.workflows import summary
@@ -26,11 +30,21 @@ def describe_library() -> str:
         rows = []
         for name in components:
             own = options.component_options(section, name)
-            listed = " ".join(
-                f"{field}={_as_flag(option.default)}" for field, option in own.items()
-            )
-            rows.append({f"{section}.name": name, "its options": listed})
+            rows.append({f"{section}.name": name, "its options": _listed(own)})
         tables.append(rows)
+    shared = ("shaping", "percentile")
+    detectors = {name: detector_options(name) for name in ood.names()}
+    tables.append(
+        [
+            {
+                "--detector": name,
+                "its options": _listed(
+                    {k: v for k, v in own.items() if k not in shared or v.default}
+                ),
+            }
+            for name, own in detectors.items()
+        ]
+    )
     data = '--data is "digits", an .npz, .csv or .tsv file, or the name of a TFDS data set.'
     trees = f"--tree is a file, or one of: {', '.join(shipped_names())}."
     return "\n\n".join([*map(formatting.as_text, tables), f"{data}\n{trees}"])
@@ -59,6 +73,10 @@ def describe_runs(folder: files.PathLike) -> str:
     if not rows:
         raise UserError(f"There is no run in or below {root}. Give a folder that holds runs.")
     return formatting.as_text(rows)
+
+
+def _listed(own: Mapping[str, Option]) -> str:
+    return " ".join(f"{field}={_as_flag(option.default)}" for field, option in own.items())
 
 
 def _first_line(documented: Any) -> str:

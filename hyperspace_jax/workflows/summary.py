@@ -5,12 +5,20 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from hyperspace_jax.evaluation.detection import PREFIX
+
 Results = Mapping[str, float]
 
 # Figures whose names contain one of these are rates, and are shown as percentages.
-_RATES = ("accuracy", "radius_error")
+_RATES = ("accuracy", "radius_error", PREFIX)
 # Figures that a table of several runs leaves to its CSV form, so that it fits a screen.
-_DETAILS = re.compile(r"/(depth_\d+|leaves|spread)$|curvature$")
+_DETAILS = re.compile(r"/(depth_\d+|leaves|spread)$|curvature$|^ood/.*(?<!/auroc)$")
+_COLUMNS = {
+    "auroc": "AUROC",
+    "fpr95": "FPR95 (ID positive)",
+    "flagged": "unfamiliar flagged",
+    "accepted": "familiar accepted",
+}
 
 
 class Group(NamedTuple):
@@ -40,7 +48,33 @@ def is_headline(name: str) -> bool:
 
 
 def of_run(results: Results) -> list[dict[str, str]]:
-    return [{"figure": name, "value": show(name, [value])} for name, value in results.items()]
+    return [
+        {"figure": name, "value": show(name, [value])}
+        for name, value in results.items()
+        if not name.startswith(PREFIX)
+    ]
+
+
+def of_detectors(results: Results) -> list[dict[str, str]]:
+    """A row per detector, by falling mean AUROC. Other figures are means over the sets."""
+    table: dict[str, dict[str, list[float]]] = {}
+    for key, value in results.items():
+        if key.startswith(PREFIX):
+            _, detector, *source, figure = key.split("/")
+            row = table.setdefault(detector, {"AUROC": []})
+            for column in (_COLUMNS.get(figure), figure == "auroc" and f"on {'/'.join(source)}"):
+                if column:
+                    row.setdefault(column, []).append(value)
+    rows = []
+    for detector in sorted(table, key=lambda name: -statistics.fmean(table[name]["AUROC"] or [0])):
+        figures = table[detector]
+        by_set = [name for name in figures if name.startswith("on ")]
+        columns = ["AUROC", *by_set * (len(by_set) > 1), *list(_COLUMNS.values())[1:]]
+        cells = {
+            name: f"{statistics.fmean(figures[name]):.2%}" for name in columns if figures.get(name)
+        }
+        rows.append({"detector": detector, **cells})
+    return rows
 
 
 def for_reading(groups: Sequence[Group]) -> list[dict[str, object]]:

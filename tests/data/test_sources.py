@@ -133,7 +133,7 @@ def test_a_missing_file_is_named(tmp_path, name):
         load(tmp_path / name)
 
 
-@pytest.mark.parametrize("header", ["", "ID", "image_id", "number"])
+@pytest.mark.parametrize("header", ["", "Index", "image_id", "number"])
 def test_a_tables_id_column_never_becomes_a_feature(tmp_path, header):
     lines = [f"{header},width,label", *(f"{row},{row / 4},{'ab'[row % 2]}" for row in range(12))]
     (tmp_path / "rows.csv").write_text("\n".join(lines))

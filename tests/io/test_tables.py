@@ -48,7 +48,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, content):
         ("label;size\na;1,234\nb;5\n", "line 2.*decimals or thousands"),
         ("label;size\na;1.25\nb;5,5\n", "line 3.*decimals or thousands"),
         ('label,size\n"a,1\nb,2\nc",3\n', "line 2: a quote opens"),
-        (b"PK\x03\x04\x00\x00", "not a text table"),
+        (b"PK\x03\x04\x00\x00", "not a text file"),
     ],
 )
 def test_a_faulty_table_is_refused_with_its_line(tmp_path, content, message):

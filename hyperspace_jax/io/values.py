@@ -2,11 +2,13 @@
 
 import ast
 import collections.abc
+import inspect
 import math
 import numbers
 import types
 import typing
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +16,41 @@ from hyperspace_jax.errors import UserError
 
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _WANTED = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
+
+
+class Option(NamedTuple):
+    default: Any
+    kind: Any
+
+
+def parameters(component: Callable[..., Any]) -> list[inspect.Parameter]:
+    """The named parameters of a function, or of a class's `__init__` without `self`."""
+    is_class = inspect.isclass(component)
+    function = component.__init__ if is_class else component
+    try:
+        signature = inspect.signature(function, eval_str=True)
+    except NameError:  # Annotations that only a type checker can resolve.
+        signature = inspect.signature(function)
+    return [
+        parameter
+        for parameter in list(signature.parameters.values())[is_class:]
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    ]
+
+
+def as_options(named: Iterable[inspect.Parameter]) -> dict[str, Option]:
+    """The parameters that can be set from a flag or a file."""
+    options = {}
+    for parameter in named:
+        default, kind = frozen(parameter.default), parameter.annotation
+        if is_plain(default):
+            kind = (kind | None if default is None else kind) if _is_known(kind) else _kind(default)
+            options[parameter.name] = Option(default, kind)
+    return options
+
+
+def frozen(value: Any) -> Any:
+    return tuple(map(frozen, value)) if isinstance(value, list | tuple) else value
 
 
 def coerce(option: str, value: Any, kind: Any) -> Any:
@@ -24,17 +61,15 @@ def coerce(option: str, value: Any, kind: Any) -> Any:
         raise UserError(f"{option} is {value!r}, but must be {_describe(kind)}.") from error
 
 
-def kind_of(default: Any) -> Any:
+def _kind(default: Any) -> Any:
     """The type of an option that has no usable annotation."""
     # An unannotated `scale=16` is more likely a real number than a count, so it takes either.
     return type(default) if isinstance(default, bool | float | str) else Any
 
 
-def is_supported(kind: Any) -> bool:
+def _is_known(kind: Any) -> bool:
     if _is_union(kind) or _is_sequence(kind):
-        return all(
-            part in (..., type(None)) or is_supported(part) for part in typing.get_args(kind)
-        )
+        return all(part in (..., type(None)) or _is_known(part) for part in typing.get_args(kind))
     return kind in _WANTED
 
 
@@ -72,7 +107,7 @@ def _convert(value: Any, kind: Any) -> Any:
     if kind is bool:
         return _TRUTHS[str(value).lower()]
     if kind is str:
-        return value if isinstance(value, str) else _path_text(value)
+        return value if isinstance(value, str) else _as_text(value)
     if isinstance(value, bool) or not math.isfinite(number := float(value)):
         raise ValueError
     if kind is int and not number.is_integer():
@@ -80,7 +115,9 @@ def _convert(value: Any, kind: Any) -> Any:
     return kind(value if isinstance(value, int) else number)
 
 
-def _path_text(value: Any) -> str:
+def _as_text(value: Any) -> str:
+    if isinstance(value, int) and not isinstance(value, bool):  # Such as a class's name.
+        return str(value)
     if not hasattr(value, "__fspath__"):
         raise TypeError
     return str(value.__fspath__())

@@ -1,0 +1,152 @@
+"""Fits several detectors into a folder, and judges those in a folder. One is in memory at a time.
+
+The data sets here hold embeddings. Their validation rows set the thresholds.
+"""
+
+import dataclasses
+import re
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hyperspace_jax import metrics, ood
+from hyperspace_jax.data.dataset import Dataset
+from hyperspace_jax.errors import UserError
+from hyperspace_jax.metrics.probes import fit_linear_head
+from hyperspace_jax.ood import registry
+from hyperspace_jax.ood.detector import least_calibration_rows
+
+PREFIX = "ood/"
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """Detectors that are known to suit the data, by the name of their file and figures."""
+
+    specs: dict[str, str]
+    needs_head: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Scores:
+    familiar: np.ndarray
+    unfamiliar: dict[str, np.ndarray]
+    threshold: float | None
+
+
+def plan(
+    specs: Sequence[str], dataset: Dataset, dim: int, *, keep: float, has_head: bool = False
+) -> Plan:
+    """Checks the detectors. "all" stands for each that can work; any other must."""
+    chosen, left_out, needs_head = {}, [], False
+    wanted = dict.fromkeys(ood.names() if "all" in specs else (), False)
+    for spec, is_required in (wanted | {spec: True for spec in specs if spec != "all"}).items():
+        try:
+            needs = registry.choose(spec).check(len(dataset.train), dim)
+            if "labels" in needs and not dataset.train.is_labelled:
+                raise UserError(f"{spec} needs labels. Add y_train, or a label column.")
+            if "head" in needs and not has_head and len(dataset.classes) < 2:
+                raise UserError(
+                    f"{spec} needs a head. Add head_weights and head_bias, or labels of two or "
+                    "more classes to fit one to."
+                )
+        except UserError as error:
+            if is_required:
+                raise
+            left_out.append((spec, error))
+            continue
+        chosen[re.sub(r"[^\w.,=()-]", "-", "".join(spec.split()))] = spec
+        needs_head |= "head" in needs
+    if left_out:
+        names = ", ".join(spec for spec, _ in left_out)
+        warnings.warn(f"Left out: {names}. {left_out[0][1]}", stacklevel=2)
+    if chosen and len(dataset.val or ()) < least_calibration_rows(keep):
+        warnings.warn(
+            f"The detectors will have no threshold, which needs {least_calibration_rows(keep)} "
+            f"validation rows where there are {len(dataset.val or ())}.",
+            stacklevel=2,
+        )
+    return Plan(chosen, needs_head)
+
+
+def fit_each(
+    chosen: Plan, dataset: Dataset, head: Any, keep: float
+) -> Iterator[tuple[str, ood.Detector]]:
+    """With no head, a logistic regression is fitted for the detectors that need one."""
+    train, decode = dataset.train, dataset.classes.decode
+    if head is None and chosen.needs_head:
+        head = fit_linear_head(train.inputs, train.labels)
+    elif head is not None and len(head[0]) == len(dataset.classes):
+        present = np.unique(train.labels)
+        if 1 < len(present) < len(dataset.classes):  # A head's rows follow the labels that occur.
+            head = [None if part is None else np.asarray(part)[present] for part in head]
+    for name, spec in chosen.specs.items():
+        rows, labels = dataset.val, None
+        if registry.choose(spec).options.get("protocol") == "paper":
+            warnings.warn(
+                f"{name} learns from the rows it is judged on, as the paper did.", stacklevel=2
+            )
+            rows = dataset.test or dataset.val
+            labels = decode(rows.labels) if rows and rows.is_labelled else None
+        detector = ood.fit(
+            spec,
+            train.inputs,
+            decode(train.labels) if train.is_labelled else None,
+            head=head,
+            calibration=rows.inputs if rows else None,
+            calibration_labels=labels,
+            keep=keep,
+        )
+        yield name, detector
+
+
+def saving(
+    detectors: Iterable[tuple[str, ood.Detector]], folder: Path, network: str | None
+) -> Iterator[tuple[str, ood.Detector]]:
+    for name, detector in detectors:
+        detector.replace(_network=network).save(folder / f"{name}.npz")
+        yield name, detector
+
+
+def load_each(folder: Path) -> Iterator[tuple[str, ood.Detector]]:
+    for path in sorted(folder.glob("[!.]*.npz")):
+        try:
+            yield path.stem, ood.load(path)
+        except UserError as error:
+            warnings.warn(f"Left out: {error}", stacklevel=2)
+
+
+def score_each(
+    detectors: Iterable[tuple[str, ood.Detector]], dataset: Dataset
+) -> dict[str, Scores]:
+    """The familiar rows are the test rows, or else the validation rows."""
+    familiar = dataset.test or dataset.val
+    scored = {}
+    for name, detector in detectors:
+        if familiar is not None:
+            others = {key: detector.score(rows) for key, rows in dataset.unfamiliar.items()}
+            scored[name] = Scores(detector.score(familiar.inputs), others, detector.threshold)
+    return scored
+
+
+def figures(scored: Mapping[str, Scores], *, on_test_rows: bool) -> dict[str, float]:
+    found = {}
+    for name, scores in scored.items():
+        if scores.threshold is not None and on_test_rows:
+            found[f"{name}/accepted"] = float(np.mean(scores.familiar <= scores.threshold))
+        for source, unfamiliar in scores.unfamiliar.items():
+            pair = scores.familiar, unfamiliar
+            of_set = {
+                "auroc": metrics.auroc(*pair),
+                "aupr": metrics.aupr(*pair),
+                "aupr_id_positive": metrics.aupr(*pair, positive="id"),
+                "fpr95": metrics.fpr95(*pair),
+                "fpr95_ood_positive": metrics.fpr95(*pair, positive="ood"),
+            }
+            if scores.threshold is not None:
+                of_set["flagged"] = float(np.mean(unfamiliar > scores.threshold))
+            found |= {f"{name}/{source}/{figure}": value for figure, value in of_set.items()}
+    return {PREFIX + name: value for name, value in found.items()}

@@ -1,0 +1,55 @@
+"""How well scores part familiar rows from unfamiliar ones. Higher scores are less familiar."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hyperspace_jax.errors import UserError, require
+
+
+def auroc(familiar: ArrayLike, unfamiliar: ArrayLike) -> float:
+    """The chance that an unfamiliar row scores above a familiar one. A tie counts half.
+
+    Example:
+        >>> auroc([98, 99], [100, 101])
+        1.0
+    """
+    from sklearn.metrics import roc_auc_score  # Takes a second to import.
+
+    return float(roc_auc_score(*_as_one_list(*_sides(familiar, unfamiliar, "ood"))))
+
+
+def aupr(familiar: ArrayLike, unfamiliar: ArrayLike, *, positive: str = "ood") -> float:
+    """Average precision in finding the unfamiliar ("ood") rows, or the familiar ("id") ones."""
+    from sklearn.metrics import average_precision_score
+
+    return float(average_precision_score(*_as_one_list(*_sides(familiar, unfamiliar, positive))))
+
+
+def fpr95(familiar: ArrayLike, unfamiliar: ArrayLike, *, positive: str = "id") -> float:
+    """The false positive rate at the threshold that finds 95% of the positive class.
+
+    With "id", it is the share of unfamiliar rows accepted when 95% of familiar ones are. With
+    "ood", as in OpenOOD, it is the share of familiar rows flagged when 95% of unfamiliar ones are.
+
+    Example:
+        >>> fpr95(range(1, 21), [21, 21, 21, 10.5])
+        0.25
+    """
+    negatives, positives = _sides(familiar, unfamiliar, positive)
+    threshold = np.sort(positives)[len(positives) // 20]
+    return float(np.mean(negatives >= threshold))
+
+
+def _sides(familiar: ArrayLike, unfamiliar: ArrayLike, positive: str) -> list[np.ndarray]:
+    """The negatives' and the positives' scores, turned so that positives should be higher."""
+    require(positive in ("id", "ood"), "positive", positive, '"id" or "ood"')
+    sides = [np.asarray(scores, np.float64) for scores in (familiar, unfamiliar)]
+    for name, scores in zip(("familiar", "unfamiliar"), sides, strict=True):
+        if scores.ndim != 1 or not scores.size or not np.isfinite(scores).all():
+            raise UserError(f"{name} must be a list of one or more finite scores.")
+    return sides if positive == "ood" else [-sides[1], -sides[0]]
+
+
+def _as_one_list(negatives: np.ndarray, positives: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    scores = np.concatenate([negatives, positives])
+    return np.arange(len(scores)) >= len(negatives), scores

@@ -1,0 +1,18 @@
+"""Detectors of unfamiliar (out-of-distribution) embeddings. Higher scores are less familiar."""
+
+from hyperspace_jax.ood.detector import Detector, load
+from hyperspace_jax.ood.fitting import fit
+from hyperspace_jax.ood.hypercones import ConeMatches
+from hyperspace_jax.ood.protocol import Reference, Scorer
+from hyperspace_jax.ood.registry import names, register_detector
+
+__all__ = [
+    "ConeMatches",
+    "Detector",
+    "Reference",
+    "Scorer",
+    "fit",
+    "load",
+    "names",
+    "register_detector",
+]

@@ -1,0 +1,166 @@
+"""A fitted detector, and its file."""
+
+import json
+import math
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from flax import struct
+from numpy.typing import ArrayLike
+
+from hyperspace_jax.errors import UserError, require
+from hyperspace_jax.geometry.numerics import checked_rows
+from hyperspace_jax.io import files, npz, plugins
+from hyperspace_jax.ood import blocks, registry, storage
+from hyperspace_jax.ood.hypercones import OUTSIDE, ConeMatches
+from hyperspace_jax.ood.protocol import Scorer
+from hyperspace_jax.ood.shaping import Shaper
+
+FORMAT_VERSION = 1
+_BLOCK_ROWS = 16384
+
+
+class Detector(struct.PyTreeNode):
+    """A frozen pytree that scores and flags embeddings. Get one from `fit` or `load`.
+
+    Its methods run on the host, and take any number of rows.
+
+    Attributes:
+        name: As given to `fit`.
+        options: `(option, value)` for every option.
+        dim: The width of the embeddings.
+        keep: The share of familiar rows that the threshold is meant to accept.
+        threshold: The highest accepted score. None without enough calibration rows.
+    """
+
+    _scorer: Scorer
+    _shaper: Shaper | None
+    name: str = struct.field(pytree_node=False)
+    options: tuple[tuple[str, Any], ...] = struct.field(pytree_node=False)
+    dim: int = struct.field(pytree_node=False)
+    _labels: tuple[Any, ...] = struct.field(pytree_node=False)
+    keep: float = struct.field(pytree_node=False)
+    threshold: float | None = struct.field(pytree_node=False, default=None)
+    # Which run's network made the embeddings, if one of ours did.
+    _network: str | None = struct.field(pytree_node=False, default=None)
+
+    def score(self, x: ArrayLike) -> np.ndarray:
+        """`[rows]` scores, which are higher for less familiar rows."""
+        x = checked_queries(x, self.dim, "x")
+        parts = [self._scorer.score(self._shaped(x[span])) for span in _spans(x)]
+        scores = np.concatenate([np.atleast_1d(part) for part in parts], dtype=np.float64)
+        if scores.shape != x.shape[:1]:
+            raise UserError(f"{self.name} gave scores of shape {scores.shape}. Return one per row.")
+        if not (finite := np.isfinite(scores)).all():
+            raise UserError(
+                f"x, row {finite.argmin()}: {self.name} gives no finite score. Check that the row "
+                "is on the scale of the training features."
+            )
+        return scores
+
+    def is_ood(self, x: ArrayLike) -> np.ndarray:
+        """`[rows]`, true where the score is above the threshold."""
+        threshold = required_threshold(self)
+        return self.score(x) > threshold
+
+    def calibrate(self, rows: ArrayLike, *, keep: float | None = None) -> Self:
+        """A copy whose threshold is the ⌈keep (n + 1)⌉-th smallest score of n familiar rows.
+
+        If the fit has not seen them, a new familiar row is accepted with probability at least
+        `keep`. The exception is a row in no hypercone, which is always flagged.
+        """
+        keep = self.keep if keep is None else keep
+        require(0 < keep < 1, "keep", keep, "a share between 0 and 1")
+        scores = np.sort(self.score(checked_queries(rows, self.dim, "calibration")))
+        rank = math.ceil(round(keep * (len(scores) + 1), 9))
+        threshold = float(scores[rank - 1]) if rank <= len(scores) else None
+        if threshold == OUTSIDE and hasattr(self._scorer, "matches"):
+            warnings.warn(
+                f"{np.mean(scores == OUTSIDE):.1%} of the calibration rows lie in no cone of "
+                f"{self.name}, so it accepts less than {keep:.0%}. Raise k.",
+                stacklevel=2,
+            )
+            threshold = OUTSIDE / 2
+        return self.replace(keep=float(keep), threshold=threshold)
+
+    def explain(self, x: ArrayLike) -> ConeMatches:
+        """For the `hac` detectors: the class and the training row of each query's cone."""
+        if not hasattr(self._scorer, "matches"):
+            raise UserError(f"{self.name} has no cones to explain a score with. Use hac.")
+        x = checked_queries(x, self.dim, "x")
+        parts = [self._scorer.matches(self._shaped(x[span])) for span in _spans(x)]
+        scores, classes, rows = map(np.concatenate, zip(*parts, strict=True))
+        labels = np.array([*self._labels, None], object)[classes]
+        return ConeMatches(scores.astype(np.float64), labels, rows)
+
+    def save(self, path: files.PathLike) -> None:
+        """Writes one file, in NumPy's `.npz` format, at exactly this path."""
+        arrays, plain = storage.flatten(self)
+        is_built_in = type(self._scorer) is registry.BUILT_IN.get(self.name, [None])[0]
+        header = files.stamp("detector", FORMAT_VERSION) | {"built_in": is_built_in, **plain}
+        npz.write(files.local_path(path), {"header": np.array(json.dumps(header)), **arrays})
+
+    def __repr__(self) -> str:
+        return f"<Detector {self.name}, dim {self.dim}, threshold {self.threshold}>"
+
+    def _shaped(self, x: np.ndarray) -> np.ndarray:
+        return x if self._shaper is None else self._shaper.apply(x)
+
+
+def load(path: files.PathLike, *, scorer: str | type[Scorer] | None = None) -> Detector:
+    """Opens a saved detector. No code that the file names is imported.
+
+    Args:
+        path: As given to `save`.
+        scorer: For a detector of your own that is not registered: its class, or its
+            `module:attribute`.
+    """
+    if isinstance(scorer, str):
+        scorer = plugins.import_named("detector", scorer, registry.names())
+    with npz.Archive(files.local_path(path)) as archive:
+        try:
+            header = json.loads(str(archive["header"])) if "header" in list(archive) else {}
+            files.check_stamp(header, path, "detector", FORMAT_VERSION)
+            name = header["name"]
+            if header["built_in"] and name not in registry.BUILT_IN:
+                raise UserError(f'{path} holds a newer detector, "{name}". Upgrade hyperspace_jax.')
+            known = registry.BUILT_IN[name][0] if header["built_in"] else None
+            if not (kind := known or scorer or registry.users_scorers.get(name)):
+                raise UserError(
+                    f'{path} holds your own detector "{name}", and opening a file never imports '
+                    "code. Register it first, or name it: load(path, scorer=...), or --scorer."
+                )
+            shaper = Shaper if "shaper.kind" in header else None
+            return storage.rebuild(Detector, archive, header, {"_scorer": kind, "_shaper": shaper})
+        except (KeyError, TypeError, AttributeError, json.JSONDecodeError) as error:
+            raise UserError(f"{path} is damaged ({error!r}). Restore it from a copy.") from error
+
+
+def least_calibration_rows(keep: float) -> int:
+    return math.ceil(round(keep / (1 - keep), 6))
+
+
+def required_threshold(detector: Detector) -> float:
+    if detector.threshold is None:
+        least = least_calibration_rows(detector.keep)
+        raise UserError(
+            f"This {detector.name} detector has no threshold. To accept {detector.keep:.4g} of "
+            f"familiar rows it needs at least {least} calibration rows: pass calibration= to fit, "
+            "or call calibrate."
+        )
+    return detector.threshold
+
+
+def checked_queries(x: ArrayLike, dim: int, name: str) -> np.ndarray:
+    rows = checked_rows(x, name)
+    if rows.shape[1] != dim:
+        raise UserError(
+            f"{name} has {rows.shape[1]} columns, but the training features have {dim}. Embed "
+            "both with the same model."
+        )
+    return rows
+
+
+def _spans(x: np.ndarray) -> list[slice]:
+    return list(blocks.spans(len(x), _BLOCK_ROWS))

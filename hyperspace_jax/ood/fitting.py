@@ -1,0 +1,117 @@
+"""`fit`: from a name and familiar rows to a detector."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hyperspace_jax.data.classes import Classes, as_labels
+from hyperspace_jax.errors import UserError, require
+from hyperspace_jax.geometry.numerics import checked_rows
+from hyperspace_jax.ood import registry
+from hyperspace_jax.ood.detector import Detector, checked_queries
+from hyperspace_jax.ood.protocol import Reference
+from hyperspace_jax.ood.shaping import Shaper
+
+Head = tuple[ArrayLike, ArrayLike | None]
+
+
+def fit(
+    name: str,
+    features: ArrayLike,
+    labels: ArrayLike | None = None,
+    *,
+    head: Head | None = None,
+    calibration: ArrayLike | None = None,
+    calibration_labels: ArrayLike | None = None,
+    keep: float = 0.95,
+    **options: Any,
+) -> Detector:
+    """Fits a detector to familiar embeddings. It runs on the host, in blocks.
+
+    Args:
+        name: One of `names()`, or `module:attribute` for your own `Scorer`.
+        features: `[rows, dim]` training embeddings.
+        labels: `[rows]` of any type, for the detectors that use them.
+        head: The classifier's `(weights [classes, dim], bias [classes] or None)`, for the
+            detectors that use it. Its rows are in the order of the sorted labels.
+        calibration: Familiar rows that are not among `features`. They set the threshold.
+        calibration_labels: Their labels, which only `hac`'s `protocol="paper"` uses.
+        keep: The share of familiar rows that the threshold accepts.
+        **options: The detector's own, such as `k`. Every detector also takes `shaping` ("react",
+            "ash_b", "ash_p", "ash_s" or "scale") and its `percentile`.
+
+    Example:
+        >>> rows = np.random.default_rng(0).normal(size=(400, 3))
+        >>> detector = fit("hac", rows[:300], [0] * 300, calibration=rows[300:], k=20)
+        >>> detector.is_ood([[0.1, 0.2, 0.0], [9.0, 0.0, 0.0]]).tolist()
+        [False, True]
+    """
+    choice = registry.choose(name, options)
+    features = checked_rows(features, "features")
+    rows, dim = features.shape
+    require(rows > 0, "The number of rows in features", rows, "at least 1")
+    require(0 < keep < 1, "keep", keep, "a share between 0 and 1")
+    needs = choice.check(rows, dim)
+    for need, given, remedy in (
+        ("labels", labels, "labels"),
+        ("head", head, "head=(weights, bias)"),
+    ):
+        if need in needs and given is None:
+            raise UserError(f"{choice.name} needs the {need}. Pass {remedy}, or use knn or ssd.")
+    held_out = None if calibration is None else checked_queries(calibration, dim, "calibration")
+
+    weights, bias = checked_head(head, dim) if "head" in needs else np.zeros((2, 0))
+    classes, indices = Classes((), ()), np.zeros(0, np.int32)
+    if "labels" in needs:
+        classes, indices = _encoded(labels, rows, len(bias))
+    shaper = Shaper.fit(features, choice.shaping, choice.percentile) if choice.shaping else None
+    shaped = shaper.apply if shaper else np.asarray
+    reference = Reference(features=shaped(features), labels=indices, weights=weights, bias=bias)
+    if held_out is not None and calibration_labels is not None and len(classes):
+        known = _one_per_row(calibration_labels, len(held_out), "calibration_labels")
+        labelled = shaped(held_out), classes.encode(known, "calibration_labels")
+        reference = dataclasses.replace(reference, held_out=labelled)
+
+    scorer = choice.scorer.fit(reference, **choice.options)
+    used = {**choice.options, "shaping": choice.shaping, "percentile": choice.percentile}
+    detector = Detector(scorer, shaper, choice.name, tuple(used.items()), dim, classes.labels, keep)
+    return detector if held_out is None else detector.calibrate(held_out)
+
+
+def checked_head(head: Any, dim: int) -> tuple[np.ndarray, np.ndarray]:
+    if not isinstance(head, tuple | list) or len(head) != 2:
+        raise UserError("head must be a pair, (weights, bias). The bias may be None.")
+    weights = checked_rows(head[0], "The head's weights")
+    bias = (
+        np.zeros(len(weights), np.float32) if head[1] is None else np.asarray(head[1], np.float32)
+    )
+    if weights.shape[1] != dim or bias.shape != weights.shape[:1] or len(weights) < 2:
+        raise UserError(
+            f"The head has weights of shape {weights.shape} and a bias of shape {bias.shape}. "
+            f"Give [classes, {dim}] and [classes], for two or more classes; a Flax kernel must be "
+            "transposed."
+        )
+    return weights, checked_rows(bias[:, None], "The head's bias")[:, 0]
+
+
+def _encoded(labels: Any, rows: int, head_rows: int) -> tuple[Classes, np.ndarray]:
+    labels = _one_per_row(labels, rows, "labels")
+    found = np.unique(labels).tolist()
+    if head_rows not in (0, len(found)):
+        if not set(found) <= set(range(head_rows)):
+            raise UserError(
+                f"The head has {head_rows} classes, but there are {len(found)} labels, from "
+                f"{found[0]!r} to {found[-1]!r}. Give labels that number the head's rows from 0."
+            )
+        found = list(range(head_rows))
+    classes = Classes(tuple(found), tuple(map(str, found)))
+    return classes, classes.encode(labels, "labels")
+
+
+def _one_per_row(labels: Any, rows: int, name: str) -> np.ndarray:
+    labels = as_labels(labels, name)
+    if len(labels) != rows:
+        raise UserError(f"There are {len(labels)} {name} for {rows} rows. Give one per row.")
+    return labels

@@ -1,0 +1,175 @@
+"""HAC_k-OOD (Vapsi, Muñoz, Thomas, Ramani and Borrajo, arXiv 2501.10209)."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import numpy as np
+from flax import struct
+
+from hyperspace_jax.errors import UserError, require
+from hyperspace_jax.ood import blocks, cone_search, cones
+from hyperspace_jax.ood.logits import Hopfield, WithHead
+from hyperspace_jax.ood.protocol import Reference, Scorer
+
+OUTSIDE = 1e9  # The score of a row that lies in no cone. Every other score is below half of it.
+_STANDARDIZING_ROWS = 10_000
+
+
+class ConeMatches(NamedTuple):
+    """`[rows]` arrays that say which cone gave each query its score."""
+
+    scores: np.ndarray
+    labels: np.ndarray  # The cone's class, as given to `fit`. None for a query in no cone.
+    rows: np.ndarray  # The training row on the cone's axis. −1 in no cone, or at a centroid.
+
+
+class Hypercones(Scorer):
+    """The least |x − centroid| / height over the cones, one per training row, that contain x."""
+
+    needs: ClassVar[tuple[str, ...]] = ("labels",)
+    centroids: jax.Array
+    starts: jax.Array
+    axes: jax.Array
+    edges: jax.Array
+    heights: jax.Array
+    rows: np.ndarray  # [cones]: each cone's training row.
+    classes: np.ndarray  # [centroids]: each one's class index.
+    ks: np.ndarray  # [centroids]: the k that each class got.
+    normalize: bool = struct.field(pytree_node=False)
+
+    @classmethod
+    def check(cls, options: Mapping[str, Any], rows: int, dim: int) -> tuple[str, ...]:
+        k, protocol = options["k"], options["protocol"]
+        holds = k is None or (0 < k < 1 if isinstance(k, float) else 0 < k <= rows)
+        require(holds, "k", k, f"from 1 to the {rows} training rows, a share below 1, or none")
+        require(options["deviations"] >= 0, "deviations", options["deviations"], "at least 0")
+        require(protocol in ("held_out", "paper"), "protocol", protocol, '"held_out" or "paper"')
+        return (*cls.needs, "head") if options["correct_only"] else cls.needs
+
+    @classmethod
+    def fit(
+        cls,
+        reference: Reference,
+        *,
+        k: int | float | None = None,
+        deviations: float = 2.0,
+        normalize: bool = False,
+        correct_only: bool = False,
+        snap_centroids: bool = False,
+        protocol: str = "held_out",
+    ) -> Self:
+        """Builds the cones.
+
+        Args:
+            reference: The familiar data.
+            k: A cone opens to its k-th nearest other axis. A count, a share of the class, or None
+                to adapt it to each class.
+            deviations: A height is the mean, plus so many deviations, of the lengths inside.
+            normalize: Whether to scale all rows to length 1 first.
+            correct_only: Whether to drop the training rows that the head gets wrong.
+            snap_centroids: Whether to move each centroid to its nearest row.
+            protocol: "paper" lets the calibration rows count towards the heights, which leaks.
+        """
+        features, labels = reference.features, reference.labels
+        if correct_only:
+            labels = np.where(WithHead.fit(reference).predict(features) == labels, labels, -1)
+        extra, extra_labels = _further_members(reference, protocol)
+        prepared = (lambda x: blocks.unit_rows(None, x)) if normalize else np.asarray
+        order = np.argsort(labels, kind="stable")[np.sum(labels < 0) :]
+        classes, firsts = np.unique(labels[order], return_index=True)
+        axes = np.empty((len(order), features.shape[1]), np.float32)
+        centroids, starts, ks, parts = [], [0], [], []
+        for label, indices in zip(classes, np.split(order, firsts[1:]), strict=False):
+            rows = prepared(features[indices])
+            centroid = rows.mean(axis=0, dtype=np.float64).astype(np.float32)
+            if snap_centroids:
+                centroid = rows[np.linalg.norm(rows - centroid, axis=1).argmin()].copy()
+            members = own = cones.spokes(rows, centroid)
+            if (extra_labels == label).any():
+                both = np.concatenate([rows, prepared(extra[extra_labels == label])])
+                members = cones.spokes(both, centroid)
+            centroids.append(centroid)
+            starts.append(starts[-1] + len(own.kept))
+            ks.append(_k_for(k, rows, centroid, own))
+            if len(own.kept):
+                edges, heights = cones.edges_and_heights(own, members, ks[-1], deviations)
+                tallest = np.argsort(-heights, kind="stable")
+                axes[starts[-2] : starts[-1]] = own.axes[tallest]
+                parts.append((edges[tallest], heights[tallest], indices[own.kept][tallest]))
+        if not parts:
+            raise UserError(
+                "No class has two different rows, so there are no cones. Give more rows per "
+                "class, or use knn."
+            )
+        edges, heights, rows = map(np.concatenate, zip(*parts, strict=True))
+        built = np.array(centroids), np.array(starts, np.int32), axes[: starts[-1]], edges, heights
+        on_device = cone_search.Cones(*jax.device_put(built))._asdict()
+        return cls(**on_device, rows=rows, classes=classes, ks=np.array(ks), normalize=normalize)
+
+    def score(self, x: np.ndarray) -> np.ndarray:
+        return self.matches(x).scores
+
+    def matches(self, x: np.ndarray) -> ConeMatches:
+        """With class indices for labels, and −1 for none."""
+        searched = cone_search.Cones(*(getattr(self, name) for name in cone_search.Cones._fields))
+        best = cone_search.search(searched, blocks.unit_rows(None, x) if self.normalize else x)
+        return ConeMatches(
+            np.where(best.classes < 0, OUTSIDE, np.minimum(best.scores, OUTSIDE / 4)),
+            np.where(best.classes < 0, -1, np.asarray(self.classes)[best.classes]),
+            np.where(best.cones < 0, -1, np.asarray(self.rows)[best.cones]),
+        )
+
+
+def _further_members(reference: Reference, protocol: str) -> tuple[np.ndarray, np.ndarray]:
+    if protocol != "paper":
+        return reference.features[:0], reference.labels[:0]
+    if reference.held_out is None:
+        raise UserError('protocol="paper" needs calibration rows, and their calibration_labels.')
+    return reference.held_out
+
+
+def _k_for(k: float | None, rows: np.ndarray, centroid: np.ndarray, own: cones.Spokes) -> int:
+    if k is None:
+        k = cones.adaptive_k(rows, centroid, own)
+    elif isinstance(k, float):
+        k *= len(rows)
+    return max(min(max(round(k), 1), len(own.kept) - 1), 0)
+
+
+class HyperconesWithHopfield(Scorer):
+    """The sum of `hac` and `she`, each standardised on training rows."""
+
+    needs: ClassVar[tuple[str, ...]] = ("labels", "head")
+    hypercones: Hypercones
+    hopfield: Hopfield
+    means: np.ndarray
+    deviations: np.ndarray
+
+    @classmethod
+    def check(cls, options: Mapping[str, Any], rows: int, dim: int) -> tuple[str, ...]:
+        Hypercones.check(options, rows, dim)
+        return cls.needs
+
+    @classmethod
+    def fit(cls, reference: Reference, **options: Any) -> Self:
+        hypercones, hopfield = Hypercones.fit(reference, **options), Hopfield.fit(reference)
+        chosen = np.random.RandomState(0).permutation(len(reference.features))
+        rows = reference.features[chosen[:_STANDARDIZING_ROWS]]
+        scores = np.stack([hypercones.score(rows), hopfield.score(rows)], dtype=np.float64)
+        scores = scores[:, scores[0] < OUTSIDE]
+        means, deviations = scores.mean(axis=1), scores.std(axis=1)
+        varies = deviations > 1e-6 * np.abs(means)
+        return cls(hypercones, hopfield, means, np.where(varies, deviations, 1))
+
+    # Its options are those of the cones.
+    fit.__func__.__wrapped__ = Hypercones.fit.__func__  # type: ignore[attr-defined]
+
+    def score(self, x: np.ndarray) -> np.ndarray:
+        return self.matches(x).scores
+
+    def matches(self, x: np.ndarray) -> ConeMatches:
+        found = self.hypercones.matches(x)
+        both = (np.stack([found.scores, self.hopfield.score(x)], 1) - self.means) / self.deviations
+        summed = np.minimum(both.sum(axis=1), OUTSIDE / 4)
+        return found._replace(scores=np.where(found.labels < 0, OUTSIDE, summed))

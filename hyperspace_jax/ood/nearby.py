@@ -1,0 +1,54 @@
+"""Scores from the nearest training rows."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from flax import struct
+
+from hyperspace_jax.errors import require
+from hyperspace_jax.geometry import neighbors
+from hyperspace_jax.ood.blocks import unit_rows
+from hyperspace_jax.ood.logits import WithHead
+from hyperspace_jax.ood.protocol import Reference, Scorer
+
+
+class NearestNeighbor(Scorer):
+    """The distance to the k-th nearest training row, all at length 1 (Sun et al., 2022)."""
+
+    stored: np.ndarray
+    k: int = struct.field(pytree_node=False)
+
+    @classmethod
+    def check(cls, options: Mapping[str, Any], rows: int, dim: int) -> tuple[str, ...]:
+        require(0 < options["k"] <= rows, "k", options["k"], f"from 1 to the {rows} training rows")
+        return cls.needs
+
+    @classmethod
+    def fit(cls, reference: Reference, *, k: int = 50) -> Self:
+        return cls(unit_rows(None, reference.features), k)
+
+    def score(self, x: np.ndarray) -> np.ndarray:
+        return neighbors.nearest(unit_rows(None, x), self.stored, k=self.k).distances[:, -1]
+
+
+class NeighborGuide(WithHead):
+    """−E · the mean of the k largest cos(z, z_i) · E_i (NNGuide; Park et al., 2023)."""
+
+    stored: np.ndarray
+    k: int = struct.field(pytree_node=False)
+
+    @classmethod
+    def check(cls, options: Mapping[str, Any], rows: int, dim: int) -> tuple[str, ...]:
+        NearestNeighbor.check(options, rows, dim)
+        return cls.needs
+
+    @classmethod
+    def fit(cls, reference: Reference, *, k: int = 100) -> Self:
+        head, stored = WithHead.fit(reference), unit_rows(None, reference.features)
+        stored *= head.energy(reference.features)[:, None]
+        return cls(head.weights, head.bias, stored, k)
+
+    def score(self, x: np.ndarray) -> np.ndarray:
+        found = neighbors.nearest(unit_rows(None, x), self.stored, k=self.k, metric="inner_product")
+        return self.energy(x) * found.distances.mean(axis=1)

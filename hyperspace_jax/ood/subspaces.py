@@ -1,0 +1,145 @@
+"""Scores from the second moments of the training features."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from hyperspace_jax.errors import require
+from hyperspace_jax.geometry import euclidean, neighbors
+from hyperspace_jax.geometry.numerics import inner_products
+from hyperspace_jax.ood import blocks
+from hyperspace_jax.ood.blocks import rowwise
+from hyperspace_jax.ood.logits import MaxLogit, WithHead, head_of
+from hyperspace_jax.ood.protocol import Reference, Scorer
+
+# A variance below this share of the rows' mean square is float32's rounding error.
+_NOISE = 1e-12
+
+
+class Mahalanobis(Scorer):
+    """The least squared distance to a class mean, under one covariance (Lee et al., 2018).
+
+    A direction in which no training row varies counts as if it varied as much as the widest. A
+    pseudo-inverse would ignore it, and accept a point however far out along it.
+    """
+
+    needs: ClassVar[tuple[str, ...]] = ("labels",)
+    origin: jax.Array
+    whitening: jax.Array
+    whitened_means: np.ndarray
+
+    @classmethod
+    def fit(cls, reference: Reference) -> Self:
+        return cls.of_groups(reference.features, reference.labels)
+
+    @classmethod
+    def of_groups(cls, features: np.ndarray, groups: np.ndarray) -> Self:
+        present, groups = np.unique(groups, return_inverse=True)
+        means = blocks.class_means(features, groups, len(present))
+        variances, axes = _principal_axes(features, means, groups)
+        varies = variances > _NOISE * max(variances.max(), np.mean(means**2))
+        variances = np.where(varies, variances, variances.max() if varies.any() else 1)
+        origin, whitening = (
+            means.mean(axis=0).astype(np.float32),
+            axes / np.sqrt(variances)[:, None],
+        )
+        whitened_means = ((means - origin) @ whitening.T).astype(np.float32)
+        return cls(jnp.asarray(origin), jnp.asarray(whitening, jnp.float32), whitened_means)
+
+    def score(self, x: np.ndarray) -> np.ndarray:
+        whitened = _projected((self.origin, self.whitening), x)
+        nearest = neighbors.nearest(whitened, self.whitened_means, k=1)
+        return nearest.distances[:, 0].astype(np.float64) ** 2
+
+
+class SSD(Scorer):
+    """Mahalanobis on unit features, to their mean or to k-means centres (Sehwag et al., 2021)."""
+
+    distance: Mahalanobis
+
+    @classmethod
+    def check(cls, options: Mapping[str, Any], rows: int, dim: int) -> tuple[str, ...]:
+        clusters = options["clusters"]
+        require(0 < clusters <= rows, "clusters", clusters, f"from 1 to the {rows} training rows")
+        return cls.needs
+
+    @classmethod
+    def fit(cls, reference: Reference, *, clusters: int = 1) -> Self:
+        unit, groups = blocks.unit_rows(None, reference.features), np.zeros(len(reference.features))
+        if clusters > 1:
+            from sklearn.cluster import KMeans  # Takes a second to import.
+
+            groups = KMeans(clusters, random_state=0).fit_predict(unit)
+        return cls(Mahalanobis.of_groups(unit, groups))
+
+    def score(self, x: np.ndarray) -> np.ndarray:
+        return self.distance.score(blocks.unit_rows(None, x))
+
+
+class Residual(Scorer):
+    """|z − o| outside the top `dim` principal axes about o = −W⁺b (Wang et al., 2022)."""
+
+    needs: ClassVar[tuple[str, ...]] = ("head",)
+    origin: jax.Array
+    minor_axes: jax.Array
+
+    @classmethod
+    def check(cls, options: Mapping[str, Any], rows: int, dim: int) -> tuple[str, ...]:
+        kept = options["dim"]
+        require(kept is None or 0 <= kept < dim, "dim", kept, f"from 0 to below the width, {dim}")
+        return cls.needs
+
+    @classmethod
+    def fit(cls, reference: Reference, *, dim: int | None = None) -> Self:
+        features = reference.features
+        origin = -np.linalg.pinv(reference.weights.astype(float), rcond=1e-5) @ reference.bias
+        _, axes = _principal_axes(features, origin[None], np.zeros(len(features), int))
+        minor = axes[: len(axes) - (len(axes) // 2 if dim is None else dim)]
+        return cls(jnp.asarray(origin, jnp.float32), jnp.asarray(minor, jnp.float32))
+
+    @rowwise
+    def score(self, x: jax.Array) -> jax.Array:
+        return euclidean.norm(inner_products(x - self.origin, self.minor_axes))
+
+
+class VirtualLogit(WithHead):
+    """α · residual − E, with α = mean max l / mean residual (ViM; Wang et al., 2022)."""
+
+    residual: Residual
+    alpha: np.ndarray
+
+    @classmethod
+    def check(cls, options: Mapping[str, Any], rows: int, dim: int) -> tuple[str, ...]:
+        return Residual.check(options, rows, dim)
+
+    @classmethod
+    def fit(cls, reference: Reference, *, dim: int | None = None) -> Self:
+        features, residual = reference.features, Residual.fit(reference, dim=dim)
+        top_logit = -MaxLogit.fit(reference).score(features).mean(dtype=float)
+        # Features of low rank leave only rounding error, which α must not blow up.
+        least = 1e-3 * max(features.max(), -features.min()) or 1.0
+        typical = max(residual.score(features).mean(dtype=float), least)
+        return cls(*head_of(reference), residual, np.asarray(abs(top_logit) / typical, np.float32))
+
+    def score(self, x: np.ndarray) -> np.ndarray:
+        return self.alpha * self.residual.score(x) - self.energy(x)
+
+
+def _principal_axes(
+    features: np.ndarray, centres: np.ndarray, groups: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rising variances about each row's own centre, and their axes as rows. In float64."""
+    moment = np.zeros((features.shape[1],) * 2)
+    for span in blocks.spans(len(features)):
+        offsets = features[span] - centres[groups[span]]
+        moment += offsets.T @ offsets
+    variances, axes = np.linalg.eigh(moment / len(features))
+    return variances, axes.T
+
+
+@rowwise
+def _projected(frame: tuple[jax.Array, jax.Array], x: jax.Array) -> jax.Array:
+    return inner_products(x - frame[0], frame[1])

@@ -1,0 +1,153 @@
+"""Compares detectors on a file of embeddings or on a run, and saves them."""
+
+import dataclasses
+import itertools
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hyperspace_jax import metrics, ood, plots
+from hyperspace_jax.data import arrays
+from hyperspace_jax.data.dataset import Dataset, without_classes
+from hyperspace_jax.errors import UserError, listing, require
+from hyperspace_jax.evaluation import detection
+from hyperspace_jax.io import files
+from hyperspace_jax.ood.fitting import checked_head
+from hyperspace_jax.plots import canvas
+from hyperspace_jax.training import Run, detector_plots, inputs, options
+from hyperspace_jax.training.run import outcome_of
+
+FORMAT_VERSION = 1
+_STUDIED_KS = (2, 5, 10, 20, 50, 100, 200)
+_STUDIED_DEVIATIONS = (0.0, 1.0, 2.0, 3.0)
+
+
+def compare_detectors(
+    data: inputs.Data | Run,
+    out: files.PathLike,
+    *,
+    detectors: Sequence[str] = ("all",),
+    keep: float = 0.95,
+    hold_out_classes: int = 0,
+    study_hac: bool = False,
+    seed: int = 0,
+    run_data: inputs.Data | None = None,
+) -> dict[str, float]:
+    """Fits, calibrates, judges and saves detectors.
+
+    The thresholds come from `x_val`, or else from a tenth of the training rows, which the fit
+    does not see. Each `x_ood_NAME` is judged against `x_test`, or else against those same rows.
+
+    Args:
+        data: Embeddings, as a file or a dict of arrays; or a run or its folder, whose own data is
+            embedded. Labels are optional, as are `head_weights` and `head_bias`.
+        out: Gets `results.json`, `detectors/NAME.npz` and `plots/`. It must be new, or hold this
+            same comparison.
+        detectors: Names, with any options as in `"hac(k=50)"`. "all" is each that can work.
+        keep: The share of familiar rows that each threshold accepts.
+        hold_out_classes: Also ranks the detectors with no unfamiliar set, by refitting without
+            this many classes, whose rows then stand in for one. The saved detectors keep them.
+        study_hac: Also plots `hac`'s AUROC against k and the height rule.
+        seed: Chooses the calibration rows of a file, and the held-out classes.
+        run_data: For a run whose data has moved or was a dict: that data, with any `x_ood_NAME`.
+
+    Returns:
+        The content of `results.json`.
+    """
+    specs = [detectors] if isinstance(detectors, str) else list(detectors)
+    require(0 < keep < 1, "keep", keep, "a share between 0 and 1")
+    dataset, head, network = _embeddings(data, run_data, seed)
+    chosen = detection.plan(
+        specs, dataset, dataset.input_shape[0], keep=keep, has_head=head is not None
+    )
+    trial = _with_classes_held_out(dataset, hold_out_classes, seed) if hold_out_classes else None
+    trial_plan = trial and detection.plan(specs, trial, trial.input_shape[0], keep=keep)
+    if trial and network:
+        warnings.warn("The run's network has seen the held-out classes in training.", stacklevel=2)
+    studied = dataset if dataset.unfamiliar else trial
+    if study_hac and not (studied and studied.train.is_labelled and (studied.test or studied.val)):
+        raise UserError("--study-hac needs labels, and an x_ood_NAME array or --hold-out-classes.")
+    asked = {"detectors": specs, "keep": keep, "hold_out_classes": hold_out_classes, "seed": seed}
+    folder = _claimed(out, asked | {"data_fingerprint": dataset.fingerprint()})
+
+    fitted = detection.fit_each(chosen, dataset, head, keep)
+    scored = detection.score_each(detection.saving(fitted, folder / "detectors", network), dataset)
+    results = detection.figures(scored, on_test_rows=dataset.test is not None)
+    canvas.save_all(detector_plots.draw(scored, dataset, folder / "detectors"), folder / "plots")
+    if trial and trial_plan:
+        scored = detection.score_each(detection.fit_each(trial_plan, trial, None, keep), trial)
+        results |= detection.figures(scored, on_test_rows=False)
+    if study_hac and studied:
+        figure = plots.hac_sensitivity(_study(studied), title=listing(studied.unfamiliar))
+        canvas.save_all([("hac_sensitivity", figure)], folder / "plots")
+    files.write_json(folder / "results.json", results)
+    return results
+
+
+def _embeddings(
+    data: inputs.Data | Run, run_data: inputs.Data | None, seed: int
+) -> tuple[Dataset, Any, str | None]:
+    """The embedded data, its head if it has one, and the fingerprint of the run if it is one's."""
+    if not isinstance(data, Mapping | Run) and Path(data).expanduser().is_dir():
+        data = Run(data)
+    if isinstance(data, Run):
+        if not data.results:
+            raise UserError(f"{data.workdir} has not finished. Train it to the end first.")
+        outcome = outcome_of(data, own_data=run_data)
+        return outcome.embedded, outcome.head, outcome.manifest.fingerprint()
+    require(run_data is None, "run_data (--data)", run_data, "left out unless a run is given")
+    settings = options.resolve({"data.split_seed": seed})
+    given, source = inputs.read_arrays(settings, data, needs_labels=False)
+    dataset = arrays.build_dataset(
+        given, source, validation_fraction=0.1, split_seed=seed, needs_labels=False
+    )
+    if len(dataset.input_shape) > 1:
+        raise UserError(
+            f"{source} holds images of shape {dataset.input_shape}, not embeddings. Train on it "
+            "first, and give the run folder."
+        )
+    if "head_bias" in given and "head_weights" not in given:
+        raise UserError(f"{source} has head_bias, but lacks head_weights. Add it.")
+    head = given.get("head_weights"), given.get("head_bias")
+    return dataset, None if head[0] is None else checked_head(head, *dataset.input_shape), None
+
+
+def _with_classes_held_out(dataset: Dataset, count: int, seed: int) -> Dataset:
+    """For choosing a detector, so it has no test rows."""
+    most = len(dataset.classes) - 2
+    require(0 < count <= most, "hold_out_classes", count, f"at most the {most + 2} classes less 2")
+    held = np.random.RandomState(seed).permutation(len(dataset.classes))[:count]
+    return without_classes(dataclasses.replace(dataset, test=None, unfamiliar={}), held)
+
+
+def _claimed(out: files.PathLike, asked: dict[str, Any]) -> Path:
+    folder = files.local_path(out)
+    record, content = folder / "comparison.json", files.stamp("comparison", FORMAT_VERSION) | asked
+    if record.exists():
+        stored = files.read_json(record)
+        files.check_stamp(stored, record, "comparison", FORMAT_VERSION)
+        if changed := [name for name, value in asked.items() if stored.get(name) != value]:
+            raise UserError(
+                f"{folder} holds another comparison: its {listing(changed)} differs. Choose a new "
+                "folder."
+            )
+    elif taken := [n for n in ("results.json", "detectors", "plots") if (folder / n).exists()]:
+        raise UserError(f"{folder} already has {listing(taken)}. Choose a new folder.")
+    files.make_folder(folder)
+    files.write_json(record, content)
+    return folder
+
+
+def _study(dataset: Dataset) -> dict[tuple[int, float], float]:
+    """The mean AUROC over the unfamiliar sets, by k and height rule."""
+    train, aurocs = dataset.train, {}
+    ks = [k for k in _STUDIED_KS if k < np.bincount(train.labels).max()] or [1]
+    for k, deviations in itertools.product(ks, _STUDIED_DEVIATIONS):
+        detector = ood.fit("hac", train.inputs, train.labels, k=k, deviations=deviations)
+        scores = detection.score_each([("hac", detector)], dataset)["hac"]
+        areas = [metrics.auroc(scores.familiar, s) for s in scores.unfamiliar.values()]
+        aurocs[k, deviations] = float(np.mean(areas))
+    return aurocs

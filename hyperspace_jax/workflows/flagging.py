@@ -1,0 +1,63 @@
+"""Flags the rows of a file with a saved detector."""
+
+from pathlib import Path
+
+from hyperspace_jax import ood
+from hyperspace_jax.data import sources
+from hyperspace_jax.errors import UserError
+from hyperspace_jax.io import files, formatting
+from hyperspace_jax.ood.detector import checked_queries, required_threshold
+from hyperspace_jax.training import Run
+from hyperspace_jax.training.folder import RunFolder
+
+
+def flag_rows(
+    detector_path: files.PathLike,
+    data: str,
+    out: files.PathLike,
+    *,
+    array: str | None,
+    run: files.PathLike | None,
+    embedded: bool,
+    scorer: str | None,
+) -> str:
+    """Writes a table of each row's score and flag, and returns the report to print."""
+    detector, table = ood.load(detector_path, scorer=scorer), files.local_path(out)
+    threshold = required_threshold(detector)
+    if table.exists():
+        raise UserError(f"{table} exists. Remove it, or choose another name.")
+    network = None if embedded else _network(detector, files.local_path(detector_path), run)
+    rows, ids = sources.read_rows(data, array)
+    rows = checked_queries(network.embed(rows) if network else rows, detector.dim, data)
+
+    found = detector.explain(rows) if hasattr(detector._scorer, "matches") else None
+    scores = detector.score(rows) if found is None else found.scores
+    columns = {"row": range(len(rows))} if ids is None else {"id": ids.tolist()}
+    columns |= {"score": scores.tolist(), "is_ood": (scores > threshold).astype(int).tolist()}
+    if found is not None:
+        columns["cone_label"] = found.labels.tolist()
+    lines = [
+        dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)
+    ]
+    files.make_folder(table.parent)
+    files.write_text(table, formatting.as_csv(lines))
+    flagged = int((scores > threshold).sum())
+    return (
+        f"{detector.name} flags {flagged} of {len(rows)} rows ({flagged / len(rows):.1%}), where "
+        f"about {1 - detector.keep:.1%} of familiar rows would be.\nSaved as {table}."
+    )
+
+
+def _network(detector: ood.Detector, path: Path, run: files.PathLike | None) -> Run | None:
+    """The run that embeds the rows. Raw inputs can have the embeddings' width, so never guess."""
+    if run is None and detector._network is None:
+        return None
+    folder = RunFolder(path.parents[1] if run is None else run)
+    if run is None and not folder.manifest_path.exists():
+        raise UserError(
+            f"{path} was fitted on a run's embeddings. Pass --run with that run's folder to embed "
+            "the rows, or --embedded if they are embeddings already."
+        )
+    if detector._network not in (None, folder.manifest().fingerprint()):
+        raise UserError(f"{path} was fitted on another run than {folder.path}. Pass its --run.")
+    return Run(folder.path)

@@ -1,0 +1,197 @@
+"""Every detector goes through the same references, edge cases and files."""
+
+import dataclasses
+import json
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import struct
+from scipy.special import logsumexp
+
+import hyperspace_jax as hx
+from hyperspace_jax.metrics.probes import fit_linear_head
+from hyperspace_jax.ood import cones, logits, subspaces
+from tests.helpers import assert_close, assert_highest_precision, real_data, reference
+
+DATA = reference("ood")
+X, Y, QUERIES = DATA["features"], DATA["labels"], DATA["queries"]
+HEAD = DATA["weights"], DATA["bias"]
+NAMES = hx.ood.names()
+pytestmark = pytest.mark.filterwarnings("ignore:ReAct, ASH and SCALE", "ignore:.*in no cone")
+
+
+def with_k(name, k):
+    return f"{name}(k={k})" if name in ("hac", "knn", "nnguide") else name
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name in DATA])
+def test_scores_match_the_reference(name):
+    assert_close(hx.ood.fit(with_k(name, 10), X, Y, head=HEAD).score(QUERIES), DATA[name], 1e-4)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_detector_is_a_frozen_pytree_that_survives_its_file(name, tmp_path):
+    words = np.array(list("abcdefg"))[Y]
+    detector = hx.ood.fit(name, X, words, head=HEAD, calibration=QUERIES[:100])
+    detector.save(tmp_path / "new" / "detector")
+    for copy in (hx.ood.load(tmp_path / "new" / "detector"), jax.tree.map(jnp.asarray, detector)):
+        assert_close(copy.score(QUERIES), detector.score(QUERIES), 1e-6)
+        assert (copy.threshold, copy.options) == (detector.threshold, detector.options)
+    assert detector.is_ood(QUERIES[:100]).sum() == 4  # The 96th smallest of 100 is accepted.
+    assert detector.score(QUERIES[:0]).shape == (0,)
+    assert_close(detector.score(QUERIES[7:8]), detector.score(QUERIES)[7:8], 1e-4)
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        detector.threshold = 0
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_lone_rows_duplicates_and_dead_columns_give_finite_scores(name):
+    x = np.concatenate([X[:6], X[:1], X[:1], X[9:10], 0 * X[:1]]) * (np.arange(32) > 0)
+    detector = hx.ood.fit(with_k(name, 3), x, [0, 0, 0, 0, 1, 1, 2, 2, 3, 4], head=HEAD)
+    scores = detector.score(np.concatenate([x, QUERIES[:20], -1e4 * X[:2]]))
+    assert np.isfinite(scores).all() and len(set(scores)) > 3
+
+
+@pytest.mark.parametrize("name", ["mahalanobis", "ssd"])
+def test_a_distant_point_is_unfamiliar_even_along_a_column_that_never_varied(name):
+    x = np.random.default_rng(0).normal(size=(10, 64)) * (np.arange(64) > 0) + 5
+    detector = hx.ood.fit(name, x, np.arange(10) % 2)
+    distant = [x.mean(axis=0) + 1000 * np.eye(64)[0], -100 * x[0]]
+    assert detector.score(distant).min() > detector.score(x).max()
+
+
+def test_detectors_ask_only_for_what_they_use():
+    for name, labels, head in [("knn", None, None), ("hac", Y, None), ("vim", None, HEAD)]:
+        assert hx.ood.fit(name, X, labels, head=head).score(QUERIES).shape == (297,)
+
+
+def test_confident_rows_do_not_tie():
+    head, x = (np.array([[1.0], [-1.0]]), None), np.array([[9.0], [10.0], [11.0]])
+    for name in ("msp", "gen"):
+        assert (np.diff(hx.ood.fit(name, x, head=head).score(x)) < 0).all()
+
+
+def test_ash_p_and_s_and_gens_top_follow_their_formulas():
+    pruned = np.where(np.sort(QUERIES)[:, [-8]] <= QUERIES, QUERIES, 0)
+    gain = np.exp(QUERIES.sum(axis=1) / pruned.sum(axis=1))[:, None]
+    for shaping, z in (("ash_p", pruned), ("ash_s", pruned * gain)):
+        detector = hx.ood.fit("ash", X, head=HEAD, shaping=shaping, percentile=75)
+        assert_close(detector.score(QUERIES), -logsumexp(z @ HEAD[0].T + HEAD[1], axis=1))
+    z = QUERIES.astype(float) @ HEAD[0].T + HEAD[1]
+    p = np.sort(np.exp(z - logsumexp(z, axis=1, keepdims=True)))[:, -3:]
+    scores = hx.ood.fit("gen", X, head=HEAD, top=3, gamma=0.5).score(QUERIES)
+    assert_close(scores, np.sqrt(p * (1 - p)).sum(axis=1))
+
+
+def test_ssd_with_clusters_flags_the_gap_between_them():
+    x = np.repeat(np.eye(3)[:2], 50, axis=0) + 0.01 * np.random.default_rng(0).normal(size=(100, 3))
+    detector = hx.ood.fit("ssd", x, clusters=2)
+    assert detector.score([[1, 1, 0]])[0] > 100 * detector.score(x).mean()
+
+
+def test_shaping_warns_of_signed_features():
+    with pytest.warns(UserWarning, match="never negative"):
+        hx.ood.fit("knn", X - 1, shaping="react")
+
+
+def test_a_threshold_needs_19_rows_at_95_percent():
+    detector = hx.ood.fit("knn", X, calibration=QUERIES[:18])
+    with pytest.raises(hx.UserError, match="at least 19 calibration rows"):
+        detector.is_ood(QUERIES)
+    assert detector.calibrate(QUERIES[:19]).threshold == detector.score(QUERIES[:19]).max()
+    assert detector.calibrate(QUERIES[:19], keep=0.5).is_ood(QUERIES[:19]).sum() == 9
+
+
+def test_products_ask_for_the_highest_precision():
+    head = logits.WithHead(*HEAD)
+    assert_highest_precision(head.logits, QUERIES)
+    assert_highest_precision(cones.closeness, X, QUERIES)
+    assert_highest_precision(subspaces._projected.__wrapped__, (X[0], X), QUERIES)
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "message"),
+    [
+        ("hack", {}, 'Did you mean "hac"'),
+        ("hac(k)", {}, "Cannot read the detector"),
+        ("hac", {"kk": 3}, 'no option "kk"'),
+        ("energy", {"k": 3}, 'no option "k"'),
+        ("hac", {"k": 2000}, "k is 2000.* 1043 training rows"),
+        ("hac", {"k": 2.5}, "k is 2.5"),
+        ("hac", {"labels": None}, "needs the labels"),
+        ("hac", {"labels": Y[1:]}, "1042 labels for 1043 rows"),
+        ("hac", {"labels": np.arange(1043)}, "no cones"),
+        ("hac", {"protocol": "paper"}, "calibration_labels"),
+        ("hac", {"correct_only": True, "head": None}, "needs the head"),
+        ("knn", {"features": X[:3], "k": 6}, "k is 6.* 3 training rows"),
+        ("knn", {"features": np.where(np.arange(1043)[:, None] == 5, np.nan, X)}, "row 5"),
+        ("knn", {"calibration": X[:, :9]}, "calibration has 9 columns.*32"),
+        ("knn", {"percentile": 80}, "no shaping"),
+        ("knn", {"keep": 95}, "keep is 95"),
+        ("msp", {"head": None}, "needs the head"),
+        ("msp", {"head": (HEAD[0].T, HEAD[1])}, "transposed"),
+        ("msp", {"head": HEAD[0]}, "must be a pair"),
+        ("she", {"labels": np.where(Y == 0, 9, Y % 5)}, "head has 7 classes"),
+        ("vim", {"dim": 32}, "dim is 32"),
+    ],
+)
+def test_bad_input_is_named(name, changes, message):
+    with pytest.raises(hx.UserError, match=message):
+        hx.ood.fit(name, **{"features": X, "labels": Y, "head": HEAD} | changes)
+
+
+class Box(hx.ood.Scorer):
+    low: np.ndarray
+    high: np.ndarray
+    order: int = struct.field(pytree_node=False)
+
+    @classmethod
+    def fit(cls, reference, *, order: int = 2):
+        return cls(reference.features.min(axis=0), reference.features.max(axis=0), order)
+
+    def score(self, x):
+        return np.linalg.norm(x - np.clip(x, self.low, self.high), self.order, axis=1)
+
+
+def test_a_users_detector_saves_and_its_file_never_imports_it(tmp_path, monkeypatch):
+    (tmp_path / "boxes.py").write_text("from tests.ood.test_detectors import Box")
+    monkeypatch.syspath_prepend(tmp_path)
+    hx.ood.fit("boxes:Box(order=1)", [[0, 0], [1, 1]]).save(tmp_path / "box.npz")
+    hx.ood.registry.users_scorers.clear()
+    del sys.modules["boxes"]
+    with pytest.raises(hx.UserError, match="never imports"):
+        hx.ood.load(tmp_path / "box.npz")
+    assert "boxes" not in sys.modules
+    assert hx.ood.load(tmp_path / "box.npz", scorer=Box).score([[4, 5]]) == 7
+
+
+def test_a_newer_damaged_or_foreign_file_is_refused(tmp_path):
+    path = tmp_path / "detector.npz"
+    hx.ood.fit("energy", X, head=HEAD).save(path)
+    arrays = dict(np.load(path))
+    newer = json.dumps(json.loads(str(arrays["header"])) | {"format_version": 99})
+    for content, message in [
+        (arrays | {"header": newer}, "version 99.*Upgrade"),
+        ({"header": arrays["header"]}, "damaged"),
+        (arrays | {"scorer.bias": np.array([print], object)}, "could run code"),
+        ({"x_train": X}, "does not describe"),
+    ]:
+        np.savez(path, **content)
+        with pytest.raises(hx.UserError, match=message):
+            hx.ood.load(path)
+
+
+def test_on_real_data_every_threshold_holds_and_hac_finds_the_unfamiliar():
+    data = np.load(real_data("clinc150.npz"))
+    x, y, test = data["x_train"], data["y_train"], data["x_test"]
+    (unfamiliar,) = (data[name] for name in data if name.startswith("x_ood"))
+    head, aurocs = fit_linear_head(x, y), {}
+    for name in [*NAMES, "hac(k=50)"]:
+        detector = hx.ood.fit(name, x, y, head=head, calibration=data["x_val"])
+        scores = detector.score(test)
+        assert 0.935 <= np.mean(scores <= detector.threshold) <= 0.965, name
+        aurocs[name] = hx.metrics.auroc(scores, detector.score(unfamiliar))
+    assert aurocs["hac(k=50)"] >= 0.95 and aurocs["hac"] >= 0.92

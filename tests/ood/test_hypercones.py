@@ -1,0 +1,108 @@
+import jax
+import numpy as np
+import pytest
+
+import hyperspace_jax as hx
+from hyperspace_jax.ood.hypercones import OUTSIDE
+from tests.helpers import assert_close, reference
+from tests.ood.definition import hypercone_scores, unit
+
+DATA = reference("ood")
+X, Y, QUERIES = DATA["features"], DATA["labels"], DATA["queries"]
+HEAD = DATA["weights"], DATA["bias"]
+
+
+def assert_as_defined(scores, expected):
+    np.testing.assert_allclose(scores, np.minimum(expected, OUTSIDE), rtol=1e-4)
+
+
+def classes_of(sizes, dim, seed=0):
+    random = np.random.default_rng(seed)
+    labels = random.permutation(np.repeat(np.arange(len(sizes)), sizes))
+    centres = random.normal(size=(len(sizes), dim))
+    queries = centres[random.integers(len(sizes), size=300)] + 1.5 * random.normal(size=(300, dim))
+    rows = centres[labels] + random.normal(size=(len(labels), dim))
+    return np.float32(rows), labels, np.float32(queries)
+
+
+@pytest.mark.parametrize(("dim", "k"), [(2, 3), (5, 1), (40, 1), (40, 25)])
+def test_the_pruned_search_gives_the_plain_definitions_scores_on_uneven_classes(dim, k):
+    x, y, queries = classes_of([1, 3, 5, 1, 40, 41, 300, 1100, 1], dim)
+    found = hx.ood.fit("hac", x, y, k=k).explain(queries)
+    scores, rows = hypercone_scores(x, y, queries, k)
+    assert_as_defined(found.scores, scores)
+    assert found.labels.tolist() == [None if row < 0 else y[row] for row in rows]
+    assert (y[found.rows] == y[rows]).all() and ((found.rows < 0) == (rows < 0)).all()
+
+
+def test_a_query_is_explained_by_the_users_label_and_the_row_on_the_axis():
+    arms = np.array([[4.0, 0], [0, 1], [-3, 0], [0, -1], [-0.5, 0.1], [-0.5, -0.1]])
+    detector = hx.ood.fit("hac", [*arms, [50, 50]], ["star"] * 6 + ["dot"], k=1, deviations=0)
+    found = detector.explain([[5, 0.1], [0, 0], [50, 50]])
+    assert found.labels.tolist() == ["star", "star", "dot"]
+    # The first arm's cone opens to a right angle, and so holds lengths 4, 1 and 1.
+    assert found.rows.tolist() == [0, -1, -1]
+    assert_close(found.scores, [np.hypot(5, 0.1) / 2, 0, 0])
+
+
+def test_the_optional_steps_and_the_height_rule_follow_their_definitions():
+    def ours(**options):
+        return hx.ood.fit(
+            "hac", X, Y, head=(HEAD[0], HEAD[1] + [3, 0, 0, 0, 0, 0, 0]), k=10, **options
+        )
+
+    def check(detector, *arguments, **options):
+        assert_as_defined(detector.score(QUERIES), hypercone_scores(*arguments, 10, **options)[0])
+
+    right = (X @ HEAD[0].T + HEAD[1] + [3, 0, 0, 0, 0, 0, 0]).argmax(axis=1) == Y
+    assert not right.all()
+    check(ours(correct_only=True), X[right], Y[right], QUERIES)
+    check(ours(normalize=True), unit(X), Y, unit(QUERIES))
+    check(ours(snap_centroids=True), X, Y, QUERIES, snap=True)
+    check(ours(deviations=0.5), X, Y, QUERIES, deviations=0.5)
+    more = 1.1 * X[::3], Y[::3]
+    leaky = ours(protocol="paper", calibration=more[0], calibration_labels=more[1])
+    check(leaky, X, Y, QUERIES, more=more)
+    check(ours(calibration=more[0], calibration_labels=more[1]), X, Y, QUERIES)
+
+
+def test_k_may_be_a_share_of_each_class():
+    x, y, queries = classes_of([50, 50], 8)
+    assert_as_defined(
+        hx.ood.fit("hac", x, y, k=0.2).score(queries), hypercone_scores(x, y, queries, 10)[0]
+    )
+
+
+def test_the_adaptive_k_is_a_damped_quarter_for_a_uniform_class_and_less_for_a_flat_one():
+    uniform = np.random.default_rng(0).uniform(-1, 1, size=(800, 20))
+    flat = uniform * (np.arange(20) < 2)
+    ks = hx.ood.fit("hac", [*uniform, *flat], np.repeat([0, 1], 800))._scorer.ks
+    assert ks[0] == pytest.approx(200 / (1 + np.log(800 / 20)), abs=1.5)
+    assert 1 <= ks[1] < ks[0] / 4
+
+
+def test_a_row_in_no_cone_is_flagged_even_if_most_calibration_rows_are_too():
+    x, y, queries = classes_of([30], 200)
+    with pytest.warns(UserWarning, match="in no cone.*Raise k"):
+        detector = hx.ood.fit("hac", x, y, k=1, calibration=queries)
+    outside = np.isinf(hypercone_scores(x, y, queries, 1)[0])
+    assert outside.any() and (detector.is_ood(queries) == outside).all()
+
+
+def test_hac_with_she_sums_the_two_standardised_scores():
+    parts = [hx.ood.fit(name, X, Y, head=HEAD) for name in ("hac(k=10)", "she")]
+    expected = sum((p.score(QUERIES) - p.score(X).mean()) / p.score(X).std() for p in parts)
+    assert_close(hx.ood.fit("hac_she", X, Y, head=HEAD, k=10).score(QUERIES), expected)
+
+
+def test_hac_with_react_is_hac_on_capped_features():
+    cap = np.percentile(X, 90)
+    expected = hypercone_scores(np.minimum(X, cap), Y, np.minimum(QUERIES, cap), 10)[0]
+    assert_as_defined(hx.ood.fit("hac_react", X, Y, k=10).score(QUERIES), expected)
+
+
+def test_sixty_sizes_of_class_do_not_cause_sixty_compilations(caplog):
+    x, y, queries = classes_of(range(5, 305, 5), 19)
+    with jax.log_compiles():
+        hx.ood.fit("hac", x, y).score(queries)
+    assert 0 < caplog.text.count("Compiling jit(") < 20

@@ -1,0 +1,146 @@
+import csv
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import hyperspace_jax as hx
+from hyperspace_jax.cli.main import main
+from tests.helpers import blobs, reference, snapshot, tiny_config
+
+REFERENCE = reference("ood")
+IS_OOD = REFERENCE["query_is_ood"]
+DATA = {
+    "x_train": REFERENCE["features"],
+    "y_train": np.array(["=a", *"bcdefg"])[REFERENCE["labels"]],
+    "x_val": REFERENCE["queries"][~IS_OOD][:50],
+    "x_test": REFERENCE["queries"][~IS_OOD],
+    "x_ood_$far_$": REFERENCE["queries"][IS_OOD],
+}
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def table(path):
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_the_command_ranks_saves_and_then_flags(tmp_path, capsys):
+    np.savez("data.npz", **DATA, head_weights=REFERENCE["weights"], head_bias=REFERENCE["bias"])
+    command = ["ood", "data.npz", "--out=out", "--detector", "hac(k=10)", "energy,vim"]
+    assert main(command) == 0
+    results = json.loads((tmp_path / "out/results.json").read_text())
+    areas = {}
+    for name in ("hac(k=10)", "energy", "vim"):
+        scores = REFERENCE[name.partition("(")[0]]
+        areas[name] = hx.metrics.auroc(scores[~IS_OOD], scores[IS_OOD])
+        assert results[f"ood/{name}/$far_$/auroc"] == pytest.approx(areas[name], abs=1e-3)
+    ranked = [line.split()[0] for line in capsys.readouterr().out.splitlines()[2:5]]
+    assert ranked == sorted(areas, key=areas.get, reverse=True)
+
+    before = snapshot("out")
+    assert main([*command, "--keep=0.9"]) == 2 and snapshot("out") == before
+    header = ";".join(["ID", *(f"f{at}" for at in range(32))])
+    lines = [";".join([f"r{at}", *map(str, row)]) for at, row in enumerate(DATA["x_test"])]
+    (tmp_path / "new.csv").write_text("\n".join([header, *lines]).replace(".", ","))
+    flag = ["flag", "out/detectors/hac(k=10).npz", "new.csv", "--out=flags.csv"]
+    assert main(flag) == 0 and main(flag) == 2
+    rows = table(tmp_path / "flags.csv")
+    assert np.mean([row["is_ood"] == "0" for row in rows]) == results["ood/hac(k=10)/accepted"]
+    assert rows[3]["id"] == "r3" and "'=a" in {row["cone_label"] for row in rows}
+
+
+def test_with_no_labels_and_no_unfamiliar_set_it_still_calibrates(tmp_path):
+    np.save("rows.npy", DATA["x_train"])
+    with pytest.warns(UserWarning, match="Left out: hac, .* needs labels"):
+        assert hx.compare_detectors("rows.npy", "out") == {}
+    assert {path.stem for path in (tmp_path / "out/detectors").iterdir()} == {"knn", "ssd"}
+    assert hx.ood.load("out/detectors/knn.npz").is_ood(DATA["x_test"]).mean() < 0.15
+
+
+def test_held_out_classes_rank_detectors_and_the_saved_ones_keep_every_class(tmp_path):
+    data = {name: DATA[name] for name in ("x_train", "y_train")}
+    options = {"detectors": ["hac", "msp"], "hold_out_classes": 2, "study_hac": True}
+    results = hx.compare_detectors(data, "out", **options)
+    assert results["ood/hac/held_out_classes/auroc"] > 0.8
+    labels = hx.ood.load("out/detectors/hac.npz").explain(data["x_train"]).labels
+    assert set(labels) - {None} == set(data["y_train"])
+    assert (tmp_path / "out/plots/hac_sensitivity.png").exists()
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        (DATA, {"detectors": ["knn(k=5000)"]}, "k is 5000"),
+        ({"x_train": DATA["x_train"]}, {"detectors": ["energy"]}, "needs a head"),
+        (DATA | {"head_weights": np.ones((32, 7))}, {}, "transposed"),
+        (DATA | {"x_ood_bad": np.ones((2, 5))}, {}, "x_ood_bad has shape"),
+        (blobs(shape=(4, 4)), {}, "not embeddings"),
+        (DATA, {"hold_out_classes": 6}, "hold_out_classes is 6"),
+    ],
+)
+def test_a_comparison_that_cannot_work_leaves_no_folder(tmp_path, data, options, message):
+    with pytest.raises(hx.UserError, match=message):
+        hx.compare_detectors(data, "out", **options)
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("1.5,2\n3,4\n", "line 1: numbers come before any header"), ("a,class\n1,0\n", "like labels")],
+)
+def test_a_table_with_no_label_column_is_never_misread(tmp_path, text, message):
+    (tmp_path / "rows.csv").write_text(text)
+    with pytest.raises(hx.UserError, match=message):
+        hx.compare_detectors("rows.csv", "out")
+
+
+def test_a_run_keeps_detectors_that_embed_and_flag_raw_rows(tmp_path, finished_run):
+    data = blobs(("a", "b", "c", "new"))
+    np.savez("data.npz", **data)
+    overrides = {
+        "data.unfamiliar_classes": "new",
+        "data.validation_fraction": 0.3,
+        "ood.detectors": "hac(k=10),energy",
+        "model.embedding_dim": 2,
+    }
+    run = hx.train(tiny_config(overrides), "run", data="data.npz")
+    is_new = data["y_test"] == "new"
+    scores = run.detectors["hac(k=10)"].score(run.embed(data["x_test"]))
+    area = hx.metrics.auroc(scores[~is_new], scores[is_new])
+    assert run.class_names == ("a", "b", "c")
+    assert run.results["ood/hac(k=10)/held_out_classes/auroc"] == pytest.approx(area)
+    assert run.evaluate() == pytest.approx(run.results, abs=1e-5)
+    assert (run.workdir / "plots/contour_hac(k=10).png").exists()
+    again = hx.compare_detectors("run", "out", detectors=["hac(k=10)"])
+    assert again.items() <= run.results.items()
+
+    rows = ["data.npz", "--array=x_test", "--out=flags.csv"]
+    assert main(["flag", "out/detectors/hac(k=10).npz", *rows]) == 2
+    assert (
+        main(["flag", "out/detectors/hac(k=10).npz", *rows, f"--run={finished_run.workdir}"]) == 2
+    )
+    shutil.move("run", "moved")
+    assert main(["flag", "moved/detectors/hac(k=10).npz", *rows]) == 0
+    written = [float(row["score"]) for row in table(tmp_path / "flags.csv")]
+    np.testing.assert_allclose(written, scores, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"ood.detectors": "knn(k=500)"}, "k is 500"),
+        ({"ood.detectors": "hack"}, 'Did you mean "hac"'),
+        ({"ood.keep": 0.9}, "no effect"),
+        ({"data.unfamiliar_classes": [7]}, 'no class "7"'),
+    ],
+)
+def test_faulty_detector_options_stop_a_run_before_it_trains(tmp_path, overrides, message):
+    with pytest.raises(hx.UserError, match=message):
+        hx.train(tiny_config(overrides), "run", data=blobs())
+    assert not (tmp_path / "run").exists()
