@@ -68,7 +68,7 @@ def main() -> None:
         "first call": f"{first_call:.1f} s",
         "20,000 classes, peak memory": f"{peak / 1e9:.2f} GB",
     }
-    report("hyp_cpcc", "HypCPCC's speed and memory", METHOD.format(rounds=rounds), [row])
+    report("HypCPCC's speed and memory", METHOD.format(rounds=rounds), [row])
 
 
 if __name__ == "__main__":

@@ -73,7 +73,7 @@ def main() -> None:
         "compilations of the step": len(compiles),
         "compile time": f"{sum(compiles):.1f} s",
     }
-    report("loop_overhead", "The loop beside its bare step", METHOD.format(rounds=rounds), [row])
+    report("The loop beside its bare step", METHOD.format(rounds=rounds), [row])
 
 
 if __name__ == "__main__":

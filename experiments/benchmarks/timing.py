@@ -1,8 +1,9 @@
-"""What the benchmarks share."""
+"""What the benchmarks and the experiments share."""
 
 import os
 import platform
 import statistics
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -11,7 +12,14 @@ import jax
 
 from hyperspace_jax.io import files, formatting
 
-RESULTS = Path(__file__).parents[1] / "results"
+ROOT = Path(__file__).resolve().parents[2]
+Rows = Sequence[Mapping[str, object]]
+
+
+def data_file(name: str) -> Path:
+    if "HYPERSPACE_DATA_DIR" not in os.environ:
+        raise SystemExit(f"Set HYPERSPACE_DATA_DIR to a folder that holds {name}.npz.")
+    return Path(os.environ["HYPERSPACE_DATA_DIR"], f"{name}.npz")
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -25,14 +33,15 @@ def spread(values: Sequence[float], style: str) -> str:
     return f"{statistics.median(values):{style}} ({min(values):{style}} to {max(values):{style}})"
 
 
-def report(name: str, title: str, method: str, rows: Sequence[Mapping[str, object]]) -> None:
-    """Prints the table, and writes it to `experiments/results/NAME.md`."""
-    device = jax.devices()[0]
+def report(title: str, *parts: str | Rows) -> None:
+    """Prints text and tables, and writes them to `experiments/results` under the script's name."""
+    device, script = jax.devices()[0], Path(sys.argv[0]).resolve()
     hardware = f"{jax.device_count()} x {device.device_kind}"
     if device.platform == "cpu":
         hardware = f"{os.cpu_count()} {platform.machine()} CPU cores"
-    command = f"`python experiments/benchmarks/{name}.py` on {hardware}, JAX {jax.__version__}."
-    text = f"# {title}\n\n{command}\n\n{method.strip()}\n\n{formatting.as_markdown(rows)}"
-    files.make_folder(RESULTS)
-    files.write_text(RESULTS / f"{name}.md", text)
+    command = f"`python {script.relative_to(ROOT)}` on {hardware}, JAX {jax.__version__}."
+    blocks = [part if isinstance(part, str) else formatting.as_markdown(part) for part in parts]
+    text = "\n\n".join(block.strip() for block in (f"# {title}", command, *blocks)) + "\n"
+    files.make_folder(ROOT / "experiments" / "results")
+    files.write_text(ROOT / "experiments" / "results" / f"{script.stem}.md", text)
     print(text)

@@ -11,7 +11,7 @@ from ml_collections.config_dict import placeholder
 def get_config() -> ConfigDict:
     config = ConfigDict()
     config.seed = 0  # For weights, batch order, augmentation and dropout.
-    config.epochs = 10
+    config.epochs = placeholder(int)  # None is 10, or more if 800 steps take more.
     config.batch_size = 128  # Over all devices.
     config.compute_dtype = "float32"  # Or "bfloat16". Weights and losses stay in float32.
     config.num_devices = placeholder(int)  # None uses all.
@@ -39,7 +39,7 @@ def get_config() -> ConfigDict:
     config.tree = {
         "name": placeholder(str),  # A tree file, or a shipped tree. The run is judged against it.
         "curvature": placeholder(float),  # c. None follows the embeddings' norms, as below.
-        "typical_norm": 1.0,  # Then c is such that √c |embedding| has this root mean square.
+        "typical_norm": 0.5,  # Then c is such that √c |embedding| has this root mean square.
         "max_norm": placeholder(float),  # Clips the embeddings to this length for the ball.
     }
     config.tree_loss = {"name": "none"}  # Terms that are added to the loss.
@@ -79,7 +79,7 @@ def digits() -> ConfigDict:
     config = get_config()
     config.data.name = "digits"
     config.data.standardize = "global"
-    config.epochs = 400
+    config.epochs = 200
     config.augment.noise = 0.4
     config.model.hidden = (256, 256, 128)
     config.optimizer.learning_rate = 3e-3
@@ -100,7 +100,6 @@ def vectors() -> ConfigDict:
 
 def images() -> ConfigDict:
     config = get_config()
-    config.epochs = 8
     config.model.name = "cnn"
     config.optimizer.learning_rate = 3e-3
     config.schedule.warmup_fraction = 0.05

@@ -12,6 +12,7 @@ from hyperspace_jax.configs import base
 def digits() -> ConfigDict:
     """scikit-learn's digits in 2-D, where the paper's ten spheres can be seen."""
     config = base.digits()
+    config.epochs = 400
     config.model.embedding_dim = 2
     config.model.output_scale = 10.0  # Brings the outer spheres within reach.
     # At the paper's 1, the cos φ term holds each class visibly inside its sphere.

@@ -1,7 +1,9 @@
 """HypStructure (Sinha, Zeng, Yamada and Zhao, NeurIPS 2024).
 
-The weights of the tree terms are the paper's. Every value set here is ours, chosen on validation
-data. `--config.tree_loss.name=none` gives the flat baseline, and `l2_cpcc` the Euclidean one.
+Options of the tree terms that a recipe does not set are the paper's. Other values are ours; those
+of `digits` and `vectors` were chosen on validation data, and `images` follows them.
+
+`--config.tree_loss.name=none` gives the flat baseline, and `l2_cpcc` the Euclidean one.
 """
 
 from ml_collections import ConfigDict
@@ -10,21 +12,33 @@ from hyperspace_jax.configs import base
 
 
 def digits() -> ConfigDict:
-    """scikit-learn's digits in the Poincaré disk, grouped by the numerals' shapes."""
+    """scikit-learn's digits, grouped by the numerals' shapes."""
     config = base.digits()
-    config.model.embedding_dim = 2
+    config.epochs = 100
+    config.model.embedding_dim = 16
     config.tree.name = "digits"
     return _with_tree_terms(config)
 
 
 def vectors() -> ConfigDict:
     """An MLP on any --data, with any --tree."""
-    return _with_tree_terms(base.vectors())
+    config = base.vectors()
+    # A prototype made from few rows is noisy, so the batch should hold several of each class.
+    config.batch_size = 1024
+    config.loss = {"name": "normface", "scale": 10.0}
+    config.tree_loss.cpcc_weight = 3.0  # The paper's is 1.
+    config.optimizer.learning_rate = 4e-3
+    config.evaluation.probes = True
+    return _with_tree_terms(config)
 
 
 def images() -> ConfigDict:
     """A small CNN on any --data, with any --tree."""
-    return _with_tree_terms(base.images())
+    config = base.images()
+    config.batch_size = 512  # The paper's.
+    config.loss = {"name": "normface", "scale": 10.0}
+    config.evaluation.probes = True
+    return _with_tree_terms(config)
 
 
 def _with_tree_terms(config: ConfigDict) -> ConfigDict:

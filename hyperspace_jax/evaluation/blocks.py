@@ -9,6 +9,8 @@ import numpy as np
 from flax import nnx
 from jax.sharding import NamedSharding
 
+from hyperspace_jax.geometry.numerics import padded
+
 
 def map_rows(
     function: Callable[[Any, jax.Array], Any],
@@ -28,8 +30,7 @@ def map_rows(
     variables = nnx.to_pure_dict(state)
     results, waiting = [], None
     for start in range(0, max(len(rows), 1), block_rows):
-        block = np.zeros((block_rows, *rows.shape[1:]), rows.dtype)
-        block[: len(rows) - start] = rows[start : start + block_rows]
+        block = padded(rows[start : start + block_rows], block_rows)
         running = _apply(function, structure, variables, jax.device_put(block, sharding))
         if waiting is not None:  # Fetching one block behind keeps the device busy.
             results.append(jax.device_get(waiting))

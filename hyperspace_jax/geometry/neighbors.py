@@ -11,16 +11,19 @@ from numpy.typing import ArrayLike
 
 from hyperspace_jax.errors import UserError, listing, require
 from hyperspace_jax.geometry import euclidean, sphere
-from hyperspace_jax.geometry.numerics import checked_rows, inner_products
+from hyperspace_jax.geometry.numerics import checked_rows, inner_products, padded
 
 __all__ = ["Neighbors", "nearest"]
 
 METRICS = ("euclidean", "cosine", "inner_product")
-_QUERY_BLOCK = 1024  # Per device.
-_STORED_BLOCK = 16384
+# A block of products stays below 32 MiB, past which a CPU maps fresh memory for every call.
+_QUERY_BLOCK, _STORED_BLOCK = 256, 28672
 _GATHERED_VALUES = 2**25
 # Products only choose candidates. These spare ones cover rows that their rounding misplaced.
 _SPARE = 8
+_NEVER = -1e37
+
+Best = tuple[jax.Array, jax.Array]  # The closeness and index of each query's candidates.
 
 
 class Neighbors(NamedTuple):
@@ -35,7 +38,7 @@ def nearest(
 ) -> Neighbors:
     """Finds each query's `k` nearest stored rows, in float32.
 
-    It works in blocks of fixed size, and spreads the queries over this host's devices.
+    It compares blocks of fixed size, and spreads the queries over this host's devices.
 
     Args:
         queries: `[queries, dim]`.
@@ -62,52 +65,78 @@ def nearest(
 
     devices = jax.local_devices()
     mesh = jax.make_mesh((len(devices),), ("queries",), (AxisType.Auto,), devices=devices)
-    by_row = NamedSharding(mesh, PartitionSpec("queries"))
-    rows = jax.device_put(stored, NamedSharding(mesh, PartitionSpec()))
-    centre = stored.mean(axis=0, dtype=np.float64).astype(np.float32)
-    candidates = min(k + _SPARE, available)
-    most = min(_QUERY_BLOCK, _GATHERED_VALUES // (candidates * stored.shape[1]))
+    by_row, everywhere = (NamedSharding(mesh, PartitionSpec(*axes)) for axes in (["queries"], []))
+    count = min(k + within + _SPARE, len(stored))
+    most = min(_QUERY_BLOCK, _GATHERED_VALUES // (count * stored.shape[1]))
     # Powers of two keep the number of compiled shapes small.
     size = len(devices) * 2 ** (min(2 * len(queries) // len(devices), most) | 1).bit_length() // 2
+    starts = range(0, max(len(queries), 1), size)
+    blocks = [jax.device_put(padded(queries[at : at + size], size), by_row) for at in starts]
+    rows = jax.device_put(stored, everywhere)
+
     found = []
-    for start in range(0, max(len(queries), 1), size):
-        block = np.zeros((size, queries.shape[1]), np.float32)
-        block[: len(queries) - start] = queries[start : start + size]
-        own = np.arange(start, start + size) if within else np.full(size, -1)
-        result = _search(*jax.device_put((block, own), by_row), rows, centre, candidates, metric)
-        found.append([part[:, :k] for part in jax.device_get(result)])
+    for start, block, best in zip(
+        starts, blocks, _candidates(blocks, rows, count, metric), strict=True
+    ):
+        own = np.arange(start, start + size, dtype=np.int32) if within else np.full(size, -1, "i")
+        found.append(jax.device_get(_ranked(block, own, rows, best, k, metric)))
     return Neighbors(*(np.concatenate(parts)[: len(queries)] for parts in zip(*found, strict=True)))
 
 
-@functools.partial(jax.jit, static_argnums=(4, 5))
-def _search(
-    queries: jax.Array, own: jax.Array, stored: jax.Array, centre: jax.Array, k: int, metric: str
+def _candidates(blocks: list[jax.Array], stored: jax.Array, count: int, metric: str) -> list[Best]:
+    parts = -(-len(stored) // max(_STORED_BLOCK, 2 * count))
+    size = -(-len(stored) // parts)
+    # Centring keeps a common offset from swamping the products.
+    centre = stored[:_STORED_BLOCK].mean(axis=0) * (metric == "euclidean")
+    shape = (len(blocks[0]), count)
+    nothing = np.full(shape, -np.inf, np.float32), np.zeros(shape, np.int32)
+    best = [jax.device_put(nothing, block.sharding) for block in blocks]
+    for start in range(0, len(stored), size):
+        keys, first = _keys(stored, centre, start, size, metric)
+        best = [
+            _merged(b, centre, keys, first, so_far) for b, so_far in zip(blocks, best, strict=True)
+        ]
+        jax.block_until_ready(best)  # Or the keys of every block might wait in memory.
+    return best
+
+
+@functools.partial(jax.jit, static_argnums=(3, 4))
+def _keys(
+    stored: jax.Array, centre: jax.Array, start: int, size: int, metric: str
 ) -> tuple[jax.Array, jax.Array]:
-    blocks = -(-len(stored) // max(_STORED_BLOCK, 2 * k))
-    size = -(-len(stored) // blocks)
+    """A block of rows, with a last column that the product adds to each one's closeness."""
+    first = jnp.minimum(start, len(stored) - size)  # The last block overlaps the one before.
+    rows = jax.lax.dynamic_slice_in_dim(stored, first, size) - centre
+    rows = sphere.normalize(rows) if metric == "cosine" else rows
+    offsets = (
+        -jnp.sum(rows**2, axis=1) / 2 if metric == "euclidean" else jnp.zeros(size, rows.dtype)
+    )
+    offsets = jnp.where(first + jnp.arange(size) < start, _NEVER, offsets)
+    return jnp.concatenate([rows, offsets[:, None]], axis=1), first.astype(jnp.int32)
 
-    def closeness(rows: jax.Array) -> jax.Array:
-        if metric == "euclidean":  # Centring keeps a common offset from swamping the products.
-            rows = rows - centre
-            return inner_products(queries - centre, rows) - jnp.sum(rows**2, axis=1) / 2
-        return inner_products(queries, sphere.normalize(rows) if metric == "cosine" else rows)
 
-    def visit(block: jax.Array, best: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        start = jnp.minimum(block * size, len(stored) - size)  # The last block overlaps.
-        index = start + jnp.arange(size)
-        wanted = (index >= block * size) & (index != own[:, None])
-        scores = closeness(jax.lax.dynamic_slice_in_dim(stored, start, size))
-        top, at = jax.lax.top_k(jnp.where(wanted, scores, -jnp.inf), k)
-        top, kept = jax.lax.top_k(jnp.concatenate([best[0], top], axis=1), k)
-        indices = jnp.concatenate([best[1], (start + at).astype(jnp.int32)], axis=1)
-        return top, jnp.take_along_axis(indices, kept, axis=1)
+@jax.jit
+def _merged(
+    queries: jax.Array, centre: jax.Array, keys: jax.Array, first: jax.Array, best: Best
+) -> Best:
+    count = best[0].shape[1]
+    closeness = inner_products(jnp.pad(queries - centre, [(0, 0), (0, 1)], constant_values=1), keys)
+    top, at = jax.lax.top_k(closeness, count)
+    top, kept = jax.lax.top_k(jnp.concatenate([best[0], top], axis=1), count)
+    return top, jnp.take_along_axis(jnp.concatenate([best[1], first + at], axis=1), kept, axis=1)
 
-    shape = (len(queries), k)
-    nothing = jnp.full(shape, -jnp.inf, jnp.float32), jnp.zeros(shape, jnp.int32)
-    scores, indices = jax.lax.fori_loop(0, blocks, visit, nothing)
-    distances = -scores if metric == "inner_product" else _direct(queries, stored[indices], metric)
+
+@functools.partial(jax.jit, static_argnums=(4, 5))
+def _ranked(
+    queries: jax.Array, own: jax.Array, stored: jax.Array, best: Best, k: int, metric: str
+) -> tuple[jax.Array, jax.Array]:
+    closeness, indices = best
+    distances = (
+        -closeness if metric == "inner_product" else _direct(queries, stored[indices], metric)
+    )
+    distances = jnp.where(indices == own[:, None], jnp.inf, distances)
     distances, indices = jax.lax.sort((distances, indices), num_keys=2)
-    return distances, indices
+    return distances[:, :k], indices[:, :k]
 
 
 def _direct(queries: jax.Array, candidates: jax.Array, metric: str) -> jax.Array:

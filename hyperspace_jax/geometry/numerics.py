@@ -37,6 +37,15 @@ def checked_rows(rows: object, name: str) -> np.ndarray:
     return array
 
 
+def padded(rows: np.ndarray, count: int) -> np.ndarray:
+    """For host drivers: adds rows of zeros, so that every block has one shape."""
+    if len(rows) == count:
+        return rows
+    block = np.zeros((count, *rows.shape[1:]), rows.dtype)
+    block[: len(rows)] = rows
+    return block
+
+
 def inner_products(x: jax.Array, y: jax.Array) -> jax.Array:
     """`[..., dim]` with `[rows, dim]` gives `[..., rows]`.
 

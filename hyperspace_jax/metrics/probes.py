@@ -9,7 +9,7 @@ from hyperspace_jax.errors import UserError
 from hyperspace_jax.geometry import neighbors
 from hyperspace_jax.metrics import checks
 
-_LENGTH = 4.0  # Of a row given to the logistic regression; chosen on validation data.
+_LENGTH = 2.0  # Of a row given to the logistic regression; chosen on validation data.
 
 
 def knn_accuracy(

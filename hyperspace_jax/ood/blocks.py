@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from hyperspace_jax.geometry import sphere
+from hyperspace_jax.geometry.numerics import padded
 
 _BLOCK_ROWS = 4096
 
@@ -16,14 +17,6 @@ _BLOCK_ROWS = 4096
 def bucket(count: int, least: int = 16) -> int:
     """The power of two to which `count` rows are padded."""
     return max(least, 1 << int(count - 1).bit_length())
-
-
-def padded(rows: np.ndarray, count: int) -> np.ndarray:
-    if len(rows) == count:
-        return rows
-    block = np.zeros((count, *rows.shape[1:]), rows.dtype)
-    block[: len(rows)] = rows
-    return block
 
 
 def spans(count: int, size: int = _BLOCK_ROWS) -> Iterator[slice]:

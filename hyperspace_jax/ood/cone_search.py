@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from hyperspace_jax.geometry import euclidean, sphere
-from hyperspace_jax.geometry.numerics import inner_products
+from hyperspace_jax.geometry.numerics import inner_products, padded
 from hyperspace_jax.ood import blocks
 from hyperspace_jax.ood.cones import closeness
 
@@ -59,7 +59,7 @@ def _search_block(cones: Cones, x: np.ndarray, size: int, width: int, tiles: np.
     tallest = np.where(
         np.diff(starts) > 0, heights[np.minimum(starts[:-1], len(heights) - 1)], 1e-20
     )
-    queries = jnp.asarray(blocks.padded(x, size))
+    queries = jnp.asarray(padded(x, size))
     distances = np.asarray(_least_distances(queries, cones.centroids))[: len(x)]
     bounds = distances / tallest.astype(np.float32)
     best = Best(np.full(len(x), np.inf, np.float32), *np.full((2, len(x)), -1))
@@ -107,9 +107,7 @@ def _try_tiles(
     table = np.zeros((job[-1] + 1, _TILE_QUERIES + 2), np.int32)
     table[job, seat], table[job, -2], table[job, -1] = query, label, start
     results = [
-        _run_jobs(
-            cones, queries, blocks.padded(table[span], _TILES_PER_CALL), len(table[span]), width
-        )
+        _run_jobs(cones, queries, padded(table[span], _TILES_PER_CALL), len(table[span]), width)
         for span in blocks.spans(len(table), _TILES_PER_CALL)
     ]
     scores, cone = (np.concatenate(parts)[job, seat] for parts in zip(*results, strict=True))

@@ -7,7 +7,6 @@ from typing import Any
 
 import matplotlib as mpl
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from hyperspace_jax.io import files
@@ -44,9 +43,11 @@ LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 def literal_legend(
-    owner: Axes | Figure, handles: Sequence[Any], names: Sequence[str], **style: Any
+    figure: Figure, handles: Sequence[Any], names: Sequence[str], **style: Any
 ) -> None:
-    legend = owner.legend(handles, ["-"] * len(names), frameon=False, **style)
+    legend = figure.legend(
+        handles, ["-"] * len(names), loc="outside right center", frameon=False, **style
+    )
     # Set afterwards, since a legend drops names that start with an underscore.
     for text, name in zip(legend.get_texts(), names, strict=True):
         text.set(text=name, **LITERAL)

@@ -32,7 +32,7 @@ def score_histograms(
     scores = [np.asarray(values, float) for _, values in sets]
     ends = [np.quantile(s[s < OUTSIDE], [0.002, 0.99]) for s in scores if (s < OUTSIDE).any()]
     bins = np.histogram_bin_edges(np.ravel(ends), int(np.clip(2 * len(scores[0]) ** 0.5, 10, 60)))
-    figure = Canvas(7, 4.2)
+    figure = Canvas(8.5, 4.2)
     axes = figure.add_subplot(xlabel="Score (higher is less familiar)", ylabel="Share of the set")
     handles: list = []
     for at, values in enumerate(scores):
@@ -42,7 +42,7 @@ def score_histograms(
     if threshold is not None:
         handles.append(axes.axvline(min(threshold, bins[-1]), color="black", ls="--", lw=1))
         names.append("threshold")
-    literal_legend(axes, handles, names)
+    literal_legend(figure, handles, names)
     axes.set_title(title, **LITERAL)
     return figure
 
@@ -66,7 +66,7 @@ def roc_curves(scores: Mapping[str, tuple[ArrayLike, ArrayLike]], *, title: str 
         false, true, _ = roc_curve(np.repeat([0, 1], list(map(len, both))), np.concatenate(both))
         handles += axes.plot(false, true, color=f"C{at % 10}", ls="-:"[at // 10 % 2], lw=1.3)
     names = [f"{name}  {areas[name]:.1%}" for name in ranked]
-    literal_legend(figure, handles, names, loc="outside right center", title="AUROC")
+    literal_legend(figure, handles, names, title="AUROC")
     axes.set_title(title, **LITERAL)
     return figure
 

@@ -2,10 +2,12 @@
 
 import jax
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 from matplotlib.patheffects import withStroke
+from matplotlib.transforms import Bbox
 from numpy.typing import ArrayLike
 
 from hyperspace_jax.geometry import poincare
@@ -51,22 +53,25 @@ def poincare_disk(
         axes.add_collection(LineCollection(list(curves), color="0.15", lw=0.7, alpha=0.7))
     x, y = np.transpose(list(place.values()))
     axes.scatter(x, y, s=40 / (1 + depths[nodes]) ** 1.5, c="black", zorder=3)
-    named = [node for node in nodes if (depths <= depths[node]).sum() <= _MOST_NAMES]
-    halo = [withStroke(linewidth=2.5, foreground="white")]
-    for node in named if len(nodes) <= _MOST_NAMES else named[:1]:
-        axes.annotate(
-            tree.names[node],
-            place[node],
-            (4, 4),
-            textcoords="offset points",
-            path_effects=halo,
-            **LITERAL,
-        )
+    by_depth = sorted(nodes, key=lambda node: depths[node])[:_MOST_NAMES]
+    _name_nodes(axes, [(tree.names[node], place[node]) for node in by_depth])
     scatter.draw_legend(figure, [tree.names[node] for node in branches], colors)
     projected = "" if rows.shape[1] <= 2 else f"; {rows.shape[1]} dimensions, directions projected"
     axes.set(xticks=[], yticks=[], frame_on=False, xlabel=f"Curvature −{c:.3g}{projected}")
     axes.set_title(title, **LITERAL)
     return figure
+
+
+def _name_nodes(axes: Axes, nodes: list[tuple[str, np.ndarray]]) -> None:
+    """Writes each name that would not run into an earlier one."""
+    halo, taken = [withStroke(linewidth=2.5, foreground="white")], list[Bbox]()
+    for name, (x, y) in nodes:
+        box = Bbox.from_bounds(
+            x, y, 0.03 * len(name), 0.055
+        )  # About its size, in the disk's units.
+        if not box.count_overlaps(taken):
+            taken.append(box)
+            axes.text(x + 0.01, y + 0.015, name, path_effects=halo, **LITERAL)
 
 
 @jax.jit

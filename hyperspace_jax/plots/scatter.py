@@ -110,13 +110,14 @@ def _draw_spheres(axes: Axes, proxies: np.ndarray, colors: np.ndarray) -> None:
     if len(radii) <= _MOST_SPHERES:
         for radius in radii:
             axes.add_patch(Circle((0, 0), radius, fill=False, color="0.75", lw=0.7, zorder=0))
-    size = 130 if len(proxies) <= _MOST_NAMES else 40
+    size = 420 if len(proxies) <= _MOST_NAMES else 80
     x, y = proxies.T
-    axes.scatter(x, y, c=colors, marker="*", s=size, edgecolors="black", linewidths=0.6)
+    # Hollow and underneath, since a well-trained class is no larger than its star.
+    axes.scatter(x, y, c="none", marker="*", s=size, edgecolors=colors, linewidths=0.8, zorder=0.5)
 
 
 def draw_legend(figure: Figure, names: Sequence[str], colors: np.ndarray) -> None:
     if len(names) > _MOST_NAMES:
         return
     handles = [Line2D([], [], color=color, marker="o", linestyle="") for color in colors]
-    literal_legend(figure, handles, names, loc="outside right center")
+    literal_legend(figure, handles, names)

@@ -67,7 +67,7 @@ def spectrum(eigenvalues: ArrayLike, tree: LabelTree | None = None, *, title: st
         label = f"Depth {depth}: after {place}, a drop of {ratio:.3g} x"
         axes.axvline(place + 0.5, color=f"C{depth}", ls="--", lw=1, label=label)
     if gaps:
-        axes.legend(frameon=False)
+        axes.legend(loc="lower left", framealpha=1)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.grid(alpha=0.3)
     axes.set_title(title, **LITERAL)

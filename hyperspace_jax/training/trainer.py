@@ -1,6 +1,7 @@
 """`train`: from a config to a finished run folder."""
 
 import dataclasses
+import math
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -32,6 +33,9 @@ from hyperspace_jax.training import learner as learners
 from hyperspace_jax.training import mesh as meshes
 from hyperspace_jax.training.folder import Manifest, RunFolder
 from hyperspace_jax.training.run import Run
+
+# What `epochs = None` stands for. A small data set needs more passes to take enough steps.
+_LEAST_EPOCHS, _LEAST_STEPS = 10, 800
 
 
 def train(
@@ -135,7 +139,8 @@ def prepare(manifest: Manifest, dataset: Dataset) -> Job:
     batches = ShuffledBatches(
         dataset.train, batch_size=settings["batch_size"], seed=settings["seed"]
     )
-    last_step = batches.steps_in(settings["epochs"])
+    epochs = settings["epochs"] or max(_LEAST_EPOCHS, math.ceil(batches.epochs_in(_LEAST_STEPS)))
+    last_step = batches.steps_in(epochs)
     optimizer, schedule = _optimizer(settings, last_step)
 
     learner = learners.Learner(
@@ -151,7 +156,6 @@ def prepare(manifest: Manifest, dataset: Dataset) -> Job:
 
     inference = learners.Inference(mesh, settings["batch_size"])
     interval = settings["logging.validate_every_epochs"]
-    epochs = [*range(interval, settings["epochs"], interval), settings["epochs"]]
     stage = loop.Stage(
         train_step=train_step,
         batches=batches,
@@ -160,7 +164,9 @@ def prepare(manifest: Manifest, dataset: Dataset) -> Job:
         last_step=last_step,
         epochs_in=batches.epochs_in,
         validate=lambda state: outputs.validate(job.learner_at(state), dataset, inference),
-        validation_steps={batches.steps_in(epoch) for epoch in epochs},
+        validation_steps={
+            batches.steps_in(epoch) for epoch in [*range(interval, epochs, interval), epochs]
+        },
     )
     job = Job(settings, structure, start, stage, inference, detectors)
     return job

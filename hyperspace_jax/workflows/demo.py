@@ -11,21 +11,21 @@ METHODS = {
     "cross_entropy": ("virtual_softmax:digits", {"loss.name": "cross_entropy"}),
     "virtual_softmax": ("virtual_softmax:digits", {}),
     "distarc": ("distarc:digits", {}),
+    "hypstructure": ("hypstructure:digits", {}),
+    "hac_ood": ("hac_ood:digits", {}),
 }
+_FIGURES = ("accuracy", "radius_error", "cpcc/poincare")
 
 
 def run_demo(workdir: files.PathLike) -> str:
     """Trains each method, and returns the report to print."""
     root = files.local_path(workdir)
-    rows, plots = [], []
+    rows, detectors, plots = [], [], []
     for name, (recipe, overrides) in METHODS.items():
         print(f"Training {name} on digits", file=sys.stderr)
         run = train(get_config(recipe, overrides), root / name)
-        figures = {
-            figure: summary.show(figure, [value])
-            for figure, value in run.results.items()
-            if not figure.startswith("val/")
-        }
+        figures = {f: summary.show(f, [run.results[f]]) for f in _FIGURES if f in run.results}
+        detectors += summary.of_detectors(run.results)
         rows.append({"method": name, "dimensions": run.config.model.embedding_dim, **figures})
         plots += sorted(run.workdir.glob("plots/*.png"))
     return "\n".join(
@@ -33,7 +33,10 @@ def run_demo(workdir: files.PathLike) -> str:
             "\nOn the 359 test images:\n",
             formatting.as_text(rows),
             "\nDistArc predicts the nearest proxy. Its radius_error is the largest gap between a",
-            "class's median norm and the radius of its sphere.",
+            "class's median norm and the radius of its sphere. HypStructure's cpcc/poincare is the",
+            "correlation of its distances with those in a tree of the digits' shapes.",
+            "\nhac_ood trains and is scored on 0 to 7. Its detectors then look for 8 and 9:\n",
+            formatting.as_text(detectors),
             "\nPlots:",
             *(f"  {path}" for path in plots),
         ]

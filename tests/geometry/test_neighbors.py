@@ -10,7 +10,7 @@ RANDOM = np.random.default_rng(0)
 
 
 @pytest.mark.parametrize("metric", neighbors.METRICS)
-@pytest.mark.parametrize(("queries", "stored", "k"), [(13, 9, 9), (70, 20_001, 5), (9000, 50, 1)])
+@pytest.mark.parametrize(("queries", "stored", "k"), [(13, 9, 9), (70, 30_001, 5), (9000, 50, 1)])
 def test_neighbours_match_a_full_sort_of_scipys_distances(metric, queries, stored, k):
     x, y = RANDOM.normal(size=(queries, 6)), RANDOM.normal(size=(stored, 6))
     full = -x @ y.T if metric == "inner_product" else cdist(x, y, metric)

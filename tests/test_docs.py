@@ -1,0 +1,59 @@
+"""The manual's examples run, its links lead somewhere, and its API page is complete."""
+
+import re
+import shlex
+
+import nbclient
+import nbformat
+import pytest
+
+import hyperspace_jax as hx
+from tests.helpers import ONE_DEVICE, ROOT, run_python
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def examples(page):
+    """Python blocks, and the shell blocks that hold nothing but our own commands."""
+    for language, code in re.findall(r"```(python|sh)\n(.*?)```", page.read_text(), re.DOTALL):
+        if language == "python":
+            yield code
+            continue
+        commands = [shlex.split(line) for line in code.replace("\\\n", "").splitlines()]
+        if all(words[0] == "hyperspace" and "--data" not in words for words in commands):
+            yield from (f"assert main({words[1:]}) == 0" for words in commands)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if page.name != "api.md"], ids=lambda page: page.name
+)
+def test_the_examples_run(page, tmp_path):
+    script = "from hyperspace_jax.cli.main import main\n" + "\n".join(examples(page))
+    (tmp_path / "page.py").write_text(script)
+    assert run_python("import page", cwd=tmp_path)
+
+
+def test_links_lead_to_files():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), (page.name, target)
+
+
+def test_the_api_page_lists_exactly_the_public_names():
+    def public(module, path):
+        for name in module.__all__:
+            member = getattr(module, name)
+            is_module = isinstance(member, type(hx))
+            yield from public(member, f"{path}.{name}") if is_module else [f"{path}.{name}"]
+
+    rows = re.findall(r"^\| `(hx[\w.]*)` \| (.*?) \|", (ROOT / "docs/api.md").read_text(), re.M)
+    listed = {f"{path}.{name}" for path, names in rows for name in re.findall(r"\w+", names)}
+    assert listed == set(public(hx, "hx"))
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda p: p.name)
+def test_the_notebooks_run_and_show_pictures(path, tmp_path):
+    notebook = nbformat.read(path, as_version=4)
+    nbclient.NotebookClient(notebook, kernel_name="python3").execute(cwd=tmp_path, env=ONE_DEVICE)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert any("image/png" in output.get("data", {}) for output in outputs)
