@@ -58,7 +58,9 @@ def ood(flags: Namespace) -> str:
     )
     lines = [formatting.as_text(summary.of_detectors(results))] if results else []
     if not any(name.endswith("/auroc") for name in results):
-        lines.append("To rank the detectors, add an x_ood_NAME array or pass --hold-out-classes N.")
+        lines.append(
+            "A ranking needs held-out rows, and an x_ood_NAME array or --hold-out-classes N."
+        )
     saved = Path(flags.out, "detectors")
     lines.append(f"The detectors are in {saved}. `hyperspace flag` applies one to new rows.")
     return "\n\n".join(lines)

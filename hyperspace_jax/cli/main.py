@@ -1,6 +1,7 @@
 """Flags and exit statuses. It imports nothing heavy, so that `--help` answers at once."""
 
 import argparse
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -17,6 +18,10 @@ _OVERRIDES_HELP = (
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(
+        sys.stdout, io.TextIOWrapper
+    ):  # Users' names may not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         flags = parse(sys.argv[1:] if argv is None else argv)
         from hyperspace_jax.cli import commands

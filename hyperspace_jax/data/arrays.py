@@ -68,7 +68,8 @@ def build_dataset(
     )
     if val is None and (held := hold_out(train.labels, validation_fraction, split_seed)).any():
         train, val = train.take(~held), train.take(held)
-    return Dataset(classes, train, val, test, read_unfamiliar(arrays, source, shape))
+    names = tuple(map(str, arrays.get("feature_names", ())))
+    return Dataset(classes, train, val, test, read_unfamiliar(arrays, source, shape), names)
 
 
 def read_unfamiliar(arrays: Arrays, source: str, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
@@ -156,4 +157,6 @@ def _split(
     labels = np.full(len(inputs), -1, np.int32)
     if y in columns:
         labels = classes.encode(columns[y], f"{source}: {y}")
-    return Split(inputs, labels, columns[ids].astype(str) if ids in columns else None)
+    return Split(
+        inputs, labels, columns[ids].astype(str) if ids in columns else None, np.arange(len(inputs))
+    )

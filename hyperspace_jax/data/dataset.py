@@ -8,19 +8,22 @@ import numpy as np
 
 from hyperspace_jax.data.classes import Classes
 
+HELD_OUT = "held_out_classes"  # The name of the unfamiliar set that such classes make.
+
 
 @dataclasses.dataclass(frozen=True)
 class Split:
     inputs: np.ndarray  # [rows, ...], uint8 or float32.
     labels: np.ndarray  # [rows], int32 class indices; all −1 where the data has no labels.
     ids: np.ndarray | None = None  # [rows] of text, from a table's id column.
+    rows: np.ndarray | None = None  # [rows]: each one's position in the split as it was given.
 
     def __len__(self) -> int:
         return len(self.inputs)
 
     def take(self, rows: np.ndarray) -> "Split":
-        ids = None if self.ids is None else self.ids[rows]
-        return Split(self.inputs[rows], self.labels[rows], ids)
+        ids, given = (None if part is None else part[rows] for part in (self.ids, self.rows))
+        return Split(self.inputs[rows], self.labels[rows], ids, given)
 
     @property
     def is_labelled(self) -> bool:
@@ -34,6 +37,7 @@ class Dataset:
     val: Split | None
     test: Split | None
     unfamiliar: dict[str, np.ndarray]  # The `x_ood_NAME` arrays, by NAME.
+    feature_names: tuple[str, ...] = ()  # A table's columns.
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -68,8 +72,8 @@ def without_classes(dataset: Dataset, held: np.ndarray) -> Dataset:
     classes = Classes(
         *(tuple(part[at] for at in kept) for part in dataclasses.astuple(dataset.classes))
     )
-    unfamiliar = dataset.unfamiliar | ({"held_out_classes": rows} if len(rows) else {})
-    return Dataset(classes, rest(dataset.train), val, test, unfamiliar)
+    unfamiliar = dataset.unfamiliar | ({HELD_OUT: rows} if len(rows) else {})
+    return Dataset(classes, rest(dataset.train), val, test, unfamiliar, dataset.feature_names)
 
 
 def hold_out(labels: np.ndarray, fraction: float, seed: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Finds the data that a name or a path stands for."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,30 +32,41 @@ def read_source(
     if path.suffix.lower() == ".npy":
         return {"x_train": npz.read_single(path)}
     if is_table(name):
-        return tabular.read(path, needs_labels=needs_labels)
+        return tabular.read(path, labels="required" if needs_labels else "optional")
     fault = "is not a kind of data that can be read" if path.exists() else "does not exist"
     raise UserError(
         f'{name} {fault}. Give an .npz, .csv or .tsv file, "digits", or a TFDS data set\'s name.'
     )
 
 
-def read_rows(name: str, array: str | None) -> tuple[np.ndarray, np.ndarray | None]:
+def read_rows(
+    name: str, array: str | None, feature_names: Sequence[str]
+) -> tuple[np.ndarray, np.ndarray | None]:
     """A file's one set of checked rows, or else the named one, with their ids if it has them."""
     if name.lower().endswith(".npz"):
         with npz.Archive(files.local_path(name)) as archive:
-            choices = list(archive)
+            choices = [key for key in archive if not key.startswith(("y_", "id_"))]
             if array is None and len(choices) == 1:
                 array = choices[0]
             if array is None or array not in choices:
                 raise UserError(f"{name} holds {listing(choices)}. Choose one with --array.")
-            rows, ids = archive[array], None
+            key = "id_" + array.removeprefix("x_")
+            rows, ids = archive[array], archive[key] if key in list(archive) else None
+    elif array is not None:
+        raise UserError(f"--array has no effect, since {name} is not an .npz file. Leave it out.")
+    elif is_table(name):
+        table = tabular.read(files.local_path(name), labels="ignored")
+        rows, ids = tabular.aligned(table, feature_names, name)["x_train"], table.get("id_train")
+    elif name.lower().endswith(".npy"):
+        rows, ids = npz.read_single(files.local_path(name)), None
     else:
-        given = read_source(name, needs_labels=False)
-        if (array := array or "x_train") not in given:
-            raise UserError(f"{name} holds {listing(given)}. Choose one with --array.")
-        rows, ids = given[array], given.get("id_train")
+        raise UserError(f"{name} is not an .npz, .npy, .csv or .tsv file. Save the rows as one.")
     if not len(rows := arrays.as_inputs(rows, name)):
         raise UserError(f"{name} has no rows. Check that it was saved whole.")
+    if ids is not None and ids.shape != rows.shape[:1]:
+        raise UserError(
+            f"{name} has {len(rows)} rows, but ids of shape {ids.shape}. Give one each."
+        )
     return rows, ids
 
 

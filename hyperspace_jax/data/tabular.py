@@ -2,21 +2,26 @@
 
 import re
 import warnings
+from collections.abc import Sequence
+from typing import Any, Literal
 
 import numpy as np
 
-from hyperspace_jax.errors import UserError
+from hyperspace_jax.errors import UserError, listing
 from hyperspace_jax.io import files, tables
 
 _LABEL = "label"
 _LABEL_LIKE = ("labels", "class", "target", "category")
+_SUMMARIES = ("total", "totals", "sum", "mean", "average")
 _ID_NAME = re.compile(r"|id|index|unnamed: \d+|.*[ _]id")
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
 
 
-def read(path: files.PathLike, *, needs_labels: bool) -> dict[str, np.ndarray]:
+def read(
+    path: files.PathLike, *, labels: Literal["required", "optional", "ignored"]
+) -> dict[str, np.ndarray]:
     """Every column but the label and row ids is a feature."""
-    is_labelled = needs_labels or tables.has_columns(path, [_LABEL])
+    is_labelled = labels == "required" or tables.has_columns(path, [_LABEL])
     table = tables.read_table(path, required=[_LABEL] if is_labelled else [])
     features, ids = [], {}
     for position, name in enumerate(table.columns):
@@ -41,15 +46,33 @@ def read(path: files.PathLike, *, needs_labels: bool) -> dict[str, np.ndarray]:
             features.append(position)
     if not features:
         raise UserError(f"{path} has no feature columns. Add columns of numbers.")
-    arrays = {"x_train": table.numbers(features)}
-    if is_labelled:
-        labels = table.text(_LABEL)
-        integers = all(_PLAIN_INTEGER.fullmatch(label) for label in labels)
-        arrays["y_train"] = np.array(labels, dtype=np.int64 if integers else str)
+    if any(cells[-1].casefold() in _SUMMARIES for cells in ids.values()):
+        raise UserError(f"{table.where(-1)} sums up the other rows. Remove it.")
+    names = np.array([table.columns[position] for position in features])
+    arrays = {"x_train": table.numbers(features), "feature_names": names}
+    if is_labelled and labels != "ignored":
+        cells = table.text(_LABEL)
+        integers = all(map(_PLAIN_INTEGER.fullmatch, cells))
+        arrays["y_train"] = np.array(cells, dtype=np.int64 if integers else str)
     # Of several, the one called "id" counts, then one with a name, then a data frame's index.
     if usable := [name for name, cells in ids.items() if all(cells)]:
         arrays["id_train"] = np.array(ids[min(usable, key=lambda name: (name != "id", not name))])
     return arrays
+
+
+def aligned(arrays: dict[str, Any], names: Sequence[str], source: str) -> dict[str, Any]:
+    """Puts a table's features in the order of `names`, those of the table that was trained on."""
+    found = [str(name) for name in arrays.get("feature_names", ())]
+    if not names or not found:
+        return arrays
+    if set(found) != set(names):
+        odd = listing(
+            f'"{name}"' for name in (*names, *found) if (name in names) != (name in found)
+        )
+        raise UserError(
+            f"{source} and the training table differ in the columns {odd}. Give both the same."
+        )
+    return arrays | {"x_train": arrays["x_train"][:, [found.index(name) for name in names]]}
 
 
 def _is_id(name: str, cells: list[str]) -> bool:

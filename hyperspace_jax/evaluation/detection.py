@@ -17,7 +17,8 @@ from hyperspace_jax.data.dataset import Dataset
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.metrics.probes import fit_linear_head
 from hyperspace_jax.ood import registry
-from hyperspace_jax.ood.detector import least_calibration_rows
+from hyperspace_jax.ood.detector import Origin, least_calibration_rows, with_origin
+from hyperspace_jax.ood.hypercones import Hypercones, HyperconesWithHopfield
 
 PREFIX = "ood/"
 
@@ -45,9 +46,13 @@ def plan(
     wanted = dict.fromkeys(ood.names() if "all" in specs else (), False)
     for spec, is_required in (wanted | {spec: True for spec in specs if spec != "all"}).items():
         try:
-            needs = registry.choose(spec).check(len(dataset.train), dim)
+            choice = registry.choose(spec)
+            needs = choice.check(len(dataset.train), dim)
             if "labels" in needs and not dataset.train.is_labelled:
                 raise UserError(f"{spec} needs labels. Add y_train, or a label column.")
+            is_hac = choice.scorer in (Hypercones, HyperconesWithHopfield)
+            if is_hac and np.bincount(dataset.train.labels).max() < 2:
+                raise UserError(f"{spec} needs a class of two or more rows. Add rows, or use knn.")
             if "head" in needs and not has_head and len(dataset.classes) < 2:
                 raise UserError(
                     f"{spec} needs a head. Add head_weights and head_bias, or labels of two or "
@@ -65,15 +70,15 @@ def plan(
         warnings.warn(f"Left out: {names}. {left_out[0][1]}", stacklevel=2)
     if chosen and len(dataset.val or ()) < least_calibration_rows(keep):
         warnings.warn(
-            f"The detectors will have no threshold, which needs {least_calibration_rows(keep)} "
-            f"validation rows where there are {len(dataset.val or ())}.",
+            f"A threshold needs {least_calibration_rows(keep)} "
+            f"validation rows, and there are {len(dataset.val or ())}. Only scores will work.",
             stacklevel=2,
         )
     return Plan(chosen, needs_head)
 
 
 def fit_each(
-    chosen: Plan, dataset: Dataset, head: Any, keep: float
+    chosen: Plan, dataset: Dataset, head: Any, keep: float, network: str | None = None
 ) -> Iterator[tuple[str, ood.Detector]]:
     """With no head, a logistic regression is fitted for the detectors that need one."""
     train, decode = dataset.train, dataset.classes.decode
@@ -100,14 +105,14 @@ def fit_each(
             calibration_labels=labels,
             keep=keep,
         )
-        yield name, detector
+        yield name, with_origin(detector, Origin(train.rows, network, dataset.feature_names))
 
 
 def saving(
-    detectors: Iterable[tuple[str, ood.Detector]], folder: Path, network: str | None
+    detectors: Iterable[tuple[str, ood.Detector]], folder: Path
 ) -> Iterator[tuple[str, ood.Detector]]:
     for name, detector in detectors:
-        detector.replace(_network=network).save(folder / f"{name}.npz")
+        detector.save(folder / f"{name}.npz")
         yield name, detector
 
 

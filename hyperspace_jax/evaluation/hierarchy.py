@@ -20,6 +20,7 @@ class TreeJudge:
     def figures(
         self, embeddings: np.ndarray, labels: np.ndarray, predicted: np.ndarray
     ) -> dict[str, float]:
+        labels, predicted = self.names(labels), self.names(predicted)
         figures = {"coarse_accuracy": metrics.coarse_accuracy(predicted, labels, self.tree)}
         for depth in range(1, layout.depth_of(self.tree)):
             accuracy = metrics.coarse_accuracy(predicted, labels, self.tree, depth=depth)
@@ -27,13 +28,20 @@ class TreeJudge:
         return figures | {f"cpcc/{m}": self._cpcc(embeddings, labels, m, False) for m in _METRICS}
 
     def details(self, embeddings: np.ndarray, labels: np.ndarray) -> dict[str, float]:
-        figures = {f"cpcc/{m}/leaves": self._cpcc(embeddings, labels, m, True) for m in _METRICS}
+        figures = {}
+        for metric in _METRICS:
+            # It is exactly 0 where it is undefined, as for two classes.
+            if leaves := self._cpcc(embeddings, self.names(labels), metric, True):
+                figures[f"cpcc/{metric}/leaves"] = leaves
         for metric, points in zip(_METRICS, (self.tangents(embeddings), embeddings), strict=True):
             mean, spread = metrics.delta_rel(points, metric=metric, c=self.c)
             figures |= {f"delta_rel/{metric}": mean, f"delta_rel/{metric}/spread": spread}
         gaps = metrics.spectrum_gaps(metrics.spectrum(embeddings), self.tree)
         figures |= {f"spectrum_gap/depth_{depth}": ratio for depth, (_, ratio) in gaps.items()}
         return figures | {"curvature": self.c}
+
+    def names(self, labels: np.ndarray) -> np.ndarray:
+        return np.array(self.tree.class_names)[labels]
 
     def tangents(self, embeddings: np.ndarray) -> np.ndarray:
         return np.asarray(clipped(embeddings, self.max_norm))

@@ -167,9 +167,10 @@ def _find_header(
                 return delimiter, number, header
     first = next((line.strip() for line in top if line.strip()), "")
     found = f'It starts with "{first[:60]}".' if first else "The file is empty."
+    wanted = f"the column{'s' * (len(required) > 1)} {listing(required)}"
     raise UserError(
-        f"{path}: no header line names the column{'s' * (len(required) != 1)} "
-        f"{listing(required)}. {found} Add or correct the header, with commas, semicolons or "
+        f"{path}: no header line names {wanted if required else 'two or more columns'}. "
+        f"{found} Add or correct the header, with commas, semicolons or "
         "tabs between the names."
     )
 

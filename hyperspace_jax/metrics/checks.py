@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hyperspace_jax.errors import UserError
+from hyperspace_jax.errors import UserError, listing
 from hyperspace_jax.geometry.numerics import checked_rows
 from hyperspace_jax.trees import LabelTree
 
@@ -21,7 +21,13 @@ def labelled(embeddings: ArrayLike, labels: ArrayLike, name: str) -> tuple[np.nd
 def class_indices(labels: ArrayLike, tree: LabelTree, name: str) -> np.ndarray:
     """Takes indices into the tree's classes, or their names."""
     labels, names = np.asarray(labels), tree.class_names
-    known = names if labels.dtype.kind in "UOT" else range(len(names))
+    is_text, numbers = labels.dtype.kind in "UOT", range(len(names))
+    if not is_text and all(map(str.isdecimal, names)) and names != tuple(map(str, numbers)):
+        raise UserError(
+            f"{name} holds numbers, and so do the tree's class names ({listing(names)}), so they "
+            "could be names or indices. Give names, as text: labels.astype(str)."
+        )
+    known = names if is_text else numbers
     index_of = {label: index for index, label in enumerate(known)}
     indices = np.array([index_of.get(label, -1) for label in labels.ravel().tolist()], np.int32)
     if (indices < 0).any():

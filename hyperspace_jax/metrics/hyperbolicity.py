@@ -44,9 +44,11 @@ def delta_rel(
     points = checked_rows(points, "points")
     require(metric in _METRICS, "metric", metric, f"one of {listing(_METRICS)}")
     require(c > 0, "c", c, "above 0")
-    require(min(sample_size, samples) > 0, "sample_size or samples", 0, "at least 1")
+    require(sample_size > 0, "sample_size", sample_size, "at least 1")
+    require(samples > 0, "samples", samples, "at least 1")
+    require(len(points) > 0, "The number of points", len(points), "at least 1")
     is_square = metric != "precomputed" or points.shape[0] == points.shape[1]
-    require(is_square and len(points) > 0, "The shape of points", points.shape, "as documented")
+    require(is_square, "The shape of the precomputed distances", points.shape, "square")
     random = np.random.RandomState(seed)
     values = []
     for _ in range(samples):

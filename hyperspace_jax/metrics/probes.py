@@ -35,7 +35,7 @@ def knn_accuracy(
     classes, codes = np.unique(train_labels, return_inverse=True)
     votes = codes[found.indices]
     support = np.stack([(votes == vote[:, None]).sum(axis=1) for vote in votes.T], axis=1)
-    return float(np.mean(classes[votes[np.arange(len(votes)), support.argmax(axis=1)]] == truth))
+    return _accuracy(classes[votes[np.arange(len(votes)), support.argmax(axis=1)]], truth)
 
 
 def linear_probe_accuracy(
@@ -51,7 +51,13 @@ def linear_probe_accuracy(
         )
     weights, bias = fit_linear_head(train, train_labels)
     predicted = np.unique(train_labels)[np.argmax(test @ weights.T + bias, axis=1)]
-    return float(np.mean(predicted == test_labels))
+    return _accuracy(predicted, test_labels)
+
+
+def _accuracy(predicted: np.ndarray, truth: np.ndarray) -> float:
+    if isinstance(predicted[0], str) != isinstance(truth[0], str):
+        raise UserError("One set of labels is text and the other numbers. Give both in one form.")
+    return float(np.mean(predicted == truth))
 
 
 def fit_linear_head(rows: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

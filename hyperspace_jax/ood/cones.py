@@ -84,7 +84,8 @@ def _mean_distances(axes: np.ndarray, ks: np.ndarray, random: np.random.Generato
     """The mean cosine distance to the k-th nearest other axis, for each k."""
     probes = axes[random.permutation(len(axes))[:_PROBES]]
     ranked = [np.sort(near)[:, -1 - ks] for _, near in _closeness_blocks(probes, axes)]
-    return (axes.shape[1] > _FEW_DIMENSIONS) - np.concatenate(ranked).mean(axis=0, dtype=float)
+    of_equal_rows = 0 if axes.shape[1] <= _FEW_DIMENSIONS else 1
+    return of_equal_rows - np.concatenate(ranked).mean(axis=0, dtype=float)
 
 
 def _closeness_blocks(first: np.ndarray, second: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:

@@ -13,12 +13,21 @@ from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.geometry.numerics import checked_rows
 from hyperspace_jax.io import files, npz, plugins
 from hyperspace_jax.ood import blocks, registry, storage
-from hyperspace_jax.ood.hypercones import OUTSIDE, ConeMatches
+from hyperspace_jax.ood.hypercones import OUTSIDE, ConeMatches, Hypercones, HyperconesWithHopfield
 from hyperspace_jax.ood.protocol import Scorer
 from hyperspace_jax.ood.shaping import Shaper
 
 FORMAT_VERSION = 1
 _BLOCK_ROWS = 16384
+_WITH_CONES = (Hypercones, HyperconesWithHopfield)
+
+
+class Origin(struct.PyTreeNode):
+    """Where a detector's training rows came from, if a run or `compare_detectors` fitted it."""
+
+    rows: np.ndarray | None = None  # Each one's position in the data, before any was held out.
+    network: str | None = struct.field(pytree_node=False, default=None)  # The run's fingerprint.
+    feature_names: tuple[str, ...] = struct.field(pytree_node=False, default=())
 
 
 class Detector(struct.PyTreeNode):
@@ -42,8 +51,7 @@ class Detector(struct.PyTreeNode):
     _labels: tuple[Any, ...] = struct.field(pytree_node=False)
     keep: float = struct.field(pytree_node=False)
     threshold: float | None = struct.field(pytree_node=False, default=None)
-    # Which run's network made the embeddings, if one of ours did.
-    _network: str | None = struct.field(pytree_node=False, default=None)
+    _origin: Origin = struct.field(default_factory=Origin)
 
     def score(self, x: ArrayLike) -> np.ndarray:
         """`[rows]` scores, which are higher for less familiar rows."""
@@ -74,8 +82,12 @@ class Detector(struct.PyTreeNode):
         require(0 < keep < 1, "keep", keep, "a share between 0 and 1")
         scores = np.sort(self.score(checked_queries(rows, self.dim, "calibration")))
         rank = math.ceil(round(keep * (len(scores) + 1), 9))
-        threshold = float(scores[rank - 1]) if rank <= len(scores) else None
-        if threshold == OUTSIDE and hasattr(self._scorer, "matches"):
+        least = least_calibration_rows(keep)
+        require(
+            len(scores) >= least, "The number of calibration rows", len(scores), f"{least} or more"
+        )
+        threshold = float(scores[rank - 1])
+        if threshold == OUTSIDE and has_cones(self):
             warnings.warn(
                 f"{np.mean(scores == OUTSIDE):.1%} of the calibration rows lie in no cone of "
                 f"{self.name}, so it accepts less than {keep:.0%}. Raise k.",
@@ -86,11 +98,13 @@ class Detector(struct.PyTreeNode):
 
     def explain(self, x: ArrayLike) -> ConeMatches:
         """For the `hac` detectors: the class and the training row of each query's cone."""
-        if not hasattr(self._scorer, "matches"):
+        if not isinstance(self._scorer, _WITH_CONES):
             raise UserError(f"{self.name} has no cones to explain a score with. Use hac.")
         x = checked_queries(x, self.dim, "x")
         parts = [self._scorer.matches(self._shaped(x[span])) for span in _spans(x)]
         scores, classes, rows = map(np.concatenate, zip(*parts, strict=True))
+        if self._origin.rows is not None:
+            rows = np.where(rows < 0, -1, np.asarray(self._origin.rows)[rows])
         labels = np.array([*self._labels, None], object)[classes]
         return ConeMatches(scores.astype(np.float64), labels, rows)
 
@@ -137,6 +151,18 @@ def load(path: files.PathLike, *, scorer: str | type[Scorer] | None = None) -> D
             raise UserError(f"{path} is damaged ({error!r}). Restore it from a copy.") from error
 
 
+def has_cones(detector: Detector) -> bool:
+    return isinstance(detector._scorer, _WITH_CONES)
+
+
+def origin_of(detector: Detector) -> Origin:
+    return detector._origin
+
+
+def with_origin(detector: Detector, origin: Origin) -> Detector:
+    return detector.replace(_origin=origin)
+
+
 def least_calibration_rows(keep: float) -> int:
     return math.ceil(round(keep / (1 - keep), 6))
 
@@ -146,8 +172,8 @@ def required_threshold(detector: Detector) -> float:
         least = least_calibration_rows(detector.keep)
         raise UserError(
             f"This {detector.name} detector has no threshold. To accept {detector.keep:.4g} of "
-            f"familiar rows it needs at least {least} calibration rows: pass calibration= to fit, "
-            "or call calibrate."
+            f"familiar rows it needs at least {least} calibration rows. Fit it again with more "
+            "(x_val, or in Python calibration=)."
         )
     return detector.threshold
 

@@ -1,20 +1,23 @@
 """`fit`: from a name and familiar rows to a detector."""
 
 import dataclasses
+import warnings
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from hyperspace_jax.data.classes import Classes, as_labels
 from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.geometry.numerics import checked_rows
 from hyperspace_jax.ood import registry
-from hyperspace_jax.ood.detector import Detector, checked_queries
+from hyperspace_jax.ood.detector import Detector, checked_queries, least_calibration_rows
 from hyperspace_jax.ood.protocol import Reference
 from hyperspace_jax.ood.shaping import Shaper
 
 Head = tuple[ArrayLike, ArrayLike | None]
+_CHECKED_ROWS = 5000
 
 
 def fit(
@@ -65,7 +68,9 @@ def fit(
     weights, bias = checked_head(head, dim) if "head" in needs else np.zeros((2, 0))
     classes, indices = Classes((), ()), np.zeros(0, np.int32)
     if "labels" in needs:
-        classes, indices = _encoded(labels, rows, len(bias))
+        classes, indices = encoded(labels, rows, len(bias))
+    if len(indices) and len(bias):
+        _warn_of_other_order(features, indices, weights, bias)
     shaper = Shaper.fit(features, choice.shaping, choice.percentile) if choice.shaping else None
     shaped = shaper.apply if shaper else np.asarray
     reference = Reference(features=shaped(features), labels=indices, weights=weights, bias=bias)
@@ -77,7 +82,9 @@ def fit(
     scorer = choice.scorer.fit(reference, **choice.options)
     used = {**choice.options, "shaping": choice.shaping, "percentile": choice.percentile}
     detector = Detector(scorer, shaper, choice.name, tuple(used.items()), dim, classes.labels, keep)
-    return detector if held_out is None else detector.calibrate(held_out)
+    if held_out is None or len(held_out) < least_calibration_rows(keep):
+        return detector
+    return detector.calibrate(held_out)
 
 
 def checked_head(head: Any, dim: int) -> tuple[np.ndarray, np.ndarray]:
@@ -96,7 +103,25 @@ def checked_head(head: Any, dim: int) -> tuple[np.ndarray, np.ndarray]:
     return weights, checked_rows(bias[:, None], "The head's bias")[:, 0]
 
 
-def _encoded(labels: Any, rows: int, head_rows: int) -> tuple[Classes, np.ndarray]:
+def _warn_of_other_order(
+    features: np.ndarray, labels: np.ndarray, weights: np.ndarray, bias: np.ndarray
+) -> None:
+    chosen = np.random.RandomState(0).permutation(len(features))[:_CHECKED_ROWS]
+    predicted = np.argmax(features[chosen] @ weights.T + bias, axis=1)
+    pairs = sparse.csr_array((np.ones(len(chosen)), (predicted, labels[chosen])))
+    right, if_reordered = (
+        np.mean(predicted == labels[chosen]),
+        pairs.max(axis=1).sum() / len(chosen),
+    )
+    if if_reordered > max(right + 0.1, 0.5):
+        warnings.warn(
+            f"The head gets only {right:.0%} of the training rows right. Its rows must be in the "
+            "order of the sorted labels.",
+            stacklevel=3,
+        )
+
+
+def encoded(labels: Any, rows: int, head_rows: int) -> tuple[Classes, np.ndarray]:
     labels = _one_per_row(labels, rows, "labels")
     found = np.unique(labels).tolist()
     if head_rows not in (0, len(found)):

@@ -74,6 +74,10 @@ class Hypercones(Scorer):
         features, labels = reference.features, reference.labels
         if correct_only:
             labels = np.where(WithHead.fit(reference).predict(features) == labels, labels, -1)
+            if (labels < 0).all():
+                raise UserError(
+                    "The head gets every row wrong, so correct_only leaves none. Check it."
+                )
         extra, extra_labels = _further_members(reference, protocol)
         prepared = (lambda x: blocks.unit_rows(None, x)) if normalize else np.asarray
         order = np.argsort(labels, kind="stable")[np.sum(labels < 0) :]
@@ -138,7 +142,7 @@ def _k_for(k: float | None, rows: np.ndarray, centroid: np.ndarray, own: cones.S
 
 
 class HyperconesWithHopfield(Scorer):
-    """The sum of `hac` and `she`, each standardised on training rows."""
+    """The sum of `hac` and `she`, each standardised on training rows. It has `hac`'s options."""
 
     needs: ClassVar[tuple[str, ...]] = ("labels", "head")
     hypercones: Hypercones
@@ -161,9 +165,6 @@ class HyperconesWithHopfield(Scorer):
         means, deviations = scores.mean(axis=1), scores.std(axis=1)
         varies = deviations > 1e-6 * np.abs(means)
         return cls(hypercones, hopfield, means, np.where(varies, deviations, 1))
-
-    # Its options are those of the cones.
-    fit.__func__.__wrapped__ = Hypercones.fit.__func__  # type: ignore[attr-defined]
 
     def score(self, x: np.ndarray) -> np.ndarray:
         return self.matches(x).scores

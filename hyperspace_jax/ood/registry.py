@@ -37,6 +37,8 @@ BUILT_IN: dict[str, tuple[type[Scorer], str | None]] = {
     "nnguide": (nearby.NeighborGuide, None),
 }
 users_scorers: dict[str, type[Scorer]] = {}
+# `fit` takes these itself.
+_RESERVED = ("name", "features", "labels", "head", "calibration", "keep", "shaping", "percentile")
 
 
 def names() -> list[str]:
@@ -54,6 +56,12 @@ def register_detector(name: str, scorer: AnyScorer) -> AnyScorer:
             f'The detector "{name}" must be a subclass of hyperspace_jax.ood.Scorer, with the '
             "class method fit(cls, reference) and the method score(self, x)."
         )
+    for parameter in values.parameters(scorer.fit)[1:]:
+        if parameter.name in _RESERVED or parameter.default is parameter.empty:
+            raise UserError(
+                f'The detector "{name}" has the option "{parameter.name}". Each needs a default, '
+                f"and a name other than {listing(_RESERVED)}."
+            )
     users_scorers[name] = scorer
     return scorer
 
@@ -104,7 +112,8 @@ def options_of(name: str) -> dict[str, values.Option]:
         "shaping": values.Option(kind, str | None),
         "percentile": values.Option(None, float | None),
     }
-    return values.as_options(values.parameters(scorer.fit)[1:]) | shared
+    fit = hypercones.Hypercones.fit if scorer is hypercones.HyperconesWithHopfield else scorer.fit
+    return values.as_options(values.parameters(fit)[1:]) | shared
 
 
 def _parse(spec: str) -> tuple[str, dict[str, str]]:

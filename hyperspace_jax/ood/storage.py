@@ -39,7 +39,10 @@ def rebuild(
     kinds: Mapping[str, Any],
     prefix: str = "",
 ) -> Any:
-    """The inverse of `flatten`. Classes come from annotations and `kinds`, never from the file."""
+    """The inverse of `flatten`. Classes come from annotations and `kinds`, never from the file.
+
+    A field that was added since the file was written takes its default.
+    """
     hints, fields = {**typing.get_type_hints(kind), **kinds}, {}
     for field in dataclasses.fields(kind):
         name, hint = prefix + field.name.lstrip("_"), hints[field.name]
@@ -47,6 +50,6 @@ def rebuild(
             fields[field.name] = rebuild(hint, arrays, plain, {}, f"{name}.")
         elif name in plain:
             fields[field.name] = values.frozen(plain[name])
-        else:
+        elif name in list(arrays) or field.default is dataclasses.MISSING:
             fields[field.name] = jnp.asarray(arrays[name]) if hint is jax.Array else arrays[name]
     return kind(**fields)

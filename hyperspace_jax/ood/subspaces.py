@@ -1,11 +1,12 @@
 """Scores from the second moments of the training features."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hyperspace_jax.errors import require
 from hyperspace_jax.geometry import euclidean, neighbors
@@ -22,7 +23,7 @@ _NOISE = 1e-12
 class Mahalanobis(Scorer):
     """The least squared distance to a class mean, under one covariance (Lee et al., 2018).
 
-    A direction in which no training row varies counts as if it varied as much as the widest. A
+    A direction in which no training row varies counts as if it varied as much as a wide one. A
     pseudo-inverse would ignore it, and accept a point however far out along it.
     """
 
@@ -39,13 +40,13 @@ class Mahalanobis(Scorer):
     def of_groups(cls, features: np.ndarray, groups: np.ndarray) -> Self:
         present, groups = np.unique(groups, return_inverse=True)
         means = blocks.class_means(features, groups, len(present))
-        variances, axes = _principal_axes(features, means, groups)
-        varies = variances > _NOISE * max(variances.max(), np.mean(means**2))
-        variances = np.where(varies, variances, variances.max() if varies.any() else 1)
-        origin, whitening = (
-            means.mean(axis=0).astype(np.float32),
-            axes / np.sqrt(variances)[:, None],
-        )
+        covariance, sizes = _second_moment(features, means, groups), np.mean(means**2, axis=0)
+        # In each column's own units, so that a wide one does not drown the others.
+        units = _or_else(covariance.diagonal(), _NOISE * sizes, np.median) ** 0.5
+        variances, axes = np.linalg.eigh(covariance / np.outer(units, units))
+        noise = _NOISE * max(variances.max(), np.mean(sizes / units**2))
+        whitening = axes.T / units / _or_else(variances, noise, np.max)[:, None] ** 0.5
+        origin = means.mean(axis=0).astype(np.float32)
         whitened_means = ((means - origin) @ whitening.T).astype(np.float32)
         return cls(jnp.asarray(origin), jnp.asarray(whitening, jnp.float32), whitened_means)
 
@@ -96,7 +97,8 @@ class Residual(Scorer):
     def fit(cls, reference: Reference, *, dim: int | None = None) -> Self:
         features = reference.features
         origin = -np.linalg.pinv(reference.weights.astype(float), rcond=1e-5) @ reference.bias
-        _, axes = _principal_axes(features, origin[None], np.zeros(len(features), int))
+        moment = _second_moment(features, origin[None], np.zeros(len(features), int))
+        axes = np.linalg.eigh(moment).eigenvectors.T
         minor = axes[: len(axes) - (len(axes) // 2 if dim is None else dim)]
         return cls(jnp.asarray(origin, jnp.float32), jnp.asarray(minor, jnp.float32))
 
@@ -128,16 +130,19 @@ class VirtualLogit(WithHead):
         return self.alpha * self.residual.score(x) - self.energy(x)
 
 
-def _principal_axes(
-    features: np.ndarray, centres: np.ndarray, groups: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The rising variances about each row's own centre, and their axes as rows. In float64."""
+def _or_else(variances: np.ndarray, noise: ArrayLike, typical: Callable[..., Any]) -> np.ndarray:
+    """Replaces those that are only rounding error with a typical one of the rest."""
+    real = variances > noise
+    return np.where(real, variances, typical(variances[real]) if real.any() else 1)
+
+
+def _second_moment(features: np.ndarray, centres: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """About each row's own centre, in float64."""
     moment = np.zeros((features.shape[1],) * 2)
     for span in blocks.spans(len(features)):
         offsets = features[span] - centres[groups[span]]
         moment += offsets.T @ offsets
-    variances, axes = np.linalg.eigh(moment / len(features))
-    return variances, axes.T
+    return moment / len(features)
 
 
 @rowwise

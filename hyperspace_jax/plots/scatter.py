@@ -113,7 +113,9 @@ def _draw_spheres(axes: Axes, proxies: np.ndarray, colors: np.ndarray) -> None:
     size = 420 if len(proxies) <= _MOST_NAMES else 80
     x, y = proxies.T
     # Hollow and underneath, since a well-trained class is no larger than its star.
-    axes.scatter(x, y, c="none", marker="*", s=size, edgecolors=colors, linewidths=0.8, zorder=0.5)
+    axes.scatter(
+        x, y, c="none", marker="*", s=size, edgecolors=list(colors), linewidths=0.8, zorder=0.5
+    )
 
 
 def draw_legend(figure: Figure, names: Sequence[str], colors: np.ndarray) -> None:

@@ -30,6 +30,7 @@ class Manifest:
     settings: options.Settings
     classes: Classes
     input_shape: tuple[int, ...]
+    feature_names: tuple[str, ...]
     data_fingerprint: str
     loss_fingerprint: str | None  # Set for a user's own loss.
     tree: LabelTree | None
@@ -66,6 +67,7 @@ class Manifest:
             "labels": self.classes.labels,
             "class_names": self.classes.names,
             "input_shape": self.input_shape,
+            "feature_names": self.feature_names,
             "data_fingerprint": self.data_fingerprint,
             "loss_fingerprint": self.loss_fingerprint,
             "tree": self.tree and dataclasses.asdict(self.tree),
@@ -84,6 +86,7 @@ class Manifest:
             settings=defaults | options.flatten(content["config"]),
             classes=Classes(tuple(content["labels"]), tuple(content["class_names"])),
             input_shape=tuple(content["input_shape"]),
+            feature_names=tuple(content["feature_names"]),
             data_fingerprint=content["data_fingerprint"],
             loss_fingerprint=content["loss_fingerprint"],
             tree=LabelTree(**tree) if tree else None,

@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from hyperspace_jax.data import arrays, sources
-from hyperspace_jax.data.classes import Classes
-from hyperspace_jax.data.dataset import Dataset, without_classes
+from hyperspace_jax.data import arrays, sources, tabular
+from hyperspace_jax.data.classes import Classes, as_labels
+from hyperspace_jax.data.dataset import HELD_OUT, Dataset, without_classes
 from hyperspace_jax.errors import UserError, listing, require, suggest
 from hyperspace_jax.io import files, values
 from hyperspace_jax.training import options
@@ -105,9 +106,29 @@ def load_tree(settings: options.Settings, classes: Classes, tree: Tree | None) -
 def load_test_rows(manifest: Manifest, data: Data) -> Dataset:
     """The test and unfamiliar rows of other data, checked against a run; no training rows."""
     given, source = read_arrays(manifest.settings, data)
+    given = tabular.aligned(dict(given), manifest.feature_names, source)
     name = "train" if sources.is_table(source) else "test"  # A table has no splits.
+    given = _with_held_out_rows_apart(given, name, manifest, source)
     split = arrays.read_split(given, name, source, manifest.classes, manifest.input_shape, True)
     if split is None:
         raise UserError(f"{source} has no x_test and y_test. Save the rows to judge as those.")
     unfamiliar = arrays.read_unfamiliar(given, source, manifest.input_shape)
     return Dataset(manifest.classes, split.take(np.arange(0)), None, split, unfamiliar)
+
+
+def _with_held_out_rows_apart(
+    given: dict[str, Any], split: str, manifest: Manifest, source: str
+) -> dict[str, Any]:
+    """Makes the rows of the run's `data.unfamiliar_classes` an unfamiliar set, as in training."""
+    x, y, held = f"x_{split}", f"y_{split}", manifest.settings["data.unfamiliar_classes"]
+    if not held or x not in given or y not in given or len(given[x]) != len(given[y]):
+        return given
+    labels, rows = as_labels(given[y], f"{source}: {y}"), np.asarray(given[x])
+    classes = Classes.find(
+        as_labels(given.get("y_train", labels), source), given.get("class_names"), source
+    )
+    name_of = dict(zip(classes.labels, classes.names, strict=True))
+    is_held = np.array([name_of.get(label) in held for label in labels.tolist()], bool)
+    apart = {f"x_ood_{HELD_OUT}": rows[is_held]} if is_held.any() else {}
+    rest = {name: array for name, array in given.items() if name != f"id_{split}"}
+    return rest | {x: rows[~is_held], y: labels[~is_held], **apart}

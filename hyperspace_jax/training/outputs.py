@@ -108,7 +108,7 @@ class Outcome:
         return figures
 
     def _embedded(self, split: Split) -> Split:
-        return Split(self.inference.embed(self.encoder, split.inputs), split.labels)
+        return dataclasses.replace(split, inputs=self.inference.embed(self.encoder, split.inputs))
 
 
 def _as_validation(figures: Mapping[str, float]) -> dict[str, float]:

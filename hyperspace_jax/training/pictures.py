@@ -29,7 +29,7 @@ def save_plots(outcome: Outcome, folder: RunFolder, results: Mapping[str, float]
         ),
     }
     if judge := outcome.tree_judge:
-        points = (judge.tangents(split.inputs), split.labels, judge.tree)
+        points = (judge.tangents(split.inputs), judge.names(split.labels), judge.tree)
         figures |= {
             "poincare_disk": plots.poincare_disk(*points, c=judge.c, title=title),
             "class_distances": plots.class_distances(*points, c=judge.c, title=title),

@@ -155,18 +155,23 @@ class Run:
 
     def _dataset(self, data: inputs.Data | None) -> Dataset:
         manifest = self._manifest
+        name = manifest.settings["data.name"]
+        if data is None and name and Path(name).is_absolute() and not Path(name).exists():
+            raise UserError(
+                f"The run's data, {name}, has moved. Pass it as --data (in Python, data=)."
+            )
         dataset = inputs.load_dataset(manifest.settings, data)
-        if data is not None and (dataset.classes, dataset.input_shape) != (
-            manifest.classes,
-            manifest.input_shape,
+        if data is not None and any(
+            getattr(dataset, name) != getattr(manifest, name)
+            for name in ("classes", "input_shape", "feature_names")
         ):
             raise UserError(
-                f"The data has other classes or rows of another shape than {self.workdir} was "
+                f"The data has other classes or columns than {self.workdir} was "
                 "trained on. Give that run's data."
             )
         if data is None and dataset.fingerprint() != manifest.data_fingerprint:
             raise UserError(
-                f"{manifest.settings['data.name']} has changed since this run was trained. To "
+                f"{name} has changed since this run was trained. To "
                 "use it all the same, pass it as --data (in Python, data=)."
             )
         return dataset

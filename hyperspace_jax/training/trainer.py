@@ -89,9 +89,13 @@ def _add_detectors(
     # The last checkpoint is the one kept, so the validation rows have chosen nothing yet.
     manifest, saved = outcome.manifest, folder.detectors_path
     fitted = detection.fit_each(
-        chosen, outcome.embedded, outcome.head, manifest.settings["ood.keep"]
+        chosen,
+        outcome.embedded,
+        outcome.head,
+        manifest.settings["ood.keep"],
+        manifest.fingerprint(),
     )
-    scored = outcome.score(detection.saving(fitted, saved, manifest.fingerprint()))
+    scored = outcome.score(detection.saving(fitted, saved))
     canvas.save_all(detector_plots.draw(scored, outcome.embedded, saved), folder.plots_path)
     return scored
 
@@ -105,6 +109,7 @@ def describe(
         settings=inputs.with_tree_name(settings, tree),
         classes=dataset.classes,
         input_shape=dataset.input_shape,
+        feature_names=dataset.feature_names,
         data_fingerprint=dataset.fingerprint(),
         loss_fingerprint=None if is_built_in else source.fingerprint(loss),
         tree=inputs.load_tree(settings, dataset.classes, tree),

@@ -1,9 +1,11 @@
 """A tree while it is read: checked as it grows, then matched to the classes. Internal."""
 
 import math
+import re
 import unicodedata
+import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 from typing import Any
 
 from hyperspace_jax.errors import UserError, listing, suggest
@@ -23,7 +25,6 @@ class Draft:
         self._assigned: dict[str, int] = {}
         counts = Counter(_tidy(name).casefold() for name in self._classes)
         self._case_matters = {name for name, count in counts.items() if count > 1}
-        self._class_keys = set(map(self._key, self._classes))
         repeated = [name for name, n in Counter(map(_tidy, self._classes)).items() if n > 1]
         if repeated or isinstance(class_names, str) or not self._classes:
             fault = f"repeats {listing(repeated)}" if repeated else f"is {class_names!r}"
@@ -43,7 +44,7 @@ class Draft:
         if not isinstance(path, str):
             raise UserError(f'{where} is {path!r}. Give text, such as "animal/bird/jay".')
         node = TOP
-        for name in self._parts(path):
+        for name in _parts(path):
             node = self.add_child(f'{where} ("{path}")', node, name)
         self._path_ends.add(node)
         if (
@@ -55,7 +56,7 @@ class Draft:
     def add_edges(self, edges: Sequence[tuple[str, Sequence[Any]]]) -> None:
         """Takes each edge with where it was found. A blank parent marks a root."""
         for where, edge in edges:
-            if isinstance(edge, str) or len(edge) not in (2, 3):
+            if isinstance(edge, str) or not isinstance(edge, Sized) or len(edge) not in (2, 3):
                 raise UserError(f"{where} is {edge!r}. Give (parent, child), or add a weight.")
             if _tidy(edge[0]).casefold() == _tidy(edge[1]).casefold():  # As in Bag above bag.
                 self._case_matters.add(_tidy(edge[0]).casefold())
@@ -77,20 +78,35 @@ class Draft:
                 )
             if parent != TOP:
                 self._link(where, parent, node, _length(where, *weight))
+            elif any(weight):  # It counts if a root is added above this one.
+                self._weights[node] = _length(where, *weight)
 
     def finish(self) -> dict[str, tuple[Any, ...]]:
         """The fields of a `LabelTree`, in an order that does not depend on the file's."""
         self._refuse_cycles()
         class_nodes = self._class_nodes()
+        self._join_split_names(class_nodes)
+        self._warn_of_split_groups(set(class_nodes))
         # Listing each class's path from the top visits parents first and skips unused branches.
         lineages = [self._lineage(node) for node in class_nodes]
-        is_forest = len({lineage[0] for lineage in lineages}) > 1
         kept = list(dict.fromkeys(node for lineage in lineages for node in lineage))
-        place = {TOP: is_forest - 1} | {node: at for at, node in enumerate(kept, is_forest)}
+        if len({lineage[0] for lineage in lineages}) > 1:
+            root = self._new("root", TOP, 0.0)
+            for lineage in lineages:
+                self._parents[lineage[0]] = root
+            kept.insert(0, root)
+        place = {TOP: -1} | {node: at for at, node in enumerate(kept)}
+        parents = tuple(place[self._parents[node]] for node in kept)
+        if len(class_nodes) > 2 and max(parents) == 0:
+            warnings.warn(
+                f"{self.source} puts every class directly under the root, so it has no groups. "
+                "Check that parents come before their children.",
+                stacklevel=3,
+            )
         return {
-            "names": ("root",) * is_forest + tuple(self._names[node] for node in kept),
-            "parents": (-1,) * is_forest + tuple(place[self._parents[node]] for node in kept),
-            "weights": (0.0, *(self._weights[node] for node in kept[not is_forest :])),
+            "names": tuple(self._names[node] for node in kept),
+            "parents": parents,
+            "weights": (0.0, *(self._weights[node] for node in kept[1:])),
             "class_names": tuple(self._classes),
             "class_nodes": tuple(place[node] for node in class_nodes),
         }
@@ -98,15 +114,6 @@ class Draft:
     def _key(self, name: Any) -> str:
         folded = _tidy(name).casefold()
         return _tidy(name) if folded in self._case_matters else folded
-
-    def _parts(self, path: str) -> list[str]:
-        """Splits at slashes, but for those in a final class name such as `T-shirt/top`."""
-        parts = path.strip().strip("/").split("/")
-        if self._key(path) not in self._class_keys:  # Such a class is named by its whole path.
-            for start in range(1, len(parts) - 1):
-                if self._key(ending := "/".join(parts[start:])) in self._class_keys:
-                    return [*parts[:start], ending]
-        return parts
 
     def _new(self, name: Any, parent: int, weight: float) -> int:
         self._names.append(_tidy(name))
@@ -139,6 +146,17 @@ class Draft:
                 node = self._parents[node]
             rooted.update(trail)
 
+    def _warn_of_split_groups(self, class_nodes: set[int]) -> None:
+        """A slip in a group's name makes a second group, which no other check can see."""
+        spellings: dict[str, str] = {}
+        for node, name in enumerate(self._names):
+            letters = re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
+            if node not in class_nodes and letters:
+                other = spellings.setdefault(letters, name)
+                if self._key(other) != self._key(name):
+                    message = f'{self.source} has both "{other}" and "{name}", as separate groups.'
+                    warnings.warn(f"{message} If they are one, spell them alike.", stacklevel=4)
+
     def _lineage(self, node: int) -> list[int]:
         lineage = [node]
         while (node := self._parents[node]) != TOP:
@@ -158,9 +176,10 @@ class Draft:
             free = [name for name in [*self._assigned, *self._names] if name not in taken]
             others = f" It also lacks {listing(missing[1:])}." if missing[1:] else ""
             advice = suggest(missing[0], free) if free else "Add it."
+            if all(name.isdecimal() for name in self._classes):
+                advice += " If the tree names classes that the data numbers, add class_names to it."
             raise UserError(
                 f'{self.source} has no node for the class "{missing[0]}".{others} {advice}'
-                + _NAMES_HINT * all(name.isdecimal() for name in self._classes)
             )
         owners: dict[int, str] = {}
         for name, nodes in zip(self._classes, found, strict=True):
@@ -184,13 +203,31 @@ class Draft:
             listed = [node for node in named if node in self._path_ends]
             above = {member for node in named for member in self._lineage(node)[:-1]}
             return listed or [node for node in named if node not in above]
-        node: int | None = TOP
-        for part in self._parts(name):
-            node = None if node is None else self._children.get((node, self._key(part)))
-        return [] if node is None else [node]
+        keys = [self._key(part) for part in _parts(name)]
+        ends = {
+            node: [self._key(self._names[member]) for member in self._lineage(node)]
+            for node in by_name.get(keys[-1], ())
+        }
+        whole = [node for node, path in ends.items() if path == keys]
+        return whole or [node for node, path in ends.items() if path[-len(keys) :] == keys]
+
+    def _join_split_names(self, class_nodes: list[int]) -> None:
+        """A slash in a name such as `T-shirt/top` has made a level, which holds nothing else."""
+        children, occupied = Counter(self._parents), set(class_nodes)
+        for name, node in zip(self._classes, class_nodes, strict=True):
+            lineage, parts = self._lineage(node), _parts(name)
+            levels = lineage[-len(parts) : -1]
+            was_split = len(lineage) > len(parts) > 1 and self._key(self._names[node]) == self._key(
+                parts[-1]
+            )
+            if was_split and all(
+                children[level] == 1 and level not in occupied for level in levels
+            ):
+                self._names[node], self._parents[node] = name, self._parents[levels[0]]
 
 
-_NAMES_HINT = " If the tree names classes that the data numbers, add class_names to the data."
+def _parts(path: str) -> list[str]:
+    return path.strip().strip("/").split("/")
 
 
 def _tidy(name: Any) -> str:

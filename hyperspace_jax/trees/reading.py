@@ -2,9 +2,10 @@
 
 import dataclasses
 import json
+import re
 import warnings
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,13 +40,19 @@ def add_file(draft: Draft, path: Path) -> None:
         add_nested(draft, _parse_json(text, path))
     elif tables.has_columns(path, _PATH_COLUMNS):
         table = tables.read_table(path, required=_PATH_COLUMNS)
+        _warn_of_unused(table.path, table.columns, _PATH_COLUMNS)
         for row, (name, route) in enumerate(zip(*map(table.text, _PATH_COLUMNS), strict=True)):
             draft.add_path(table.where(row), route, name)
-    elif not tables.has_columns(path, _EDGE_COLUMNS) and _mostly_paths([text for _, text in lines]):
+    elif tables.has_columns(path, _EDGE_COLUMNS) or "/" not in text:
+        _add_edge_table(draft, tables.read_table(path, required=_EDGE_COLUMNS))
+    elif 2 * sum(bool(re.match(r"[^/]*[\t,;|]", line)) for _, line in lines) > len(lines):
+        raise UserError(
+            f"{path} looks like a table, but no header line names the columns parent, child or "
+            "label, path. Add or correct the header."
+        )
+    else:
         for number, line in lines:
             draft.add_path(f"{path}, line {number}", line.strip('"'))
-    else:
-        _add_edge_table(draft, tables.read_table(path, required=_EDGE_COLUMNS))
 
 
 def add_nested(draft: Draft, nested: Any) -> None:
@@ -62,6 +69,7 @@ def _add_children(draft: Draft, where: str, parent: int, children: Any) -> None:
         _add_children(draft, f'{draft.source}, under "{name}"', node, below)
 
     if isinstance(children, Mapping) and isinstance(children.get("name"), str | int):
+        _warn_of_unused(draft.source, children, ("name", "children", "weight"))
         add(children["name"], children.get("children"), children.get("weight", 1.0))
     elif isinstance(children, Mapping):
         for name, below in children.items():
@@ -82,25 +90,23 @@ def _add_children(draft: Draft, where: str, parent: int, children: Any) -> None:
         )
 
 
-def _mostly_paths(lines: list[str]) -> bool:
-    return 2 * sum("/" in line for line in lines) >= len(lines) > 0
+def _warn_of_unused(where: str, given: Iterable[Any], known: Sequence[str]) -> None:
+    if unused := [name for name in given if name not in (*known, "")]:
+        warnings.warn(
+            f"{where}: {listing(unused)} is not used; only {listing(known)} are.", stacklevel=2
+        )
 
 
 def _add_edge_table(draft: Draft, table: tables.Table) -> None:
-    if unused := [name for name in table.columns if name not in (*_EDGE_COLUMNS, "weight", "")]:
-        warnings.warn(
-            f"{table.path}: the columns {listing(unused)} are not used. Edge lengths go in a "
-            'column named "weight".',
-            stacklevel=2,
-        )
+    _warn_of_unused(table.path, table.columns, (*_EDGE_COLUMNS, "weight"))
     parents = [row[table.columns.index("parent")] for row in table.rows]
     weights: Any = [1.0] * len(parents)
     if "weight" in table.columns:
         at = table.columns.index("weight")
-        # A root has no edge above it, so its cell is not read.
+        pairs = zip(table.rows, parents, strict=True)
         cells = [
-            [row[at] if above else "1"] for row, above in zip(table.rows, parents, strict=True)
-        ]
+            [row[at] if parent or row[at] else "1"] for row, parent in pairs
+        ]  # A root needs none.
         only_weights = dataclasses.replace(table, columns=("weight",), rows=cells)
         weights = only_weights.numbers([0])[:, 0].tolist()
     edges = zip(parents, table.text("child"), weights, strict=True)

@@ -18,7 +18,7 @@ class LabelTree:
     """A rooted tree of any depth, with each class of a data set on one of its nodes.
 
     Build one with `load` or a `from_...` method. Each takes `class_names`, in the order of the
-    integer labels, and finds every class by its name or its whole path. Letter case and outer
+    integer labels, and finds every class by its name or the end of its path. Letter case and outer
     spaces are ignored, except between classes that differ in nothing else. A class may sit on an
     inner node. Branches with no class are dropped, and a forest gets a root.
 

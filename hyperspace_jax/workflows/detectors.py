@@ -1,6 +1,7 @@
 """Compares detectors on a file of embeddings or on a run, and saves them."""
 
 import dataclasses
+import hashlib
 import itertools
 import warnings
 from collections.abc import Mapping, Sequence
@@ -10,17 +11,19 @@ from typing import Any
 import numpy as np
 
 from hyperspace_jax import metrics, ood, plots
-from hyperspace_jax.data import arrays
+from hyperspace_jax.data import arrays, sources
+from hyperspace_jax.data.classes import as_labels
 from hyperspace_jax.data.dataset import Dataset, without_classes
 from hyperspace_jax.errors import UserError, listing, require
 from hyperspace_jax.evaluation import detection
 from hyperspace_jax.io import files
-from hyperspace_jax.ood.fitting import checked_head
+from hyperspace_jax.ood.fitting import checked_head, encoded
 from hyperspace_jax.plots import canvas
 from hyperspace_jax.training import Run, detector_plots, inputs, options
 from hyperspace_jax.training.run import outcome_of
 
 FORMAT_VERSION = 1
+_NOT_OURS = ("run.json", "results.json", "detectors", "plots")  # Unless comparison.json says so.
 _STUDIED_KS = (2, 5, 10, 20, 50, 100, 200)
 _STUDIED_DEVIATIONS = (0.0, 1.0, 2.0, 3.0)
 
@@ -59,22 +62,28 @@ def compare_detectors(
     """
     specs = [detectors] if isinstance(detectors, str) else list(detectors)
     require(0 < keep < 1, "keep", keep, "a share between 0 and 1")
+    require(bool(specs), "detectors", specs, "one or more names")
+    require(0 <= seed < 2**32, "seed", seed, "from 0 to 4294967295")
     dataset, head, network = _embeddings(data, run_data, seed)
     chosen = detection.plan(
         specs, dataset, dataset.input_shape[0], keep=keep, has_head=head is not None
     )
     trial = _with_classes_held_out(dataset, hold_out_classes, seed) if hold_out_classes else None
     trial_plan = trial and detection.plan(specs, trial, trial.input_shape[0], keep=keep)
+    if seed and not trial and network:
+        raise UserError("seed has no effect on a run, unless classes are held out. Leave it out.")
     if trial and network:
         warnings.warn("The run's network has seen the held-out classes in training.", stacklevel=2)
     studied = dataset if dataset.unfamiliar else trial
     if study_hac and not (studied and studied.train.is_labelled and (studied.test or studied.val)):
         raise UserError("--study-hac needs labels, and an x_ood_NAME array or --hold-out-classes.")
     asked = {"detectors": specs, "keep": keep, "hold_out_classes": hold_out_classes, "seed": seed}
-    folder = _claimed(out, asked | {"data_fingerprint": dataset.fingerprint()})
+    of_head = b"".join(np.asarray(part).tobytes() for part in head or () if part is not None)
+    asked |= {"data": dataset.fingerprint(), "head": hashlib.sha256(of_head).hexdigest()}
+    folder = _claimed(out, asked)
 
-    fitted = detection.fit_each(chosen, dataset, head, keep)
-    scored = detection.score_each(detection.saving(fitted, folder / "detectors", network), dataset)
+    fitted = detection.fit_each(chosen, dataset, head, keep, network)
+    scored = detection.score_each(detection.saving(fitted, folder / "detectors"), dataset)
     results = detection.figures(scored, on_test_rows=dataset.test is not None)
     canvas.save_all(detector_plots.draw(scored, dataset, folder / "detectors"), folder / "plots")
     if trial and trial_plan:
@@ -93,6 +102,8 @@ def _embeddings(
     """The embedded data, its head if it has one, and the fingerprint of the run if it is one's."""
     if not isinstance(data, Mapping | Run) and Path(data).expanduser().is_dir():
         data = Run(data)
+    elif not isinstance(data, Mapping | Run) and sources.is_tfds(str(data)):
+        raise UserError(f"There is no file or run folder {data}. Check the path.")
     if isinstance(data, Run):
         if not data.results:
             raise UserError(f"{data.workdir} has not finished. Train it to the end first.")
@@ -111,14 +122,32 @@ def _embeddings(
         )
     if "head_bias" in given and "head_weights" not in given:
         raise UserError(f"{source} has head_bias, but lacks head_weights. Add it.")
-    head = given.get("head_weights"), given.get("head_bias")
-    return dataset, None if head[0] is None else checked_head(head, *dataset.input_shape), None
+    return dataset, _given_head(given, dataset) if "head_weights" in given else None, None
+
+
+def _given_head(given: arrays.Arrays, dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """The file's head, checked, with its rows in the order of the data set's classes."""
+    weights, bias = checked_head(
+        (given["head_weights"], given.get("head_bias")), *dataset.input_shape
+    )
+    classes, train = dataset.classes, dataset.train
+    if len(bias) != len(classes) and train.is_labelled:
+        encoded(classes.decode(train.labels), len(train), len(bias))
+    elif "class_names" in given and len(classes):
+        listed = [str(name) for name in as_labels(given["class_names"], "class_names").tolist()]
+        order = np.array([listed.index(name) for name in classes.names])
+        return weights[order], bias[order]
+    return weights, bias
 
 
 def _with_classes_held_out(dataset: Dataset, count: int, seed: int) -> Dataset:
     """For choosing a detector, so it has no test rows."""
     most = len(dataset.classes) - 2
-    require(0 < count <= most, "hold_out_classes", count, f"at most the {most + 2} classes less 2")
+    if not 0 < count <= most:
+        raise UserError(
+            f"hold_out_classes is {count}, but the data has {len(dataset.classes)} labelled "
+            "classes, and two must remain. Lower it, or give an x_ood_NAME array instead."
+        )
     held = np.random.RandomState(seed).permutation(len(dataset.classes))[:count]
     return without_classes(dataclasses.replace(dataset, test=None, unfamiliar={}), held)
 
@@ -134,7 +163,7 @@ def _claimed(out: files.PathLike, asked: dict[str, Any]) -> Path:
                 f"{folder} holds another comparison: its {listing(changed)} differs. Choose a new "
                 "folder."
             )
-    elif taken := [n for n in ("results.json", "detectors", "plots") if (folder / n).exists()]:
+    elif taken := [name for name in _NOT_OURS if (folder / name).exists()]:
         raise UserError(f"{folder} already has {listing(taken)}. Choose a new folder.")
     files.make_folder(folder)
     files.write_json(record, content)

@@ -1,12 +1,13 @@
 """Flags the rows of a file with a saved detector."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from hyperspace_jax import ood
 from hyperspace_jax.data import sources
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.io import files, formatting
-from hyperspace_jax.ood.detector import checked_queries, required_threshold
+from hyperspace_jax.ood.detector import checked_queries, has_cones, origin_of, required_threshold
 from hyperspace_jax.training import Run
 from hyperspace_jax.training.folder import RunFolder
 
@@ -27,15 +28,18 @@ def flag_rows(
     if table.exists():
         raise UserError(f"{table} exists. Remove it, or choose another name.")
     network = None if embedded else _network(detector, files.local_path(detector_path), run)
-    rows, ids = sources.read_rows(data, array)
+    source = RunFolder(network.workdir).manifest() if network else origin_of(detector)
+    rows, ids = sources.read_rows(data, array, source.feature_names)
     rows = checked_queries(network.embed(rows) if network else rows, detector.dim, data)
 
-    found = detector.explain(rows) if hasattr(detector._scorer, "matches") else None
+    found = detector.explain(rows) if has_cones(detector) else None
     scores = detector.score(rows) if found is None else found.scores
+    columns: dict[str, Sequence[object]]
     columns = {"row": range(len(rows))} if ids is None else {"id": ids.tolist()}
     columns |= {"score": scores.tolist(), "is_ood": (scores > threshold).astype(int).tolist()}
     if found is not None:
         columns["cone_label"] = found.labels.tolist()
+        columns["cone_row"] = [None if row < 0 else row for row in found.rows.tolist()]
     lines = [
         dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)
     ]
@@ -50,7 +54,7 @@ def flag_rows(
 
 def _network(detector: ood.Detector, path: Path, run: files.PathLike | None) -> Run | None:
     """The run that embeds the rows. Raw inputs can have the embeddings' width, so never guess."""
-    if run is None and detector._network is None:
+    if run is None and origin_of(detector).network is None:
         return None
     folder = RunFolder(path.parents[1] if run is None else run)
     if run is None and not folder.manifest_path.exists():
@@ -58,6 +62,6 @@ def _network(detector: ood.Detector, path: Path, run: files.PathLike | None) -> 
             f"{path} was fitted on a run's embeddings. Pass --run with that run's folder to embed "
             "the rows, or --embedded if they are embeddings already."
         )
-    if detector._network not in (None, folder.manifest().fingerprint()):
+    if origin_of(detector).network not in (None, folder.manifest().fingerprint()):
         raise UserError(f"{path} was fitted on another run than {folder.path}. Pass its --run.")
     return Run(folder.path)

@@ -69,7 +69,8 @@ def of_detectors(results: Results) -> list[dict[str, str]]:
     for detector in sorted(table, key=lambda name: -statistics.fmean(table[name]["AUROC"] or [0])):
         figures = table[detector]
         by_set = [name for name in figures if name.startswith("on ")]
-        columns = ["AUROC", *by_set * (len(by_set) > 1), *list(_COLUMNS.values())[1:]]
+        mean, *others = _COLUMNS.values()
+        columns = [mean, *by_set, *others] if len(by_set) > 1 else [mean, *others]
         cells = {
             name: f"{statistics.fmean(figures[name]):.2%}" for name in columns if figures.get(name)
         }

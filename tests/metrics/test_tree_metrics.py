@@ -24,6 +24,15 @@ def test_coarse_accuracy_at_every_depth_of_an_uneven_tree():
         metrics.coarse_accuracy([0, 0], [0, -1], tree)
 
 
+def test_numbers_that_could_be_names_or_indices_are_refused():
+    tree = hx.LabelTree.from_paths(["a/1", "a/2", "b/3"], [1, 2, 3])
+    assert metrics.coarse_accuracy(["1"], ["2"], tree) == 1
+    with pytest.raises(hx.UserError, match="names or indices"):
+        metrics.coarse_accuracy([1], [2], tree)
+    with pytest.raises(hx.UserError, match="text and the other numbers"):
+        metrics.knn_accuracy(np.eye(2), [0, 1], np.eye(2), ["0", "1"], k=1)
+
+
 def test_cpcc_matches_the_authors_code_and_takes_class_names():
     data = reference("hierarchy")
     tree = hx.LabelTree.from_edges(data["edges"], data["class_names"])

@@ -20,7 +20,9 @@ DATA = reference("ood")
 X, Y, QUERIES = DATA["features"], DATA["labels"], DATA["queries"]
 HEAD = DATA["weights"], DATA["bias"]
 NAMES = hx.ood.names()
-pytestmark = pytest.mark.filterwarnings("ignore:ReAct, ASH and SCALE", "ignore:.*in no cone")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:ReAct, ASH and SCALE", "ignore:.*in no cone", "ignore:The head gets"
+)
 
 
 def with_k(name, k):
@@ -63,6 +65,17 @@ def test_a_distant_point_is_unfamiliar_even_along_a_column_that_never_varied(nam
     assert detector.score(distant).min() > detector.score(x).max()
 
 
+def test_mahalanobis_takes_no_notice_of_a_columns_unit():
+    units = np.where(np.arange(32) == 0, 1e7, 1)
+    detector = hx.ood.fit("mahalanobis", X * units, Y)
+    assert_close(detector.score(QUERIES * units), DATA["mahalanobis"], 1e-4)
+
+
+def test_a_head_in_another_order_is_pointed_out():
+    with pytest.warns(UserWarning, match="order of the sorted labels"):
+        hx.ood.fit("she", X, Y, head=(HEAD[0][::-1], HEAD[1][::-1]))
+
+
 def test_detectors_ask_only_for_what_they_use():
     for name, labels, head in [("knn", None, None), ("hac", Y, None), ("vim", None, HEAD)]:
         assert hx.ood.fit(name, X, labels, head=head).score(QUERIES).shape == (297,)
@@ -101,6 +114,8 @@ def test_a_threshold_needs_19_rows_at_95_percent():
     detector = hx.ood.fit("knn", X, calibration=QUERIES[:18])
     with pytest.raises(hx.UserError, match="at least 19 calibration rows"):
         detector.is_ood(QUERIES)
+    with pytest.raises(hx.UserError, match="is 18, but must be 19"):
+        detector.calibrate(QUERIES[:18])
     assert detector.calibrate(QUERIES[:19]).threshold == detector.score(QUERIES[:19]).max()
     assert detector.calibrate(QUERIES[:19], keep=0.5).is_ood(QUERIES[:19]).sum() == 9
 

@@ -63,9 +63,10 @@ def test_a_flat_run_can_be_judged_against_a_tree_afterwards(finished_run):
 def test_one_device_and_eight_take_the_same_step(loss, terms):
     def take(devices):
         overrides = {"loss.name": loss, "tree_loss.name": terms, "optimizer.name": "sgd"}
-        job = prepared(config(overrides | {"num_devices": devices}), DATA, TREE)
+        overrides |= {"tree_loss.cpcc_weight": 2, "num_devices": devices}
+        job = prepared(config(overrides), DATA, TREE)
         state, logged = job.stage.train_step(job.start, job.stage.batches(0))
-        terms_added = logged["loss/cpcc"] + 0.01 * logged.get("loss/center", 0)
+        terms_added = 2 * logged["loss/cpcc"] + 0.01 * logged.get("loss/center", 0)
         assert_close(logged["loss"], logged["loss/base"] + terms_added)
         return logged["loss"], state.optimizer["momentum"].trace
 
@@ -73,7 +74,8 @@ def test_one_device_and_eight_take_the_same_step(loss, terms):
 
 
 def test_supcons_probe_predicts_and_leaves_the_network_alone(tmp_path):
-    run = hx.train(tiny_config({"loss.name": "supcon", "augment.noise": 0.1}), tmp_path, data=DATA)
+    overrides = {"loss.name": "supcon", "augment.noise": 0.1, "epochs": 40}
+    run = hx.train(tiny_config(overrides), tmp_path, data=DATA)
     assert run.results["accuracy"] == 1
     head, x, y = run.objective, run.embed(DATA["x_test"]), np.arange(39) % 4
 

@@ -60,6 +60,29 @@ def test_a_name_may_repeat_under_different_parents():
     assert paths_of(by_class) == ["root/machine/crane", "root/bird/crane"]
 
 
+def test_the_end_of_a_path_tells_repeated_names_apart():
+    paths = ["all/bird/crane", "all/bird/jay", "all/tool/crane", "all/tool/saw"]
+    assert (
+        paths_of(LabelTree.from_paths(paths, ["bird/crane", "jay", "tool/crane", "saw"])) == paths
+    )
+
+
+def test_most_lines_of_a_path_file_may_be_bare_names(tmp_path):
+    assert load(tmp_path, "a.txt", "animal/cat\njay\noak\nbird").path(3)[1:] == ("animal", "cat")
+
+
+def test_a_forests_roots_keep_their_weights():
+    edges = [(None, "pet", 5), ("pet", "cat", 1), ("bird", "jay", 1), (None, "bird", 7)]
+    assert LabelTree.from_edges(edges, ["cat", "jay"]).weights == (0, 5, 1, 7, 1)
+
+
+def test_a_tree_written_upside_down_is_pointed_out():
+    with pytest.warns(UserWarning, match="no groups"):
+        LabelTree.from_nested(
+            {"cat": ["pet"], "dog": ["pet"], "owl": ["bird"]}, ["cat", "dog", "owl"]
+        )
+
+
 def test_a_slash_in_a_class_name_makes_no_level():
     tree = LabelTree.from_paths(["tops/T-shirt/top", "tops/Coat"], ["T-shirt/top", "Coat"])
     assert tree.path(0) == ("tops", "T-shirt/top")
@@ -71,10 +94,15 @@ def test_letter_case_counts_only_where_it_tells_names_apart():
     assert paths_of(tree) == ["root/Letters/a", "root/Letters/A", "root/Letters/B", "root/Bag/bag"]
 
 
+def test_two_spellings_of_one_group_are_pointed_out():
+    with pytest.warns(UserWarning, match='"big cats" and "Big_cats."'):
+        LabelTree.from_edges([("big cats", "lion"), ("Big_cats.", "lynx")], ["lion", "lynx"])
+
+
 def test_weights_are_read_with_decimal_commas_and_a_blank_root(tmp_path):
     tree = load(tmp_path, "a.csv", "parent;child;weight\n;top;\ntop;a;0,5\ntop;b;2\n", ["a", "b"])
     assert (tree.names, tree.weights) == (("top", "a", "b"), (0, 0.5, 2))
-    with pytest.warns(UserWarning, match="length are not used"):
+    with pytest.warns(UserWarning, match="length is not used"):
         load(tmp_path, "b.csv", "parent,child,length\ntop,a,3\ntop,b,2\n", ["a", "b"])
 
 
@@ -93,6 +121,7 @@ def test_weights_are_read_with_decimal_commas_and_a_blank_root(tmp_path):
         ("a.csv", "label,path\njay,a\noak,a\nbird,b\ncat,c\n", '"jay" and "oak" on one node'),
         ("a.txt", "\n".join([*PATHS, "plant/cat"]), "second parent: animal/cat, plant/cat"),
         ("a.txt", "animal//jay", "line 1.*no name"),
+        ("a.csv", "name,path\ncat,pet/cat\n", "looks like a table"),
         ("a.txt", "", "empty"),
         ("a.json", '{"a": ["jay"],\n}', "line 2: not valid JSON"),
         ("a.json", '{"a": ["jay"], "a": ["cat"]}', '"a" twice'),

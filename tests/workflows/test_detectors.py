@@ -55,6 +55,22 @@ def test_the_command_ranks_saves_and_then_flags(tmp_path, capsys):
     assert rows[3]["id"] == "r3" and "'=a" in {row["cone_label"] for row in rows}
 
 
+def test_a_files_head_follows_its_class_names_and_is_part_of_the_comparison():
+    head = {"head_weights": REFERENCE["weights"][::-1], "head_bias": REFERENCE["bias"][::-1]}
+    data = DATA | head | {"class_names": [*"gfedcb", "=a"]}
+    hx.compare_detectors(data, "out", detectors=["she"])
+    scores = hx.ood.load("out/detectors/she.npz").score(REFERENCE["queries"])
+    np.testing.assert_allclose(scores, REFERENCE["she"], rtol=1e-4)
+    with pytest.raises(hx.UserError, match="its head differs"):
+        hx.compare_detectors(data | {"head_bias": np.ones(7)}, "out", detectors=["she"])
+
+
+def test_an_unfinished_runs_folder_is_not_written_to(tmp_path):
+    (tmp_path / "run.json").write_text("{}")
+    with pytest.raises(hx.UserError, match=r"already has run\.json"):
+        hx.compare_detectors(DATA, tmp_path, detectors=["ssd"])
+
+
 def test_with_no_labels_and_no_unfamiliar_set_it_still_calibrates(tmp_path):
     np.save("rows.npy", DATA["x_train"])
     with pytest.warns(UserWarning, match="Left out: hac, .* needs labels"):
@@ -68,8 +84,10 @@ def test_held_out_classes_rank_detectors_and_the_saved_ones_keep_every_class(tmp
     options = {"detectors": ["hac", "msp"], "hold_out_classes": 2, "study_hac": True}
     results = hx.compare_detectors(data, "out", **options)
     assert results["ood/hac/held_out_classes/auroc"] > 0.8
-    labels = hx.ood.load("out/detectors/hac.npz").explain(data["x_train"]).labels
-    assert set(labels) - {None} == set(data["y_train"])
+    found = hx.ood.load("out/detectors/hac.npz").explain(data["x_train"])
+    assert set(found.labels) - {None} == set(data["y_train"])
+    # Rows count as in the file, though a tenth was held out.
+    assert (data["y_train"][found.rows] == found.labels)[found.rows >= 0].all()
     assert (tmp_path / "out/plots/hac_sensitivity.png").exists()
 
 
@@ -81,6 +99,9 @@ def test_held_out_classes_rank_detectors_and_the_saved_ones_keep_every_class(tmp
         (DATA | {"head_weights": np.ones((32, 7))}, {}, "transposed"),
         (DATA | {"x_ood_bad": np.ones((2, 5))}, {}, "x_ood_bad has shape"),
         (blobs(shape=(4, 4)), {}, "not embeddings"),
+        (DATA | {"head_weights": np.ones((5, 32))}, {}, "head has 5 classes"),
+        (DATA, {"detectors": []}, "one or more"),
+        ("absent/run", {}, "no file or run folder"),
         (DATA, {"hold_out_classes": 6}, "hold_out_classes is 6"),
     ],
 )
@@ -92,12 +113,34 @@ def test_a_comparison_that_cannot_work_leaves_no_folder(tmp_path, data, options,
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("1.5,2\n3,4\n", "line 1: numbers come before any header"), ("a,class\n1,0\n", "like labels")],
+    [
+        ("1.5,2\n3,4\n", "line 1: numbers come before any header"),
+        ("a,class\n1,0\n", "like labels"),
+        ("id,a\nx,1\nTotal,1\n", "line 3 sums up"),
+    ],
 )
 def test_a_table_with_no_label_column_is_never_misread(tmp_path, text, message):
     (tmp_path / "rows.csv").write_text(text)
     with pytest.raises(hx.UserError, match=message):
         hx.compare_detectors("rows.csv", "out")
+
+
+def test_a_later_tables_columns_are_matched_by_name(tmp_path, capsys):
+    data = blobs(shape=(2,))
+    for name, order in (("first", (0, 1, 2)), ("swapped", (2, 1, 0)), ("renamed", (0, 1, 2))):
+        header = ("other" if name == "renamed" else "a", "b", "label")
+        lines = [header, *zip(*data["x_train"].T, data["y_train"], strict=True)]
+        text = "\n".join(",".join(str(line[at]) for at in order) for line in lines)
+        (tmp_path / f"{name}.csv").write_text(text)
+    run = hx.train(tiny_config(), "run", data="first.csv")
+    assert run.evaluate("swapped.csv") == run.evaluate("first.csv")
+
+    assert main(["ood", "first.csv", "--out=out", "--detector=mahalanobis", "--keep=0.9"]) == 0
+    for name, status in (("first", 0), ("swapped", 0), ("renamed", 2)):
+        command = ["flag", "out/detectors/mahalanobis.npz", f"{name}.csv", f"--out={name}.out"]
+        assert main(command) == status
+    assert table(tmp_path / "first.out") == table(tmp_path / "swapped.out")
+    assert 'columns "a", "other"' in capsys.readouterr().err
 
 
 def test_a_run_keeps_detectors_that_embed_and_flag_raw_rows(tmp_path, finished_run):
@@ -116,6 +159,7 @@ def test_a_run_keeps_detectors_that_embed_and_flag_raw_rows(tmp_path, finished_r
     assert run.class_names == ("a", "b", "c")
     assert run.results["ood/hac(k=10)/held_out_classes/auroc"] == pytest.approx(area)
     assert run.evaluate() == pytest.approx(run.results, abs=1e-5)
+    assert run.evaluate("data.npz").items() <= run.evaluate().items()
     assert (run.workdir / "plots/contour_hac(k=10).png").exists()
     again = hx.compare_detectors("run", "out", detectors=["hac(k=10)"])
     assert again.items() <= run.results.items()
