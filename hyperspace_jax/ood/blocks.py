@@ -19,6 +19,13 @@ def bucket(count: int, least: int = 16) -> int:
     return max(least, 1 << int(count - 1).bit_length())
 
 
+def aligned_rows(count: int, dim: int) -> np.ndarray:
+    """Empty float32 rows at an address that a CPU device can take over, with no second copy."""
+    memory = np.empty(count * dim + 16, np.float32)
+    start = -memory.ctypes.data % 64 // 4
+    return memory[start : start + count * dim].reshape(count, dim)
+
+
 def spans(count: int, size: int = _BLOCK_ROWS) -> Iterator[slice]:
     """Cuts `range(count)` into blocks. With no rows there is one, empty, block."""
     return (slice(start, min(start + size, count)) for start in range(0, max(count, 1), size))

@@ -82,7 +82,7 @@ class Hypercones(Scorer):
         prepared = (lambda x: blocks.unit_rows(None, x)) if normalize else np.asarray
         order = np.argsort(labels, kind="stable")[np.sum(labels < 0) :]
         classes, firsts = np.unique(labels[order], return_index=True)
-        axes = np.empty((len(order), features.shape[1]), np.float32)
+        axes = blocks.aligned_rows(len(order), features.shape[1])
         centroids, starts, ks, parts = [], [0], [], []
         for label, indices in zip(classes, np.split(order, firsts[1:]), strict=False):
             rows = prepared(features[indices])
@@ -108,7 +108,7 @@ class Hypercones(Scorer):
             )
         edges, heights, rows = map(np.concatenate, zip(*parts, strict=True))
         built = np.array(centroids), np.array(starts, np.int32), axes[: starts[-1]], edges, heights
-        on_device = cone_search.Cones(*jax.device_put(built))._asdict()
+        on_device = cone_search.Cones(*jax.device_put(built, may_alias=True))._asdict()
         return cls(**on_device, rows=rows, classes=classes, ks=np.array(ks), normalize=normalize)
 
     def score(self, x: np.ndarray) -> np.ndarray:

@@ -52,9 +52,12 @@ def poincare_disk(
         curves = np.asarray(_geodesics(*np.swapaxes(edges, 0, 1)))
         axes.add_collection(LineCollection(list(curves), color="0.15", lw=0.7, alpha=0.7))
     x, y = np.transpose(list(place.values()))
-    axes.scatter(x, y, s=40 / (1 + depths[nodes]) ** 1.5, c="black", zorder=3)
-    by_depth = sorted(nodes, key=lambda node: depths[node])[:_MOST_NAMES]
-    _name_nodes(axes, [(tree.names[node], place[node]) for node in by_depth])
+    color_of, lineage = dict(zip(branches, colors, strict=True)), layout.layout(tree).ancestors
+    faces = [color_of.get(lineage[node, top], "black") for node in nodes]
+    sizes = 90 / (1 + depths[nodes]) ** 1.5
+    axes.scatter(x, y, s=sizes, c=faces, edgecolors="black", linewidths=0.6, zorder=3)
+    named = sorted(nodes, key=lambda node: depths[node]) if len(nodes) <= _MOST_NAMES else [0]
+    _name_nodes(axes, [(tree.names[node], place[node]) for node in named])
     scatter.draw_legend(figure, [tree.names[node] for node in branches], colors)
     projected = "" if rows.shape[1] <= 2 else f"; {rows.shape[1]} dimensions, directions projected"
     axes.set(xticks=[], yticks=[], frame_on=False, xlabel=f"Curvature −{c:.3g}{projected}")
