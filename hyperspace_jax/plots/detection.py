@@ -64,7 +64,9 @@ def roc_curves(scores: Mapping[str, tuple[ArrayLike, ArrayLike]], *, title: str 
     for at, name in enumerate(ranked):
         both = [np.asarray(side, float) for side in scores[name]]
         false, true, _ = roc_curve(np.repeat([0, 1], list(map(len, both))), np.concatenate(both))
-        handles += axes.plot(false, true, color=f"C{at % 10}", ls="-:"[at // 10 % 2], lw=1.3)
+        handles += axes.plot(
+            false, true, color=f"C{at % 10}", ls=("-", ":", "--")[at // 10 % 3], lw=1.3
+        )
     names = [f"{name}  {areas[name]:.1%}" for name in ranked]
     literal_legend(figure, handles, names, title="AUROC")
     axes.set_title(title, **LITERAL)

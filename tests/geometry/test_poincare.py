@@ -1,3 +1,5 @@
+import itertools
+
 import jax
 import jax.numpy as jnp
 import mpmath
@@ -153,9 +155,8 @@ def test_gradients_match_finite_differences(function, norm):
     assert_close(jax.grad(lambda x: function(x, v).sum())(u), expected, 1e-4)
 
 
-@pytest.mark.parametrize("c", CURVATURES)
-def test_the_origin_and_the_far_edge_give_finite_values_and_gradients(c):
-    def everything(v):
+def test_the_origin_and_the_far_edge_give_finite_values_and_gradients():
+    def everything(v, c):
         x = poincare.expmap0(v, c)
         parts = [poincare.logmap0(x, c), poincare.einstein_midpoint(x, c=c), midpoint(v, None, c)]
         parts += [poincare.from_klein(poincare.to_klein(x, c), c), poincare.project(v, c)]
@@ -165,9 +166,9 @@ def test_the_origin_and_the_far_edge_give_finite_values_and_gradients(c):
         return sum(part.sum() for part in parts)
 
     value_and_gradient = jax.jit(jax.value_and_grad(everything))
-    for size in (0.0, 1e-20, 1e-10, 1000.0):
+    for size, c in itertools.product((0.0, 1e-20, 1e-10, 1000.0), CURVATURES):
         v = jnp.array([[size, 0], [0, 0], [size, 0], [0, -size]])
-        assert_finite(value_and_gradient(v))
+        assert_finite(value_and_gradient(v, c))
         assert (c * np.sum(np.asarray(poincare.expmap0(v, c), float) ** 2, axis=1) < 1).all()
 
 

@@ -51,7 +51,7 @@ def test_an_override_takes_the_options_type(name, given, expected):
         ({"model.name": "resnet"}, "Choose from: mlp, cnn"),
         ({"epochs": "2.5"}, "epochs is '2.5', but must be a whole number"),
         ({"epochs": 0}, "above 0"),
-        ({"epochs": None}, "whole number"),
+        ({"batch_size": None}, "whole number"),
         ({"optimizer.learning_rate": "nan"}, "finite number"),
         ({"augment.flip": "maybe"}, "true or false"),
         ({"loss.radii": "1,x"}, "a list such as"),

@@ -10,6 +10,7 @@ from tests.helpers import (
     assert_close,
     blobs,
     needs_eight_devices,
+    prepared,
     real_data,
     snapshot,
     stored_arrays,
@@ -81,6 +82,12 @@ def test_test_rows_steer_nothing(finished_run, tmp_path):
     run = hx.train(tiny_config(), tmp_path, data=data)
     np.testing.assert_equal(stored_arrays(tmp_path), stored_arrays(finished_run.workdir))
     assert all(name.startswith("val/") for name in run.results)
+
+
+@pytest.mark.parametrize(("batch_size", "steps"), [(1, 10 * 108), (108, 800)])
+def test_unset_epochs_give_ten_passes_and_at_least_800_steps(batch_size, steps):
+    job = prepared(tiny_config({"epochs": None, "batch_size": batch_size}), blobs())
+    assert job.stage.last_step == steps
 
 
 def test_a_final_refit_uses_every_row(tmp_path):
