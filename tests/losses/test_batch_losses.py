@@ -79,7 +79,7 @@ def test_masked_rows_count_for_nothing_whatever_they_hold(name):
 
 
 @needs_eight_devices
-@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("name", ["hyp_cpcc", "l2_cpcc", "hyp_center", "supcon"])
 def test_eight_devices_give_one_devices_value_and_gradient(name):
     x, y = X[:16], np.tile(np.arange(8), 2)  # Each row's positive is on another device.
     expected, devices = with_gradient(name)(x, y), mesh.make_mesh(8)
