@@ -18,9 +18,8 @@ _OVERRIDES_HELP = (
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    if isinstance(
-        sys.stdout, io.TextIOWrapper
-    ):  # Users' names may not fit the terminal's encoding.
+    # Users' names may not fit the terminal's encoding.
+    if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         flags = parse(sys.argv[1:] if argv is None else argv)

@@ -157,6 +157,4 @@ def _split(
     labels = np.full(len(inputs), -1, np.int32)
     if y in columns:
         labels = classes.encode(columns[y], f"{source}: {y}")
-    return Split(
-        inputs, labels, columns[ids].astype(str) if ids in columns else None, np.arange(len(inputs))
-    )
+    return Split(inputs, labels, np.arange(len(inputs)))

@@ -15,15 +15,14 @@ HELD_OUT = "held_out_classes"  # The name of the unfamiliar set that such classe
 class Split:
     inputs: np.ndarray  # [rows, ...], uint8 or float32.
     labels: np.ndarray  # [rows], int32 class indices; all −1 where the data has no labels.
-    ids: np.ndarray | None = None  # [rows] of text, from a table's id column.
     rows: np.ndarray | None = None  # [rows]: each one's position in the split as it was given.
 
     def __len__(self) -> int:
         return len(self.inputs)
 
     def take(self, rows: np.ndarray) -> "Split":
-        ids, given = (None if part is None else part[rows] for part in (self.ids, self.rows))
-        return Split(self.inputs[rows], self.labels[rows], ids, given)
+        given = None if self.rows is None else self.rows[rows]
+        return Split(self.inputs[rows], self.labels[rows], given)
 
     @property
     def is_labelled(self) -> bool:

@@ -51,7 +51,7 @@ def read_rows(
             if array is None or array not in choices:
                 raise UserError(f"{name} holds {listing(choices)}. Choose one with --array.")
             key = "id_" + array.removeprefix("x_")
-            rows, ids = archive[array], archive[key] if key in list(archive) else None
+            rows, ids = archive[array], archive.get(key)
     elif array is not None:
         raise UserError(f"--array has no effect, since {name} is not an .npz file. Leave it out.")
     elif is_table(name):

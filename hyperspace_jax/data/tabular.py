@@ -21,7 +21,7 @@ def read(
     path: files.PathLike, *, labels: Literal["required", "optional", "ignored"]
 ) -> dict[str, np.ndarray]:
     """Every column but the label and row ids is a feature."""
-    is_labelled = labels == "required" or tables.has_columns(path, [_LABEL])
+    is_labelled = labels == "required" or tables.has_columns(tables.read_text(path), [_LABEL])
     table = tables.read_table(path, required=[_LABEL] if is_labelled else [])
     features, ids = [], {}
     for position, name in enumerate(table.columns):

@@ -18,7 +18,7 @@ from hyperspace_jax.errors import UserError
 from hyperspace_jax.metrics.probes import fit_linear_head
 from hyperspace_jax.ood import registry
 from hyperspace_jax.ood.detector import Origin, least_calibration_rows, with_origin
-from hyperspace_jax.ood.hypercones import Hypercones, HyperconesWithHopfield
+from hyperspace_jax.ood.hypercones import WITH_CONES
 
 PREFIX = "ood/"
 
@@ -50,8 +50,7 @@ def plan(
             needs = choice.check(len(dataset.train), dim)
             if "labels" in needs and not dataset.train.is_labelled:
                 raise UserError(f"{spec} needs labels. Add y_train, or a label column.")
-            is_hac = choice.scorer in (Hypercones, HyperconesWithHopfield)
-            if is_hac and np.bincount(dataset.train.labels).max() < 2:
+            if choice.scorer in WITH_CONES and np.bincount(dataset.train.labels).max() < 2:
                 raise UserError(f"{spec} needs a class of two or more rows. Add rows, or use knn.")
             if "head" in needs and not has_head and len(dataset.classes) < 2:
                 raise UserError(

@@ -70,6 +70,9 @@ class Archive(Mapping[str, np.ndarray]):
                 f'{self._path}: "{name}" is damaged ({error}). Copy or write the file again.'
             ) from error
 
+    def __contains__(self, name: object) -> bool:
+        return name in self._arrays.files  # A mapping's own test would read the array.
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._arrays.files)
 

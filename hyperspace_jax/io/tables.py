@@ -115,10 +115,9 @@ def read_table(path: files.PathLike, *, required: Sequence[str]) -> Table:
     return Table(str(path), tuple(header[at] for at in used), rows, lines)
 
 
-def has_columns(path: files.PathLike, required: Sequence[str]) -> bool:
-    text = read_text(path)
+def has_columns(text: str, required: Sequence[str]) -> bool:
     try:
-        return bool(_find_header(text, path, required))
+        return bool(_find_header(text, "", required))
     except UserError:
         return False
 

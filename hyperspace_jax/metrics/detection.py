@@ -15,14 +15,14 @@ def auroc(familiar: ArrayLike, unfamiliar: ArrayLike) -> float:
     """
     from sklearn.metrics import roc_auc_score  # Takes a second to import.
 
-    return float(roc_auc_score(*_as_one_list(*_sides(familiar, unfamiliar, "ood"))))
+    return float(roc_auc_score(*as_one_list(familiar, unfamiliar, "ood")))
 
 
 def aupr(familiar: ArrayLike, unfamiliar: ArrayLike, *, positive: str = "ood") -> float:
     """Average precision in finding the unfamiliar ("ood") rows, or the familiar ("id") ones."""
     from sklearn.metrics import average_precision_score
 
-    return float(average_precision_score(*_as_one_list(*_sides(familiar, unfamiliar, positive))))
+    return float(average_precision_score(*as_one_list(familiar, unfamiliar, positive)))
 
 
 def fpr95(familiar: ArrayLike, unfamiliar: ArrayLike, *, positive: str = "id") -> float:
@@ -50,6 +50,10 @@ def _sides(familiar: ArrayLike, unfamiliar: ArrayLike, positive: str) -> list[np
     return sides if positive == "ood" else [-sides[1], -sides[0]]
 
 
-def _as_one_list(negatives: np.ndarray, positives: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def as_one_list(
+    familiar: ArrayLike, unfamiliar: ArrayLike, positive: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each row is a positive, and its score, as scikit-learn takes them."""
+    negatives, positives = _sides(familiar, unfamiliar, positive)
     scores = np.concatenate([negatives, positives])
     return np.arange(len(scores)) >= len(negatives), scores

@@ -13,13 +13,12 @@ from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.geometry.numerics import checked_rows
 from hyperspace_jax.io import files, npz, plugins
 from hyperspace_jax.ood import blocks, registry, storage
-from hyperspace_jax.ood.hypercones import OUTSIDE, ConeMatches, Hypercones, HyperconesWithHopfield
+from hyperspace_jax.ood.hypercones import OUTSIDE, WITH_CONES, ConeMatches
 from hyperspace_jax.ood.protocol import Scorer
 from hyperspace_jax.ood.shaping import Shaper
 
 FORMAT_VERSION = 1
 _BLOCK_ROWS = 16384
-_WITH_CONES = (Hypercones, HyperconesWithHopfield)
 
 
 class Origin(struct.PyTreeNode):
@@ -79,7 +78,7 @@ class Detector(struct.PyTreeNode):
         `keep`. The exception is a row in no hypercone, which is always flagged.
         """
         keep = self.keep if keep is None else keep
-        require(0 < keep < 1, "keep", keep, "a share between 0 and 1")
+        check_keep(keep)
         scores = np.sort(self.score(checked_queries(rows, self.dim, "calibration")))
         rank = math.ceil(round(keep * (len(scores) + 1), 9))
         least = least_calibration_rows(keep)
@@ -98,7 +97,7 @@ class Detector(struct.PyTreeNode):
 
     def explain(self, x: ArrayLike) -> ConeMatches:
         """For the `hac` detectors: the class and the training row of each query's cone."""
-        if not isinstance(self._scorer, _WITH_CONES):
+        if not isinstance(self._scorer, WITH_CONES):
             raise UserError(f"{self.name} has no cones to explain a score with. Use hac.")
         x = checked_queries(x, self.dim, "x")
         parts = [self._scorer.matches(self._shaped(x[span])) for span in _spans(x)]
@@ -134,7 +133,7 @@ def load(path: files.PathLike, *, scorer: str | type[Scorer] | None = None) -> D
         scorer = plugins.import_named("detector", scorer, registry.names())
     with npz.Archive(files.local_path(path)) as archive:
         try:
-            header = json.loads(str(archive["header"])) if "header" in list(archive) else {}
+            header = json.loads(str(archive["header"])) if "header" in archive else {}
             files.check_stamp(header, path, "detector", FORMAT_VERSION)
             name = header["name"]
             if header["built_in"] and name not in registry.BUILT_IN:
@@ -152,7 +151,7 @@ def load(path: files.PathLike, *, scorer: str | type[Scorer] | None = None) -> D
 
 
 def has_cones(detector: Detector) -> bool:
-    return isinstance(detector._scorer, _WITH_CONES)
+    return isinstance(detector._scorer, WITH_CONES)
 
 
 def origin_of(detector: Detector) -> Origin:
@@ -161,6 +160,10 @@ def origin_of(detector: Detector) -> Origin:
 
 def with_origin(detector: Detector, origin: Origin) -> Detector:
     return detector.replace(_origin=origin)
+
+
+def check_keep(keep: float) -> None:
+    require(0 < keep < 1, "keep", keep, "a share between 0 and 1")
 
 
 def least_calibration_rows(keep: float) -> int:

@@ -12,7 +12,12 @@ from hyperspace_jax.data.classes import Classes, as_labels
 from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.geometry.numerics import checked_rows
 from hyperspace_jax.ood import registry
-from hyperspace_jax.ood.detector import Detector, checked_queries, least_calibration_rows
+from hyperspace_jax.ood.detector import (
+    Detector,
+    check_keep,
+    checked_queries,
+    least_calibration_rows,
+)
 from hyperspace_jax.ood.protocol import Reference
 from hyperspace_jax.ood.shaping import Shaper
 
@@ -55,7 +60,7 @@ def fit(
     features = checked_rows(features, "features")
     rows, dim = features.shape
     require(rows > 0, "The number of rows in features", rows, "at least 1")
-    require(0 < keep < 1, "keep", keep, "a share between 0 and 1")
+    check_keep(keep)
     needs = choice.check(rows, dim)
     for need, given, remedy in (
         ("labels", labels, "labels"),

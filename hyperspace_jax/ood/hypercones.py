@@ -174,3 +174,6 @@ class HyperconesWithHopfield(Scorer):
         both = (np.stack([found.scores, self.hopfield.score(x)], 1) - self.means) / self.deviations
         summed = np.minimum(both.sum(axis=1), OUTSIDE / 4)
         return found._replace(scores=np.where(found.labels < 0, OUTSIDE, summed))
+
+
+WITH_CONES = (Hypercones, HyperconesWithHopfield)

@@ -50,6 +50,6 @@ def rebuild(
             fields[field.name] = rebuild(hint, arrays, plain, {}, f"{name}.")
         elif name in plain:
             fields[field.name] = values.frozen(plain[name])
-        elif name in list(arrays) or field.default is dataclasses.MISSING:
+        elif name in arrays or field.default is dataclasses.MISSING:
             fields[field.name] = jnp.asarray(arrays[name]) if hint is jax.Array else arrays[name]
     return kind(**fields)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from hyperspace_jax import metrics
 from hyperspace_jax.errors import require
 from hyperspace_jax.metrics import checks
+from hyperspace_jax.metrics.detection import as_one_list
 from hyperspace_jax.ood import Detector
 from hyperspace_jax.ood.hypercones import OUTSIDE
 from hyperspace_jax.plots import scatter
@@ -62,8 +63,7 @@ def roc_curves(scores: Mapping[str, tuple[ArrayLike, ArrayLike]], *, title: str 
     axes.plot([0, 1], [0, 1], color="0.8", lw=0.8)
     handles = []
     for at, name in enumerate(ranked):
-        both = [np.asarray(side, float) for side in scores[name]]
-        false, true, _ = roc_curve(np.repeat([0, 1], list(map(len, both))), np.concatenate(both))
+        false, true, _ = roc_curve(*as_one_list(*scores[name], "ood"))
         handles += axes.plot(
             false, true, color=f"C{at % 10}", ls=("-", ":", "--")[at // 10 % 3], lw=1.3
         )

@@ -69,9 +69,8 @@ def _name_nodes(axes: Axes, nodes: list[tuple[str, np.ndarray]]) -> None:
     """Writes each name that would not run into an earlier one."""
     halo, taken = [withStroke(linewidth=2.5, foreground="white")], list[Bbox]()
     for name, (x, y) in nodes:
-        box = Bbox.from_bounds(
-            x, y, 0.03 * len(name), 0.055
-        )  # About its size, in the disk's units.
+        # About its size, in the disk's units.
+        box = Bbox.from_bounds(x, y, 0.03 * len(name), 0.055)
         if not box.count_overlaps(taken):
             taken.append(box)
             axes.text(x + 0.01, y + 0.015, name, path_effects=halo, **LITERAL)

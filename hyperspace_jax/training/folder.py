@@ -50,7 +50,7 @@ class Manifest:
 
     def fingerprint(self) -> str:
         """Tells this run from others. Options at their defaults are left out, as new ones are."""
-        defaults = {name: option.default for name, option in options.shared_options().items()}
+        defaults = _shared_defaults()
         changed = {
             name: value
             for name, value in self.settings.items()
@@ -80,7 +80,7 @@ class Manifest:
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> Self:
-        defaults = {name: option.default for name, option in options.shared_options().items()}
+        defaults = _shared_defaults()
         tree = {name: tuple(part) for name, part in (content["tree"] or {}).items()}
         return cls(
             settings=defaults | options.flatten(content["config"]),
@@ -107,6 +107,10 @@ class Manifest:
         if not found and self.loss_fingerprint != stored.loss_fingerprint:
             found.append(f'the code of the loss "{self.settings["loss.name"]}" differs')
         return found
+
+
+def _shared_defaults() -> options.Settings:
+    return {name: option.default for name, option in options.shared_options().items()}
 
 
 class RunFolder:

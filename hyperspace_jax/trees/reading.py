@@ -38,12 +38,12 @@ def add_file(draft: Draft, path: Path) -> None:
     lines = [(at, line.strip()) for at, line in enumerate(text.splitlines(), 1) if line.strip()]
     if path.suffix.lower() == ".json":
         add_nested(draft, _parse_json(text, path))
-    elif tables.has_columns(path, _PATH_COLUMNS):
+    elif tables.has_columns(text, _PATH_COLUMNS):
         table = tables.read_table(path, required=_PATH_COLUMNS)
         _warn_of_unused(table.path, table.columns, _PATH_COLUMNS)
         for row, (name, route) in enumerate(zip(*map(table.text, _PATH_COLUMNS), strict=True)):
             draft.add_path(table.where(row), route, name)
-    elif tables.has_columns(path, _EDGE_COLUMNS) or "/" not in text:
+    elif tables.has_columns(text, _EDGE_COLUMNS) or "/" not in text:
         _add_edge_table(draft, tables.read_table(path, required=_EDGE_COLUMNS))
     elif 2 * sum(bool(re.match(r"[^/]*[\t,;|]", line)) for _, line in lines) > len(lines):
         raise UserError(
@@ -104,9 +104,8 @@ def _add_edge_table(draft: Draft, table: tables.Table) -> None:
     if "weight" in table.columns:
         at = table.columns.index("weight")
         pairs = zip(table.rows, parents, strict=True)
-        cells = [
-            [row[at] if parent or row[at] else "1"] for row, parent in pairs
-        ]  # A root needs none.
+        # A root needs no weight.
+        cells = [[row[at] if parent or row[at] else "1"] for row, parent in pairs]
         only_weights = dataclasses.replace(table, columns=("weight",), rows=cells)
         weights = only_weights.numbers([0])[:, 0].tolist()
     edges = zip(parents, table.text("child"), weights, strict=True)

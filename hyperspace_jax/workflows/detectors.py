@@ -17,6 +17,7 @@ from hyperspace_jax.data.dataset import Dataset, without_classes
 from hyperspace_jax.errors import UserError, listing, require
 from hyperspace_jax.evaluation import detection
 from hyperspace_jax.io import files
+from hyperspace_jax.ood.detector import check_keep
 from hyperspace_jax.ood.fitting import checked_head, encoded
 from hyperspace_jax.plots import canvas
 from hyperspace_jax.training import Run, detector_plots, inputs, options
@@ -61,7 +62,7 @@ def compare_detectors(
         The content of `results.json`.
     """
     specs = [detectors] if isinstance(detectors, str) else list(detectors)
-    require(0 < keep < 1, "keep", keep, "a share between 0 and 1")
+    check_keep(keep)
     require(bool(specs), "detectors", specs, "one or more names")
     require(0 <= seed < 2**32, "seed", seed, "from 0 to 4294967295")
     dataset, head, network = _embeddings(data, run_data, seed)
