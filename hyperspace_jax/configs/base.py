@@ -89,7 +89,10 @@ def get_config() -> ConfigDict:
         "layerwise_steps": 0,  # For each layer in turn, before those.
         "corruption": 0.2,  # The share of inputs that is masked.
     }
-    config.evaluation = {"probes": False}  # Adds k-NN and linear probes to the final figures.
+    config.evaluation = {  # Further final figures.
+        "probes": False,  # k-NN and linear probes.
+        "kmeans": False,  # How well k-means on the embeddings' directions finds the classes.
+    }
     config.ood = {
         "detectors": (),  # Such as ("hac(k=50)", "knn"), or "all". They are fitted after training.
         "keep": 0.95,  # The share of familiar rows that their thresholds accept.

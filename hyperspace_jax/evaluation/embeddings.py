@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 
-from hyperspace_jax import clustering, metrics
+from hyperspace_jax import metrics
 from hyperspace_jax.clustering.assignment import sample
 from hyperspace_jax.data.dataset import Dataset, Split
 from hyperspace_jax.errors import UserError
@@ -47,8 +47,7 @@ def of_labels(
         rows = searched.inputs, searched.labels
         figures |= metrics.retrieval(*rows, metric=metric, most_queries=_MOST_QUERIES)
     if are_few:
-        found = clustering.fit(test.inputs, count, by_angle=metric == "cosine")
-        figures |= clusters.against_labels(found.assign(test.inputs), test.labels)
+        figures |= clusters.of_kmeans(test.inputs, test.labels, by_angle=metric == "cosine")
     if judge:
         figures |= judge.figures(test.inputs, test.labels, predicted)
         figures |= judge.details(test.inputs, test.labels)

@@ -10,7 +10,7 @@ import numpy as np
 from hyperspace_jax import metrics
 from hyperspace_jax.clustering.assignment import sample
 from hyperspace_jax.data.dataset import Dataset, Split
-from hyperspace_jax.evaluation import confidence, detection, faces
+from hyperspace_jax.evaluation import clusters, confidence, detection, faces
 from hyperspace_jax.evaluation.embeddings import NEIGHBORS
 from hyperspace_jax.evaluation.hierarchy import TreeJudge
 from hyperspace_jax.io import hosts
@@ -170,6 +170,8 @@ class Outcome:
             both = (self.train.inputs, self.train.labels, rows, labels)
             figures["knn_accuracy"] = metrics.knn_accuracy(*both, k=min(NEIGHBORS, len(both[0])))
             figures["linear_probe_accuracy"] = metrics.linear_probe_accuracy(*both)
+        if in_full and self.manifest.settings["evaluation.kmeans"]:
+            figures |= clusters.of_kmeans(rows, labels, by_angle=True)
         return figures
 
     def _embedded(self, split: Split) -> Split:

@@ -42,6 +42,8 @@ def supervision(settings: options.Settings, pairs: Given) -> Supervision:
         return "labels"
     reason = f'the loss "{loss}" learns from pairs, and the tree terms need labels.'
     options.refuse_unless_default(settings, ["tree_loss.name"], reason)
+    reason = f'the loss "{loss}" learns from pairs, and its clusters are judged anyway.'
+    options.refuse_unless_default(settings, ["evaluation.kmeans"], reason)
     if getattr(registry.find(loss), "on_sphere", False):
         reason = f'the loss "{loss}" scales embeddings to length 1.'
         options.refuse_unless_default(settings, ["model.output_scale"], reason)

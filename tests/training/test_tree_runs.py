@@ -31,7 +31,8 @@ def test_a_run_from_the_command_line_keeps_its_tree_figures_and_plots(tmp_path, 
     monkeypatch.chdir(tmp_path)
     np.savez("data.npz", **DATA)
     (tmp_path / "tree.csv").write_text(TABLE)
-    flags = tiny_flags({"tree.max_norm": 0.001, "evaluation.probes": True, "logging.plots": True})
+    judges = {"evaluation.probes": True, "evaluation.kmeans": True}
+    flags = tiny_flags({"tree.max_norm": 0.001, "logging.plots": True, **judges})
     command = ["train", "--config=hypstructure:vectors", "--data=data.npz", "--workdir=run", *flags]
     assert main([*command, "--tree=tree.csv"]) == 0
     (tmp_path / "tree.csv").write_text(TABLE.replace("pet,dog", "tree,dog"))
@@ -45,6 +46,8 @@ def test_a_run_from_the_command_line_keeps_its_tree_figures_and_plots(tmp_path, 
     assert run.evaluate() == pytest.approx(results, rel=1e-3, abs=1e-4)
     assert run.evaluate(DATA)["curvature"] == results["curvature"]
     assert results["coarse_accuracy"] == results["knn_accuracy"] == 1
+    direct = hx.evaluate(run.embed(DATA["x_test"]), DATA["y_test"])
+    assert results["cluster_accuracy"] == direct["cluster_accuracy"] == 1
     ball = {"metric": "poincare", "c": results["curvature"], "max_norm": 0.001}
     by_hand = hx.metrics.cpcc(run.embed(DATA["x_test"]), DATA["y_test"], run.tree, **ball)
     assert results["cpcc/poincare"] == pytest.approx(by_hand, abs=1e-4)
