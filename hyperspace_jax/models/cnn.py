@@ -46,7 +46,7 @@ class _Block(layers.Block):
 
     def forward(self, maps: jax.Array, training: bool) -> jax.Array:
         # Pooling first leaves batch norm and ReLU a quarter of the work.
-        return nnx.relu(self.norm.apply(layers.max_pool(self.conv(maps)), training))
+        return nnx.relu(self.norm.apply(layers.pooled_conv(self.conv, maps), training))
 
 
 class VGG(nnx.Module):

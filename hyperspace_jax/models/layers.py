@@ -1,6 +1,7 @@
 """Layers that the image networks share. They follow PyTorch's, so that its weights fit."""
 
 import functools
+import itertools
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ from jax.typing import DTypeLike
 from hyperspace_jax.errors import UserError
 
 _HE = nnx.initializers.variance_scaling(2.0, "fan_out", "normal")
+_FEW_CHANNELS = 16
 
 
 class Norm(nnx.BatchNorm):
@@ -113,11 +115,41 @@ def max_pool(maps: jax.Array) -> jax.Array:
     rows, height, width, depth = maps.shape
     even = maps[:, : height // 2 * 2, : width // 2 * 2]
     windows = even.reshape(rows, height // 2, 2, width // 2, 2, depth)
-    # Not `max`: its gradient looks for equal values, and is NaN if XLA rounds a copy another way.
     for axis in (2, 3):
-        first, second = jnp.unstack(windows, axis=axis)
-        windows = jnp.where((first >= second) | jnp.isnan(first), first, second)
+        windows = _larger(*jnp.unstack(windows, axis=axis))
     return windows
+
+
+def pooled_conv(conv: nnx.Conv, maps: jax.Array) -> jax.Array:
+    """`max_pool(conv(maps))`, for a 3 x 3 convolution with no bias.
+
+    With few channels, one matmul takes each 4 x 4 patch to the four outputs of a pooling window.
+    That is more arithmetic, but on a CPU it and its gradients take far less time.
+    """
+    rows, height, width, depth = maps.shape
+    if depth > _FEW_CHANNELS:
+        return max_pool(conv(maps))
+    height, width = height // 2, width // 2
+    maps, kernel = (array.astype(conv.dtype) for array in (maps, conv.kernel[...]))
+    padded = jnp.pad(maps, ((0, 0), (1, 1), (1, 1), (0, 0)))[:, : 2 * height + 2, : 2 * width + 2]
+    cells = padded.reshape(rows, height + 1, 2, width + 1, 2 * depth)
+    strips = [
+        cells[:, top : top + height, line, left : left + width]
+        for top, line, left in itertools.product((0, 1), repeat=3)
+    ]
+    shifted = [
+        jnp.pad(kernel, ((top, 1 - top), (left, 1 - left), (0, 0), (0, 0)))
+        for left, top in itertools.product((0, 1), repeat=2)
+    ]
+    patches = jax.lax.collapse(jnp.concatenate(strips, axis=-1), 0, 3)
+    outputs = patches @ jax.lax.collapse(jnp.concatenate(shifted, axis=-1), 0, 3)
+    a, b, c, d = jnp.split(outputs, 4, axis=-1)
+    return _larger(_larger(a, b), _larger(c, d)).reshape(rows, height, width, kernel.shape[-1])
+
+
+def _larger(first: jax.Array, second: jax.Array) -> jax.Array:
+    # Not `max`: its gradient looks for equal values, and is NaN if XLA rounds a copy another way.
+    return jnp.where((first >= second) | jnp.isnan(first), first, second)
 
 
 def as_maps(images: jax.Array) -> jax.Array:

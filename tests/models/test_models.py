@@ -19,6 +19,23 @@ def test_pooling_equals_flaxs_on_odd_sizes():
     np.testing.assert_array_equal(layers.max_pool(maps), nnx.max_pool(maps, (2, 2), (2, 2)))
 
 
+@pytest.mark.parametrize("shape", [(2, 7, 9, 3), (1, 2, 6, 16), (1, 4, 4, 17)])
+def test_a_pooled_convolution_and_its_gradients_equal_flaxs_two_steps(shape):
+    maps = jax.random.normal(jax.random.key(0), shape)
+    conv = nnx.Conv(shape[-1], 5, (3, 3), use_bias=False, dtype=jnp.float32, rngs=nnx.Rngs(0))
+
+    def outputs(apply):
+        def total(conv, maps):
+            pooled = apply(conv, maps)
+            return jnp.sum(pooled**2), pooled
+
+        return jax.tree.leaves(jax.jit(jax.grad(total, (0, 1), has_aux=True))(conv, maps))
+
+    plain = outputs(lambda conv, maps: nnx.max_pool(conv(maps), (2, 2), (2, 2)))
+    for found, expected in zip(outputs(layers.pooled_conv), plain, strict=True):
+        assert_close(found, expected)
+
+
 def test_poolings_gradient_equals_flaxs_when_it_is_compiled_with_batch_norm(monkeypatch):
     images = jax.random.normal(jax.random.key(0), (4, 28, 28, 1))
     structure, state = nnx.split(encoder("vgg", (28, 28, 1), channels=(32, 32, 32), depth=1))
