@@ -1,6 +1,7 @@
 """Exact nearest neighbours. `nearest` is a host driver, and cannot be traced or differentiated."""
 
 import functools
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import jax
@@ -91,12 +92,17 @@ def _candidates(blocks: list[jax.Array], stored: jax.Array, count: int, metric: 
     shape = (len(blocks[0]), count)
     nothing = np.full(shape, -np.inf, np.float32), np.zeros(shape, np.int32)
     best = [jax.device_put(nothing, block.sharding) for block in blocks]
-    for start in range(0, len(stored), size):
-        keys, first = _keys(stored, centre, start, size, metric)
-        best = [
-            _merged(b, centre, keys, first, so_far) for b, so_far in zip(blocks, best, strict=True)
-        ]
-        jax.block_until_ready(best)  # Or the keys of every block might wait in memory.
+
+    def merge(keys: jax.Array, first: jax.Array, block: jax.Array, so_far: Best) -> Best:
+        # Without the wait, the keys of every block might lie in memory at once.
+        return jax.block_until_ready(_merged(block, centre, keys, first, so_far))
+
+    # A CPU's `top_k` takes one core, so a second block's products fill the others meanwhile.
+    # Several devices must all get their work in one order.
+    with ThreadPoolExecutor(2 if len(stored.devices()) == 1 else 1) as pool:
+        for start in range(0, len(stored), size):
+            keys = _keys(stored, centre, start, size, metric)
+            best = list(pool.map(functools.partial(merge, *keys), blocks, best))
     return best
 
 
@@ -104,7 +110,7 @@ def _candidates(blocks: list[jax.Array], stored: jax.Array, count: int, metric: 
 def _keys(
     stored: jax.Array, centre: jax.Array, start: int, size: int, metric: str
 ) -> tuple[jax.Array, jax.Array]:
-    """A block of rows, with a last column that the product adds to each one's closeness."""
+    """A block of rows as columns, which multiply faster. Each ends in a term of its closeness."""
     first = jnp.minimum(start, len(stored) - size)  # The last block overlaps the one before.
     rows = jax.lax.dynamic_slice_in_dim(stored, first, size) - centre
     rows = sphere.normalize(rows) if metric == "cosine" else rows
@@ -112,7 +118,7 @@ def _keys(
         -jnp.sum(rows**2, axis=1) / 2 if metric == "euclidean" else jnp.zeros(size, rows.dtype)
     )
     offsets = jnp.where(first + jnp.arange(size) < start, _NEVER, offsets)
-    return jnp.concatenate([rows, offsets[:, None]], axis=1), first.astype(jnp.int32)
+    return jnp.vstack([rows.T, offsets]), first.astype(jnp.int32)
 
 
 @jax.jit
@@ -120,8 +126,8 @@ def _merged(
     queries: jax.Array, centre: jax.Array, keys: jax.Array, first: jax.Array, best: Best
 ) -> Best:
     count = best[0].shape[1]
-    closeness = inner_products(jnp.pad(queries - centre, [(0, 0), (0, 1)], constant_values=1), keys)
-    top, at = jax.lax.top_k(closeness, count)
+    extended = jnp.pad(queries - centre, [(0, 0), (0, 1)], constant_values=1)
+    top, at = jax.lax.top_k(inner_products(extended, keys.T), count)
     top, kept = jax.lax.top_k(jnp.concatenate([best[0], top], axis=1), count)
     return top, jnp.take_along_axis(jnp.concatenate([best[1], first + at], axis=1), kept, axis=1)
 

@@ -11,7 +11,7 @@ from scipy import sparse
 from hyperspace_jax.data.classes import Classes, as_labels
 from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.geometry.numerics import checked_rows
-from hyperspace_jax.ood import registry
+from hyperspace_jax.ood import logits, registry
 from hyperspace_jax.ood.detector import (
     Detector,
     check_keep,
@@ -78,7 +78,9 @@ def fit(
         _warn_of_other_order(features, indices, weights, bias)
     shaper = Shaper.fit(features, choice.shaping, choice.percentile) if choice.shaping else None
     shaped = shaper.apply if shaper else np.asarray
-    reference = Reference(features=shaped(features), labels=indices, weights=weights, bias=bias)
+    if choice.scorer is not logits.Energy:  # It reads no rows, and shaping them takes long.
+        features = shaped(features)
+    reference = Reference(features=features, labels=indices, weights=weights, bias=bias)
     if held_out is not None and calibration_labels is not None and len(classes):
         known = _one_per_row(calibration_labels, len(held_out), "calibration_labels")
         labelled = shaped(held_out), classes.encode(known, "calibration_labels")
