@@ -8,6 +8,8 @@ from hyperspace_jax.geometry.numerics import as_floats, inner_products, safe_sqr
 
 __all__ = ["distance", "norm", "pairwise_distance"]
 
+_CLOSE_STEPS = 32  # Of the coarse grid. In float32, that is 1% or so of the longest row.
+
 
 def norm(x: ArrayLike, *, keepdims: bool = False) -> jax.Array:
     """The length of each vector. Its gradient at zero is 0, where the plain norm's is NaN.
@@ -37,11 +39,7 @@ def pairwise_distance(x: ArrayLike, y: ArrayLike) -> jax.Array:
         >>> pairwise_distance(points, points).tolist()
         [[0.0, 5.0], [5.0, 0.0]]
     """
-    x, y = checked_matrices(x, y)
-    squares = pairwise_squared_distance(x, y)
-    # The second test keeps a chance match of hashes from joining distant rows.
-    equal = same_rows(x, y) & (squares <= 1e-5 * jnp.sum(x * x, axis=1, keepdims=True))
-    return safe_sqrt(jnp.where(equal, 0, squares))
+    return safe_sqrt(pairwise_squared_distance(*checked_matrices(x, y)))
 
 
 def checked_matrices(x: ArrayLike, y: ArrayLike) -> tuple[jax.Array, jax.Array]:
@@ -60,10 +58,15 @@ def clip_norm(x: jax.Array, longest: ArrayLike) -> jax.Array:
 def pairwise_squared_distance(x: jax.Array, y: jax.Array) -> jax.Array:
     """|x_i − y_j|² without the cancellation in |x|² + |y|² − 2 x·y. May dip just below 0.
 
-    Each row is split into a part h on a coarse grid, a part m on a finer one, and a tiny rest t.
-    Products of h with h and with m are exact, so only the last two, small, terms are rounded:
+    Each row is split into a part h on a coarse grid and a rest r. Products of h with h are exact,
+    so only the second, small, term is rounded:
 
-        |Δx|² = |Δh|² + 2 Δh·Δm + 2 Δh·Δt + |Δ(m + t)|²
+        |Δx|² = |Δh|² + Δr·Δ(x + h)
+
+    That is not enough if two unequal rows are very close. Then r is split again, into m on a finer
+    grid and a tiny t. Products of h with m are exact too, at twice the work in all:
+
+        |Δx|² = |Δh|² + 2 Δh·Δm + 2 Δh·Δt + |Δr|²
     """
     lengths = norm(jnp.concatenate([x, y]))
     longest = jnp.max(lengths, where=jnp.isfinite(lengths), initial=1e-12)
@@ -75,11 +78,22 @@ def pairwise_squared_distance(x: jax.Array, y: jax.Array) -> jax.Array:
         return jnp.round(rows / step) * step
 
     h = on_grid(x, spacing), on_grid(y, spacing)
-    rest = x - h[0], y - h[1]
-    m = on_grid(rest[0], spacing / 256), on_grid(rest[1], spacing / 256)
-    t = rest[0] - m[0], rest[1] - m[1]
-    exact = _squares_of_differences(*h) + 2 * _products_of_differences(*h, *m)
-    return exact + (2 * _products_of_differences(*h, *t) + _squares_of_differences(*rest))
+    r = x - h[0], y - h[1]
+    coarse = _squares_of_differences(*h)
+
+    def in_two_parts() -> jax.Array:
+        return coarse + _products_of_differences(*r, x + h[0], y + h[1])
+
+    def in_three_parts() -> jax.Array:
+        m = on_grid(r[0], spacing / 256), on_grid(r[1], spacing / 256)
+        t = r[0] - m[0], r[1] - m[1]
+        exact = coarse + 2 * _products_of_differences(*h, *m)
+        return exact + (2 * _products_of_differences(*h, *t) + _squares_of_differences(*r))
+
+    close, same = (spacing * (_CLOSE_STEPS + x.shape[1] ** 0.5)) ** 2, same_rows(x, y)
+    squares = jax.lax.cond(jnp.any((coarse < close) & ~same), in_three_parts, in_two_parts)
+    # The second test keeps a chance match of hashes from joining distant rows.
+    return jnp.where(same & (squares < close), 0, squares)
 
 
 @pairwise_squared_distance.defjvp

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from hyperspace_jax.geometry import euclidean
-from hyperspace_jax.geometry.numerics import as_floats, odd_ratio
+from hyperspace_jax.geometry.numerics import as_floats, odd_ratio, twice_asinh_of_root
 from hyperspace_jax.geometry.tangents import (
     curvature_root,
     distance_from_tangents,
@@ -79,13 +79,14 @@ def distance(x: ArrayLike, y: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
     sinh(√c d / 2) = √c |x − y| / √((1 − c|x|²) (1 − c|y|²))
     """
     x, y = as_floats(x, y)
-    return _distance(euclidean.distance(x, y), (_room(x, c) * _room(y, c))[..., 0], c)
+    return _distance(jnp.sum((x - y) ** 2, axis=-1), (_room(x, c) * _room(y, c))[..., 0], c)
 
 
 def pairwise_distance(x: ArrayLike, y: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
     """The distance from each of `x`, `[n, dim]`, to each of `y`, `[m, dim]`, as `[n, m]`."""
-    x, y = as_floats(x, y)
-    return _distance(euclidean.pairwise_distance(x, y), _room(x, c) * _room(y, c).T, c)
+    x, y = euclidean.checked_matrices(x, y)
+    squares = jax.nn.relu(euclidean.pairwise_squared_distance(x, y))
+    return _distance(squares, _room(x, c) * _room(y, c).T, c)
 
 
 def project(x: ArrayLike, c: ArrayLike = 1.0, *, margin: float = 0.0) -> jax.Array:
@@ -116,9 +117,9 @@ def einstein_midpoint(
     return expmap0(midpoint_from_tangents(logmap0(x, c), weights, c), c)
 
 
-def _distance(straight: jax.Array, rooms: jax.Array, c: ArrayLike) -> jax.Array:
-    root = curvature_root(c, straight)
-    return 2 / root * jnp.arcsinh(root * straight * jax.lax.rsqrt(rooms))
+def _distance(squares: jax.Array, rooms: jax.Array, c: ArrayLike) -> jax.Array:
+    root = curvature_root(c, squares)
+    return twice_asinh_of_root(root**2 * squares / rooms) * (1 / root)
 
 
 def _radius(x: jax.Array, c: ArrayLike) -> jax.Array:

@@ -14,7 +14,14 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from hyperspace_jax.geometry import euclidean, sphere
-from hyperspace_jax.geometry.numerics import as_floats, odd_ratio, safe_log, safe_sqrt, same_rows
+from hyperspace_jax.geometry.numerics import (
+    as_floats,
+    odd_ratio,
+    safe_log,
+    safe_sqrt,
+    same_rows,
+    twice_asinh_of_root,
+)
 
 # Past exp(20), asinh(x) equals log(2x) even in float64, so factors can leave it as summands.
 _ASYMPTOTIC = 20.0
@@ -47,7 +54,14 @@ def distance_from_tangents(u: ArrayLike, v: ArrayLike, c: ArrayLike = 1.0) -> ja
     squares = jnp.sum(sideways**2, axis=-1)
     collinear = squares <= (8 * jnp.finfo(u.dtype).eps) ** 2 * jnp.sum(step**2, axis=-1)
     chord_squared = jnp.where(collinear, 0, squares * inverse_sum * inverse_sum)
-    return _distance(length_u, length_v, gap, chord_squared, curvature_root(c, u))
+
+    root = curvature_root(c, u)
+    radial = root * jnp.abs(gap)
+    log_sinhs = _log_sinh(2 * root * length_u) + _log_sinh(2 * root * length_v)
+    log_angular = log_sinhs + safe_log(chord_squared / 4)
+    excess = jax.lax.stop_gradient(jax.nn.relu(jnp.maximum(radial, log_angular / 2) - _ASYMPTOTIC))
+    squared_sinh = _sinh_over_exp(radial, excess) ** 2 + jnp.exp(log_angular - 2 * excess)
+    return 2 * (jnp.arcsinh(safe_sqrt(squared_sinh)) + excess) / root
 
 
 def pairwise_distance_from_tangents(u: ArrayLike, v: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
@@ -57,31 +71,29 @@ def pairwise_distance_from_tangents(u: ArrayLike, v: ArrayLike, c: ArrayLike = 1
     those within 2e-5 rad count as the same.
     """
     u, v = euclidean.checked_matrices(u, v)
-    length_u, length_v = euclidean.norm(u, keepdims=True), euclidean.norm(v, keepdims=True)
-    squares = euclidean.pairwise_squared_distance(sphere.normalize(u), sphere.normalize(v))
-    equal = same_rows(u, v) & (squares <= 1e-5)
-    collinear = equal | (squares <= 8 * jnp.finfo(u.dtype).eps ** 1.5)
-    gap = jnp.where(equal, 0, length_u - length_v.T)
-    chord_squared = jnp.where(collinear, 0, squares)
-    return _distance(length_u, length_v.T, gap, chord_squared, curvature_root(c, u))
+    root = curvature_root(c, u)
+    p, q = root * euclidean.norm(u, keepdims=True), root * euclidean.norm(v, keepdims=True).T
+    chord_squared = euclidean.pairwise_squared_distance(sphere.normalize(u), sphere.normalize(v))
+    # Every exponential is a row's own, so that a pair costs only products and one logarithm.
+    (excess_u, sinh_p, decay_p, sinh_a), (excess_v, sinh_q, decay_q, sinh_b) = map(_factors, (p, q))
+    squared_sinh = (sinh_p * decay_q - decay_p * sinh_q) ** 2 + sinh_a * sinh_b * chord_squared / 4
+    apart = twice_asinh_of_root(squared_sinh) + 2 * (excess_u + excess_v)
+
+    equal = same_rows(u, v) & (chord_squared <= 1e-5)
+    collinear = chord_squared <= 8 * jnp.finfo(u.dtype).eps ** 1.5
+    return jnp.where(equal, 0, jnp.where(collinear, 2 * jnp.abs(p - q), apart)) * (1 / root)
 
 
-def _distance(
-    length_u: jax.Array,
-    length_v: jax.Array,
-    gap: jax.Array,
-    chord_squared: jax.Array,
-    root: jax.Array,
-) -> jax.Array:
-    radial = root * jnp.abs(gap)
-    log_angular = (
-        _log_sinh(2 * root * length_u)
-        + _log_sinh(2 * root * length_v)
-        + safe_log(chord_squared / 4)
+def _factors(p: jax.Array) -> tuple[jax.Array, ...]:
+    """The excess e that would overflow; sinh p and exp(−p) over exp e; and sinh 2p over exp 2e."""
+    longest = 0.225 * math.log(jnp.finfo(p.dtype).max)  # A product has four such exponentials.
+    excess = jax.lax.stop_gradient(jax.nn.relu(p - longest))
+    return (
+        excess,
+        _sinh_over_exp(p, excess),
+        jnp.exp(-p - excess),
+        _sinh_over_exp(2 * p, 2 * excess),
     )
-    excess = jax.lax.stop_gradient(jax.nn.relu(jnp.maximum(radial, log_angular / 2) - _ASYMPTOTIC))
-    squared_sinh = _sinh_over_exp(radial, excess) ** 2 + jnp.exp(log_angular - 2 * excess)
-    return 2 * (jnp.arcsinh(safe_sqrt(squared_sinh)) + excess) / root
 
 
 def midpoint_from_tangents(

@@ -78,6 +78,16 @@ def test_directions_a_thousandth_of_a_radian_apart_keep_four_digits(dim, norm):
     np.testing.assert_allclose(pairwise(u, v).diagonal(), expected, rtol=1e-4)
 
 
+@pytest.mark.parametrize("angle", [0.005, 0.03, 1])  # Only the first needs the finer grid.
+def test_all_pairs_keep_five_digits_between_any_two_lengths(angle):
+    lengths = np.array([1e-9, 1e-4, 0.3, 4, 19, 21, 60, 300])[:, None]
+    plane = np.linalg.qr(np.random.default_rng(0).normal(size=(16, 2)))[0]
+    u, v = (np.float32(lengths * (plane @ [np.cos(t), np.sin(t)])) for t in (0, angle))
+    expected = [[exact_distance(a, b) for b in v] for a in u]
+    np.testing.assert_allclose(pairwise(u, v), expected, rtol=3e-5)
+    assert_finite(jax.grad(lambda u: pairwise(u, v).sum())(u))
+
+
 @pytest.mark.parametrize("norm", [0, 1e-3, 3, 1000])
 def test_a_point_is_exactly_zero_from_itself_and_a_ray_is_straight(norm):
     u = tangents(0, dim=64, norm=norm)
