@@ -64,7 +64,7 @@ def pairwise_squared_distance(x: jax.Array, y: jax.Array) -> jax.Array:
         |Δx|² = |Δh|² + Δr·Δ(x + h)
 
     That is not enough if two unequal rows are very close. Then r is split again, into m on a finer
-    grid and a tiny t. Products of h with m are exact too, at twice the work in all:
+    grid and a tiny t. Products of h with m are exact too, at twice the work. `vmap` does both.
 
         |Δx|² = |Δh|² + 2 Δh·Δm + 2 Δh·Δt + |Δr|²
     """

@@ -69,12 +69,23 @@ def safe_log(x: jax.Array) -> jax.Array:
     return jnp.where(vanishes, -1e30, jnp.log(jnp.where(vanishes, 1, x)))
 
 
+@jax.custom_jvp
 def twice_asinh_of_root(s: jax.Array) -> jax.Array:
     """log(1 + 2s + 2√(s + s²)). On a CPU, `arcsinh` and `log1p` take twice as long."""
     modest = jnp.minimum(s, 1e18)  # Past this, √(s + s²) is s, and s² might overflow.
     x = 2 * (s + safe_sqrt(modest + modest**2) + (s - modest))
     rounded = jnp.abs(1 + x)  # The abs stops XLA from cancelling this 1 against the next.
-    return jnp.log(rounded) + jax.lax.stop_gradient((x - (rounded - 1)) / rounded)
+    return jnp.log(rounded) + (x - (rounded - 1)) / rounded
+
+
+@twice_asinh_of_root.defjvp
+def _twice_asinh_of_root_jvp(
+    points: tuple[jax.Array], tangents: tuple[jax.Array]
+) -> tuple[jax.Array, jax.Array]:
+    (s,), (change,) = points, tangents
+    safe = jnp.where(s <= 0, 1, s)
+    slope = jnp.where(s <= 0, 0, jax.lax.rsqrt(safe) * jax.lax.rsqrt(1 + safe))
+    return twice_asinh_of_root(s), slope * change
 
 
 def odd_ratio(function: Callable[[jax.Array], jax.Array], cubic: float, r: jax.Array) -> jax.Array:

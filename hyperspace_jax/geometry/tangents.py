@@ -1,8 +1,8 @@
 """Hyperbolic distances and midpoints, computed from tangent vectors at the origin.
 
 Float32 cannot tell points near the ball's edge apart, but it holds their tangent vectors well.
-Every formula here is a sum of terms of one sign, taken in logarithms where it would overflow, so
-nothing is clipped. The public names are exported by `poincare`.
+The formulas here avoid cancellation, and set aside the factors that would overflow, so nothing is
+clipped. The public names are exported by `poincare`.
 """
 
 import math
@@ -40,6 +40,8 @@ def distance_from_tangents(u: ArrayLike, v: ArrayLike, c: ArrayLike = 1.0) -> ja
     With a = 2√c |u|, b = 2√c |v|, and û, v̂ the directions:
 
         sinh²(√c d / 2) = sinh²((a − b) / 2) + sinh a sinh b |û − v̂|² / 4
+
+    A vector of zeros has no direction, and gets the gradient 0.
 
     Example:
         >>> float(distance_from_tangents(jnp.array([500.0, 0.0]), jnp.array([-500.0, 0.0])))
@@ -86,7 +88,8 @@ def pairwise_distance_from_tangents(u: ArrayLike, v: ArrayLike, c: ArrayLike = 1
 
 def _factors(p: jax.Array) -> tuple[jax.Array, ...]:
     """The excess e that would overflow; sinh p and exp(−p) over exp e; and sinh 2p over exp 2e."""
-    longest = 0.225 * math.log(jnp.finfo(p.dtype).max)  # A product has four such exponentials.
+    # A product has four such exponentials, and small gradients must survive its inverse.
+    longest = 0.12 * math.log(jnp.finfo(p.dtype).max)
     excess = jax.lax.stop_gradient(jax.nn.relu(p - longest))
     return (
         excess,

@@ -80,12 +80,18 @@ def test_directions_a_thousandth_of_a_radian_apart_keep_four_digits(dim, norm):
 
 @pytest.mark.parametrize("angle", [0.005, 0.03, 1])  # Only the first needs the finer grid.
 def test_all_pairs_keep_five_digits_between_any_two_lengths(angle):
-    lengths = np.array([1e-9, 1e-4, 0.3, 4, 19, 21, 60, 300])[:, None]
+    lengths = np.array([1e-9, 1e-4, 0.3, 4, 10, 11, 60, 300])[:, None]
     plane = np.linalg.qr(np.random.default_rng(0).normal(size=(16, 2)))[0]
     u, v = (np.float32(lengths * (plane @ [np.cos(t), np.sin(t)])) for t in (0, angle))
     expected = [[exact_distance(a, b) for b in v] for a in u]
     np.testing.assert_allclose(pairwise(u, v), expected, rtol=3e-5)
-    assert_finite(jax.grad(lambda u: pairwise(u, v).sum())(u))
+
+
+@pytest.mark.parametrize("norm", [1, 10, 20, 300])
+def test_small_gradients_of_all_pairs_do_not_underflow(norm):
+    u, v = tangents(0, norm=norm), tangents(1, norm=norm)
+    expected = jax.grad(lambda u: paired(u[:, None], v).sum())(u)
+    assert_close(1e12 * jax.grad(lambda u: 1e-12 * pairwise(u, v).sum())(u), expected, 1e-4)
 
 
 @pytest.mark.parametrize("norm", [0, 1e-3, 3, 1000])
