@@ -96,7 +96,7 @@ def evaluate(flags: Namespace) -> str:
 
 
 def report(flags: Namespace) -> str:
-    return f"Saved as {reports.report(flags.runs, flags.out)}."
+    return f"Saved as {reports.report(flags.runs, out=flags.out)}."
 
 
 def _evaluate_run(flags: Namespace) -> str:
@@ -232,6 +232,9 @@ def _overrides(flags: Namespace) -> dict[str, object]:
     names = {"profile": "logging.profile_steps"}
     names |= {name: f"data.{name}" for name in ("label_column", "id_column")}
     given = {option: getattr(flags, flag, None) for flag, option in names.items()}
+    for flag, option in names.items():
+        if given[option] and option in flags.overrides:
+            raise UserError(f"--{flag.replace('_', '-')} sets --config.{option}. Give one of them.")
     return flags.overrides | {option: value for option, value in given.items() if value}
 
 

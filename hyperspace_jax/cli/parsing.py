@@ -189,7 +189,7 @@ def _add_skip_flag(parser: argparse.ArgumentParser) -> None:
 def _add_face_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     _add_model_flags(parser)
-    add("--flip", action="store_true", help="add each mirrored image's embedding to its own")
+    add("--flip", action="store_true", help="average each embedding with its mirror image's")
     add("--metric", choices=("cosine", "euclidean"), default="cosine", help="default: cosine")
     add("--out", metavar="DIR", help="gets results.json, and any plot")
 

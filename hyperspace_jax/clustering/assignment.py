@@ -40,12 +40,12 @@ class Clusters:
     """Centres, in order of falling cluster size.
 
     Attributes:
-        centers: `[clusters, dim]`, of length 1 if `by_angle`.
-        by_angle: Whether only the rows' directions count.
+        centers: `[clusters, dim]`, of length 1 for "cosine".
+        metric: "cosine" or "euclidean".
     """
 
     centers: np.ndarray
-    by_angle: bool
+    metric: str
 
     def assign(self, embeddings: ArrayLike) -> np.ndarray:
         """`[rows]`: the number of each row's nearest centre."""
@@ -57,7 +57,7 @@ class Clusters:
             )
         if not len(rows):
             return np.zeros(0, np.int64)
-        return metrics.pairwise_distances_argmin(_points(rows, self.by_angle), self.centers)
+        return metrics.pairwise_distances_argmin(_points(rows, self.metric), self.centers)
 
 
 def fit(
@@ -65,7 +65,7 @@ def fit(
     count: int,
     *,
     method: str = "kmeans",
-    by_angle: bool = True,
+    metric: str = "cosine",
     seed: int = 0,
 ) -> Clusters:
     """Finds `count` clusters, or fewer if there are fewer distinct rows. It runs on the host.
@@ -75,7 +75,7 @@ def fit(
         count: K.
         method: "kmeans", the best of 10 starts on up to 50,000 rows; or "hierarchical", Ward's
             linkage on up to 8,000. Either way, `assign` gives a row to the nearest centre.
-        by_angle: Scales rows and centres to length 1. Otherwise distances are Euclidean.
+        metric: "cosine", which scales rows and centres to length 1, or "euclidean".
         seed: For the starts, and for the sample of a large set.
 
     Example:
@@ -84,14 +84,19 @@ def fit(
     """
     rows = checked_rows(embeddings, "embeddings")
     require(method in METHODS, "method", method, f"one of {listing(METHODS)}")
+    require(metric in ("cosine", "euclidean"), "metric", metric, "cosine or euclidean")
     check_count(count, len(rows), "count")
     cut, most_rows = METHODS[method]
-    points = _points(rows[sample(len(rows), max(most_rows, count), seed)], by_angle)
+    points = _points(rows[sample(len(rows), max(most_rows, count), seed)], metric)
     found = cut(points, count, seed)
     names, sizes = np.unique(found, return_counts=True)
     by_size = names[np.argsort(-sizes, kind="stable")]
     centers = np.stack([points[found == name].mean(axis=0) for name in by_size])
-    return Clusters(_points(centers, by_angle), by_angle)
+    return Clusters(_points(centers, metric), metric)
+
+
+def metric_for(on_sphere: bool) -> str:
+    return "cosine" if on_sphere else "euclidean"
 
 
 def check_count(count: int, rows: int, option: str) -> None:
@@ -103,5 +108,5 @@ def sample(rows: int, most: int, seed: int) -> np.ndarray:
     return np.sort(np.random.RandomState(seed).permutation(rows)[:most])
 
 
-def _points(rows: np.ndarray, by_angle: bool) -> np.ndarray:
-    return preprocessing.normalize(rows) if by_angle else rows
+def _points(rows: np.ndarray, metric: str) -> np.ndarray:
+    return preprocessing.normalize(rows) if metric == "cosine" else rows

@@ -103,7 +103,7 @@ def get_config() -> ConfigDict:
         "images": placeholder(str),  # The folder of a list's images. None is the list's own.
         "gallery": placeholder(str),  # For identification: a folder per person,
         "probes": placeholder(str),  # and the images to identify, likewise.
-        "flip": False,  # Adds each mirrored image's embedding to its own.
+        "flip": False,  # Averages each image's embedding with its mirror image's.
         "metric": "cosine",  # Or "euclidean".
     }
     config.optimizer = {

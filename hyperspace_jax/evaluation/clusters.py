@@ -5,19 +5,13 @@ import math
 import numpy as np
 from sklearn.metrics import matthews_corrcoef
 
-from hyperspace_jax import clustering, metrics
+from hyperspace_jax import metrics
 from hyperspace_jax.data.pairs import Pairs
 
 
 def against_labels(clusters: np.ndarray, labels: np.ndarray) -> dict[str, float]:
     judges = (metrics.cluster_accuracy, metrics.nmi, metrics.ari)
     return {judge.__name__: judge(clusters, labels) for judge in judges}
-
-
-def of_kmeans(embeddings: np.ndarray, labels: np.ndarray, *, by_angle: bool) -> dict[str, float]:
-    """k-means is told only the number of classes."""
-    found = clustering.fit(embeddings, len(np.unique(labels)), by_angle=by_angle)
-    return against_labels(found.assign(embeddings), labels)
 
 
 def against_pairs(clusters: np.ndarray, pairs: Pairs) -> dict[str, float]:

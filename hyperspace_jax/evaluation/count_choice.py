@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from hyperspace_jax import clustering
-from hyperspace_jax.clustering.assignment import sample
+from hyperspace_jax.clustering.assignment import metric_for, sample
 from hyperspace_jax.data.pairs import Constraints, Pairs
 from hyperspace_jax.evaluation.clusters import against_pairs
 
@@ -32,7 +32,9 @@ def choose_count(
 
     @functools.cache
     def cut(count: int) -> np.ndarray:
-        return clustering.fit(rows, count, by_angle=on_sphere, seed=seed).assign(embeddings)
+        return clustering.fit(rows, count, metric=metric_for(on_sphere), seed=seed).assign(
+            embeddings
+        )
 
     estimate = clustering.CountEstimate(None, np.zeros(0), "This loss has no curve for K.")
     if on_sphere:

@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 
-from hyperspace_jax import metrics
+from hyperspace_jax import clustering, metrics
 from hyperspace_jax.clustering.assignment import sample
 from hyperspace_jax.data.dataset import Dataset, Split
 from hyperspace_jax.errors import UserError
@@ -13,7 +13,7 @@ from hyperspace_jax.evaluation import clusters, detection
 from hyperspace_jax.evaluation.hierarchy import TreeJudge
 from hyperspace_jax.metrics.probes import fit_linear_head
 
-NEIGHBORS = 10
+_NEIGHBORS = 10
 _MOST_QUERIES = 5_000
 _MOST_PROBED_ROWS = 50_000
 _MOST_CLASSES = 2_000
@@ -25,33 +25,48 @@ def of_labels(
     train: Split, test: Split, searched: Split, judge: TreeJudge | None, metric: str
 ) -> dict[str, float]:
     """Probes learn from `train` and are judged on `test`. Retrieval stays within `searched`."""
-    count, figures, predicted = len(np.unique(test.labels)), dict[str, float](), None
-    are_few = max(count, len(np.unique(train.labels))) <= _MOST_CLASSES
-    if not are_few:
-        message = f"The linear probe and k-means are left out above {_MOST_CLASSES:,} classes."
-        warnings.warn(message, stacklevel=2)
-    if np.isin(test.labels, train.labels).all():
-        # More neighbours than a class has rows would outvote it.
-        k = min(NEIGHBORS, int(np.median(np.unique(train.labels, return_counts=True)[1])))
-        both = train.inputs, train.labels, test.inputs, test.labels
-        figures["knn_accuracy"] = metrics.knn_accuracy(*both, k=k, metric=metric)
-        if are_few:
-            few = train.take(sample(len(train), _MOST_PROBED_ROWS, seed=0))
-            weights, bias = fit_linear_head(few.inputs, few.labels)
-            predicted = np.unique(few.labels)[np.argmax(test.inputs @ weights.T + bias, axis=1)]
-            figures["linear_probe_accuracy"] = float(np.mean(predicted == test.labels))
-    else:
-        message = "The probes are left out, since some judged classes have no training row."
-        warnings.warn(message, stacklevel=2)
+    figures, predicted = probes(train, test, metric)
     if np.bincount(searched.labels).max() > 1:
         rows = searched.inputs, searched.labels
         figures |= metrics.retrieval(*rows, metric=metric, most_queries=_MOST_QUERIES)
-    if are_few:
-        figures |= clusters.of_kmeans(test.inputs, test.labels, by_angle=metric == "cosine")
+    figures |= kmeans(test, metric)
     if judge:
         figures |= judge.figures(test.inputs, test.labels, predicted)
         figures |= judge.details(test.inputs, test.labels)
     return figures
+
+
+def probes(train: Split, test: Split, metric: str) -> tuple[dict[str, float], np.ndarray | None]:
+    """The figures, and the linear probe's predictions if it was fitted."""
+    if not np.isin(test.labels, train.labels).all():
+        message = "The probes are left out, since some judged classes have no training row."
+        warnings.warn(message, stacklevel=2)
+        return {}, None
+    # More neighbours than a class has rows would outvote it.
+    k = min(_NEIGHBORS, int(np.median(np.unique(train.labels, return_counts=True)[1])))
+    both = train.inputs, train.labels, test.inputs, test.labels
+    figures = {"knn_accuracy": metrics.knn_accuracy(*both, k=k, metric=metric)}
+    if not _has_few_classes(train):
+        return figures, None
+    few = train.take(sample(len(train), _MOST_PROBED_ROWS, seed=0))
+    weights, bias = fit_linear_head(few.inputs, few.labels)
+    predicted = np.unique(few.labels)[np.argmax(test.inputs @ weights.T + bias, axis=1)]
+    return figures | {"linear_probe_accuracy": float(np.mean(predicted == test.labels))}, predicted
+
+
+def kmeans(test: Split, metric: str) -> dict[str, float]:
+    """It is told only the number of classes."""
+    if not _has_few_classes(test):
+        return {}
+    found = clustering.fit(test.inputs, len(np.unique(test.labels)), metric=metric)
+    return clusters.against_labels(found.assign(test.inputs), test.labels)
+
+
+def _has_few_classes(split: Split) -> bool:
+    if not (are_few := len(np.unique(split.labels)) <= _MOST_CLASSES):
+        message = f"The linear probe and k-means are left out above {_MOST_CLASSES:,} classes."
+        warnings.warn(message, stacklevel=2)
+    return are_few
 
 
 def detector_scores(dataset: Dataset) -> dict[str, detection.Scores]:

@@ -35,8 +35,8 @@ class TreeJudge:
             # It is exactly 0 where it is undefined, as for two classes.
             if leaves := self._cpcc(embeddings, self.names(labels), metric, True):
                 figures[f"cpcc/{metric}/leaves"] = leaves
-        for metric, points in zip(_METRICS, (self.tangents(embeddings), embeddings), strict=True):
-            mean, spread = metrics.delta_rel(points, metric=metric, c=self.c)
+        for metric, longest in zip(_METRICS, (self.max_norm, None), strict=True):
+            mean, spread = metrics.delta_rel(embeddings, metric=metric, c=self.c, max_norm=longest)
             figures |= {f"delta_rel/{metric}": mean, f"delta_rel/{metric}/spread": spread}
         gaps = metrics.spectrum_gaps(metrics.spectrum(embeddings), self.tree)
         figures |= {f"spectrum_gap/depth_{depth}": ratio for depth, (_, ratio) in gaps.items()}

@@ -16,11 +16,17 @@ _SHORTEST = 1e-12
 
 
 class Triangle(NamedTuple):
-    """The triangle between the origin, a point and a proxy."""
+    """The triangle between the origin, a point and a proxy.
 
-    theta: jax.Array  # The angle at the origin.
-    phi: jax.Array  # The angle at the proxy.
-    resultant: jax.Array  # The length of the side from the point to the proxy.
+    Attributes:
+        theta: The angle at the origin.
+        phi: The angle at the proxy.
+        resultant: The length of the side from the point to the proxy.
+    """
+
+    theta: jax.Array
+    phi: jax.Array
+    resultant: jax.Array
 
 
 def normalize(x: ArrayLike) -> jax.Array:

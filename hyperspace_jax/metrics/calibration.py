@@ -74,10 +74,18 @@ def fit_temperature(logits: ArrayLike, labels: ArrayLike) -> float:
 
 
 class McNemar(NamedTuple):
-    only_first: int  # Rows that only the first classifier gets right.
+    """The outcome of `mcnemar`.
+
+    Attributes:
+        only_first: Rows that only the first classifier gets right.
+        chi_squared: With the continuity correction.
+        p_value: Exact and two-sided, from the binomial distribution.
+    """
+
+    only_first: int
     only_second: int
-    chi_squared: float  # With the continuity correction.
-    p_value: float  # Exact and two-sided, from the binomial distribution.
+    chi_squared: float
+    p_value: float
 
 
 def mcnemar(first_correct: ArrayLike, second_correct: ArrayLike) -> McNemar:

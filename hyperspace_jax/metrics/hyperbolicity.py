@@ -15,10 +15,11 @@ _METRICS = ("poincare", "euclidean", "precomputed")
 
 
 def delta_rel(
-    points: ArrayLike,
+    embeddings: ArrayLike,
     *,
     metric: str,
     c: float = 1.0,
+    max_norm: float | None = None,
     sample_size: int = 500,
     samples: int = 5,
     seed: int = 0,
@@ -30,10 +31,11 @@ def delta_rel(
     in the ball give smaller ones, so compare like with like.
 
     Args:
-        points: `[rows, dim]` embeddings, or `[rows, rows]` distances.
-        metric: "poincare", which takes the points as tangent vectors; "euclidean"; or
+        embeddings: `[rows, dim]` embeddings, or `[rows, rows]` distances.
+        metric: "poincare", which takes the rows as tangent vectors; "euclidean"; or
             "precomputed".
         c: For "poincare", the ball's curvature is −c.
+        max_norm: For "poincare", the length to which longer embeddings are clipped.
         sample_size: Rows per sample. The time grows with its cube.
         samples: How many samples.
         seed: Chooses the samples.
@@ -41,19 +43,24 @@ def delta_rel(
     Returns:
         The mean over the samples, and their standard deviation.
     """
-    points = checked_rows(points, "points")
+    embeddings = checked_rows(embeddings, "embeddings")
     require(metric in _METRICS, "metric", metric, f"one of {listing(_METRICS)}")
     require(c > 0, "c", c, "above 0")
     require(sample_size > 0, "sample_size", sample_size, "at least 1")
     require(samples > 0, "samples", samples, "at least 1")
-    require(len(points) > 0, "The number of points", len(points), "at least 1")
-    is_square = metric != "precomputed" or points.shape[0] == points.shape[1]
-    require(is_square, "The shape of the precomputed distances", points.shape, "square")
+    require(len(embeddings) > 0, "The number of embeddings", len(embeddings), "at least 1")
+    is_square = metric != "precomputed" or embeddings.shape[0] == embeddings.shape[1]
+    require(is_square, "The shape of the precomputed distances", embeddings.shape, "square")
+    if max_norm is not None:
+        require(
+            metric == "poincare" and max_norm > 0, "max_norm", max_norm, "above 0, with poincare"
+        )
+        embeddings = np.asarray(euclidean.clip_norm(jnp.asarray(embeddings), max_norm))
     random = np.random.RandomState(seed)
     values = []
     for _ in range(samples):
-        rows = random.permutation(len(points))[:sample_size]
-        sample = points[np.ix_(rows, rows)] if metric == "precomputed" else points[rows]
+        rows = random.permutation(len(embeddings))[:sample_size]
+        sample = embeddings[np.ix_(rows, rows)] if metric == "precomputed" else embeddings[rows]
         values.append(float(_of_sample(sample, c, metric)))
     return float(np.mean(values)), float(np.std(values))
 

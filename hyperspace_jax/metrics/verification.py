@@ -15,36 +15,42 @@ _BLOCK_VALUES = 2**23
 
 
 class Verification(NamedTuple):
-    """The accuracy over folds, each judged at the threshold that is best on the others."""
+    """The accuracy over folds, each judged at the threshold that is best on the others.
+
+    Attributes:
+        spread: The folds' sample standard deviation.
+        thresholds: [folds]. Pairs that score above are taken for the same.
+    """
 
     accuracy: float
-    spread: float  # The folds' sample standard deviation.
-    thresholds: np.ndarray  # [folds]. Pairs that score above are taken for the same.
+    spread: float
+    thresholds: np.ndarray
 
 
-def verify(scores: ArrayLike, same: ArrayLike, *, folds: ArrayLike | None = None) -> Verification:
+def verify(scores: ArrayLike, linked: ArrayLike, *, folds: ArrayLike | None = None) -> Verification:
     """LFW's protocol.
 
     Args:
         scores: `[pairs]`, higher for pairs that are more alike, such as cosines.
-        same: `[pairs]`, whether each shows one person.
+        linked: `[pairs]`, whether each shows one person.
         folds: `[pairs]` names of folds. By default, each kind of pair is dealt out to ten.
 
     Example:
         >>> verify([0.9, 0.1] * 10, [True, False] * 10).accuracy
         1.0
     """
-    scores, same = _scored(scores, same)
-    same, folds = checked_pairs(same, folds, "same")
+    scores, linked = _scored(scores, linked)
+    linked, folds = checked_pairs(linked, folds, "linked")
     tests = [folds == fold for fold in np.unique(folds)]
-    thresholds = np.array([_best_threshold(scores[~test], same[~test]) for test in tests])
+    thresholds = np.array([_best_threshold(scores[~test], linked[~test]) for test in tests])
     shares = [
-        np.mean((scores > t)[test] == same[test]) for t, test in zip(thresholds, tests, strict=True)
+        np.mean((scores > t)[test] == linked[test])
+        for t, test in zip(thresholds, tests, strict=True)
     ]
     return Verification(float(np.mean(shares)), float(np.std(shares, ddof=1)), thresholds)
 
 
-def tar_at_far(scores: ArrayLike, same: ArrayLike, *, far: float) -> float:
+def tar_at_far(scores: ArrayLike, linked: ArrayLike, *, far: float) -> float:
     """The most same-person pairs that can be accepted with at most `far` of the others.
 
     Example:
@@ -52,10 +58,10 @@ def tar_at_far(scores: ArrayLike, same: ArrayLike, *, far: float) -> float:
         0.5
     """
     require(0 <= far < 1, "far", far, "at least 0 and below 1")
-    scores, same = _scored(scores, same)
-    others = np.sort(scores[~same])[::-1]
+    scores, linked = _scored(scores, linked)
+    others = np.sort(scores[~linked])[::-1]
     first_refused = others[min(int(far * len(others) + 1e-9), len(others) - 1)]
-    return float(np.mean(scores[same] > first_refused))
+    return float(np.mean(scores[linked] > first_refused))
 
 
 def match_ranks(

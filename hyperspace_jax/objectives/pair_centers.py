@@ -23,7 +23,7 @@ class _Centered(PairObjective):
 
     def start(self, embeddings: np.ndarray, seed: int) -> None:
         shape = self.centers.shape
-        found = clustering.fit(embeddings, shape[0], by_angle=False, seed=seed).centers
+        found = clustering.fit(embeddings, shape[0], metric="euclidean", seed=seed).centers
         self.centers.set(np.resize(found, shape))  # Repeats, if there are too few.
 
     def scores(self, embeddings: jax.Array) -> jax.Array:
@@ -82,7 +82,7 @@ class DCGMM(_Centered):
     def start(self, embeddings: np.ndarray, seed: int) -> None:
         super().start(embeddings, seed)
         centers = np.asarray(self.centers.get())
-        nearest = centers[clustering.Clusters(centers, by_angle=False).assign(embeddings)]
+        nearest = centers[clustering.Clusters(centers, metric="euclidean").assign(embeddings)]
         # As wide as the squared distance to a centre, since saturated q would pass no gradient.
         spread = np.log(np.mean((embeddings - nearest) ** 2) * centers.shape[1] + 1e-6)
         self.log_variances.set(spread)

@@ -20,13 +20,22 @@ class ClassWeights(nnx.Param):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Task:
-    """What an objective is built for."""
+    """What an objective is built for.
+
+    Attributes:
+        class_names: In the order of the labels' indices.
+        embedding_dim: The width of the embeddings.
+        input_shape: That of one row of the data.
+        tree: The run's label tree, if it has one.
+        num_clusters: K, where a loss on pairs is given it.
+    """
 
     class_names: tuple[str, ...]
     embedding_dim: int
     input_shape: tuple[int, ...]
     tree: LabelTree | None = None
-    num_clusters: int | None = None  # K, where a loss on pairs is given it.
+    num_clusters: int | None = None
+    # Internal, for `Decoder` and `class_weights`.
     hidden: tuple[int, ...] = ()  # The widths of the network's dense layers.
     class_shards: int = 1
 
@@ -49,14 +58,23 @@ class Task:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Batch:
-    """One training batch, whole: a loss sees the rows of all devices, and never any padding."""
+    """One training batch, whole: a loss sees the rows of all devices, and never any padding.
 
-    embeddings: jax.Array  # [rows, dim], float32.
-    labels: jax.Array  # [rows], class indices.
-    inputs: jax.Array  # [rows, ...], augmented, in the data's own units.
-    key: jax.Array  # New at each step, and the same after a resume.
-    step: jax.Array  # The number of finished steps.
-    # If classes are sampled: their indices. Class weights and labels then count among these.
+    Attributes:
+        embeddings: `[rows, dim]`, in float32.
+        labels: `[rows]` class indices.
+        inputs: `[rows, ...]`, augmented, in the data's own units.
+        key: New at each step, and the same after a resume.
+        step: The number of finished steps.
+        classes: If classes are sampled, their indices. Class weights and labels then count among
+            these.
+    """
+
+    embeddings: jax.Array
+    labels: jax.Array
+    inputs: jax.Array
+    key: jax.Array
+    step: jax.Array
     classes: jax.Array | None = None
 
 

@@ -72,7 +72,7 @@ class Detector(struct.PyTreeNode):
         threshold = required_threshold(self)
         return self.score(x) > threshold
 
-    def calibrate(self, rows: ArrayLike, *, keep: float | None = None) -> Self:
+    def calibrate(self, x: ArrayLike, *, keep: float | None = None) -> Self:
         """A copy whose threshold is the ⌈keep (n + 1)⌉-th smallest score of n familiar rows.
 
         If the fit has not seen them, a new familiar row is accepted with probability at least
@@ -80,7 +80,7 @@ class Detector(struct.PyTreeNode):
         """
         keep = self.keep if keep is None else keep
         check_keep(keep)
-        scores = np.sort(self.score(self._checked(rows, "calibration")))
+        scores = np.sort(self.score(self._checked(x, "calibration")))
         rank = math.ceil(round(keep * (len(scores) + 1), 9))
         least = least_calibration_rows(keep)
         require(

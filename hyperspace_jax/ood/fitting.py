@@ -68,6 +68,14 @@ def fit(
     ):
         if need in needs and given is None:
             raise UserError(f"{choice.name} needs the {need}. Pass {remedy}, or use knn or ssd.")
+    reads_labels = (
+        choice.options.get("protocol") == "paper" or choice.name in registry.users_scorers
+    )
+    if calibration_labels is not None and not (reads_labels and calibration is not None):
+        raise UserError(
+            "calibration_labels has no effect without calibration rows and hac's "
+            'protocol="paper". Leave it out.'
+        )
     held_out = None if calibration is None else checked_queries(calibration, dim, "calibration")
 
     weights, bias = checked_head(head, dim) if "head" in needs else np.zeros((2, 0))

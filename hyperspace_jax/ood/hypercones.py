@@ -17,11 +17,16 @@ _STANDARDIZING_ROWS = 10_000
 
 
 class ConeMatches(NamedTuple):
-    """`[rows]` arrays that say which cone gave each query its score."""
+    """`[rows]` arrays that say which cone gave each query its score.
+
+    Attributes:
+        labels: The cone's class, as given to `fit`. None for a query in no cone.
+        rows: The training row on the cone's axis. −1 in no cone, or at a centroid.
+    """
 
     scores: np.ndarray
-    labels: np.ndarray  # The cone's class, as given to `fit`. None for a query in no cone.
-    rows: np.ndarray  # The training row on the cone's axis. −1 in no cone, or at a centroid.
+    labels: np.ndarray
+    rows: np.ndarray
 
 
 class Hypercones(Scorer):

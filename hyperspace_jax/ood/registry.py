@@ -38,7 +38,17 @@ BUILT_IN: dict[str, tuple[type[Scorer], str | None]] = {
 }
 users_scorers: dict[str, type[Scorer]] = {}
 # `fit` takes these itself.
-_RESERVED = ("name", "features", "labels", "head", "calibration", "keep", "shaping", "percentile")
+_RESERVED = (
+    "name",
+    "features",
+    "labels",
+    "head",
+    "calibration",
+    "calibration_labels",
+    "keep",
+    "shaping",
+    "percentile",
+)
 
 
 def names() -> list[str]:

@@ -40,17 +40,17 @@ def reliability(
     return figure
 
 
-def similarities(points: ArrayLike, labels: ArrayLike, *, title: str = "") -> Figure:
+def similarities(embeddings: ArrayLike, labels: ArrayLike, *, title: str = "") -> Figure:
     """Draws the cosines of pairs within a class, and of pairs between classes.
 
     Args:
-        points: `[rows, dim]`. Of more than 2,000 rows, a fixed sample is drawn.
+        embeddings: `[rows, dim]`. Of more than 2,000 rows, a fixed sample is drawn.
         labels: `[rows]` of any labels.
         title: Shown above the plot.
     """
-    points, labels, _ = scatter.checked(points, labels, None)
-    shown = scatter.sample(len(points))[:_SIMILARITY_ROWS]
-    unit, (first, second) = scatter.unit(points[shown]), np.triu_indices(len(shown), 1)
+    embeddings, labels, _ = scatter.checked(embeddings, labels, None)
+    shown = scatter.sample(len(embeddings))[:_SIMILARITY_ROWS]
+    unit, (first, second) = scatter.unit(embeddings[shown]), np.triu_indices(len(shown), 1)
     cosines = np.clip((unit @ unit.T)[first, second], -1, 1)
     same = labels[shown][first] == labels[shown][second]
     figure = Canvas(6.5, 4.2)

@@ -16,7 +16,7 @@ _TSNE_ROWS = 1000
 
 
 def sphere(
-    points: ArrayLike,
+    embeddings: ArrayLike,
     labels: ArrayLike,
     *,
     class_names: Sequence[str] | None = None,
@@ -27,14 +27,14 @@ def sphere(
     More than three dimensions are shown by the first three principal components of the directions.
 
     Args:
-        points: `[rows, dim]`. Of more than 10,000 rows, a fixed sample is drawn.
+        embeddings: `[rows, dim]`. Of more than 10,000 rows, a fixed sample is drawn.
         labels: `[rows]` of any labels or clusters; or indices, if `class_names` is given.
         class_names: One name per class. The legend appears for up to 20 classes.
         title: Shown above the plot.
     """
-    points, labels, names = scatter.checked(points, labels, class_names)
-    shown, dim = scatter.sample(len(points)), points.shape[1]
-    rows = scatter.unit(points[shown])
+    embeddings, labels, names = scatter.checked(embeddings, labels, class_names)
+    shown, dim = scatter.sample(len(embeddings)), embeddings.shape[1]
+    rows = scatter.unit(embeddings[shown])
     rows = scatter.principal(rows, 3) if dim > 3 else np.pad(rows, [(0, 0), (0, 3 - dim)])
     rows, colors = scatter.unit(rows), class_colors(len(names))
     around, down = np.meshgrid(np.linspace(0, 2 * np.pi, 49), np.linspace(0, np.pi, 25))
@@ -57,21 +57,21 @@ def sphere(
 
 
 def tsne(
-    points: ArrayLike,
+    embeddings: ArrayLike,
     labels: ArrayLike,
     *,
     class_names: Sequence[str] | None = None,
     title: str = "",
 ) -> Figure:
     """Draws a fixed sample of up to 1,000 rows by t-SNE. The arguments are those of `sphere`."""
-    points, labels, names = scatter.checked(points, labels, class_names)
-    shown = scatter.sample(len(points))[:_TSNE_ROWS]
+    embeddings, labels, names = scatter.checked(embeddings, labels, class_names)
+    shown = scatter.sample(len(embeddings))[:_TSNE_ROWS]
     plane = np.zeros((len(shown), 2))
-    if len(shown) > 1 and np.ptp(points[shown], axis=0).any():
+    if len(shown) > 1 and np.ptp(embeddings[shown], axis=0).any():
         perplexity = min(30, max((len(shown) - 1) / 3, 0.5))
-        start = "pca" if points.shape[1] > 1 else "random"
+        start = "pca" if embeddings.shape[1] > 1 else "random"
         model = TSNE(perplexity=perplexity, max_iter=500, init=start, random_state=0)
-        plane = model.fit_transform(points[shown])
+        plane = model.fit_transform(embeddings[shown])
     figure, colors = Canvas(7.5, 6.5), class_colors(len(names))
     axes = figure.add_subplot(xticks=[], yticks=[], xlabel=f"t-SNE of {len(shown):,} rows")
     scatter.draw_points(axes, plane, colors[labels[shown]])

@@ -75,7 +75,7 @@ def roc_curves(scores: Mapping[str, tuple[ArrayLike, ArrayLike]], *, title: str 
 
 def detector_contour(
     detector: Detector,
-    points: ArrayLike,
+    embeddings: ArrayLike,
     labels: ArrayLike,
     *,
     unfamiliar: ArrayLike | None = None,
@@ -87,15 +87,15 @@ def detector_contour(
 
     Args:
         detector: Fitted on two dimensions.
-        points: `[rows, 2]` familiar embeddings.
+        embeddings: `[rows, 2]` familiar embeddings.
         labels: `[rows]` of any type, for their colours.
         unfamiliar: `[rows, 2]`, drawn as crosses.
         title: Shown above the plot.
     """
     require(detector.dim == 2, "The detector's width", detector.dim, "2 to be drawn")
-    points, labels = checks.labelled(points, labels, "points")
-    others = points[:0] if unfamiliar is None else np.asarray(unfamiliar, float)
-    both = np.concatenate([points, others])
+    embeddings, labels = checks.labelled(embeddings, labels, "embeddings")
+    others = embeddings[:0] if unfamiliar is None else np.asarray(unfamiliar, float)
+    both = np.concatenate([embeddings, others])
     margin = 0.15 * np.ptp(both, axis=0).max() or 1
     xs, ys = np.linspace(both.min(axis=0) - margin, both.max(axis=0) + margin, _GRID).T
     grid = np.stack(np.meshgrid(xs, ys), axis=-1)
@@ -107,8 +107,8 @@ def detector_contour(
     if 0 < accepted.mean() < 1:
         axes.contour(xs, ys, accepted, [0.5], colors="0.35", linewidths=0.7)
     names, indices = np.unique(labels, return_inverse=True)
-    colors, shown = class_colors(len(names)), scatter.sample(len(points))
-    scatter.draw_points(axes, points[shown], colors[indices[shown]])
+    colors, shown = class_colors(len(names)), scatter.sample(len(embeddings))
+    scatter.draw_points(axes, embeddings[shown], colors[indices[shown]])
     x, y = others[scatter.sample(len(others))].T
     axes.scatter(x, y, c="black", marker="x", s=12, linewidths=0.7)
     scatter.draw_legend(figure, [str(name) for name in names], colors)

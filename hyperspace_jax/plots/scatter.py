@@ -19,7 +19,7 @@ _GRID = 400
 
 
 def embeddings(
-    points: ArrayLike,
+    embeddings: ArrayLike,
     labels: ArrayLike,
     *,
     proxies: ArrayLike | None = None,
@@ -33,7 +33,7 @@ def embeddings(
     only the direction is projected, and each point keeps its true distance from the origin.
 
     Args:
-        points: `[rows, dim]`. Of more than 10,000 rows, a fixed sample is drawn.
+        embeddings: `[rows, dim]`. Of more than 10,000 rows, a fixed sample is drawn.
         labels: `[rows]` of any labels; or class indices, if `proxies` or `class_names` is given.
         proxies: `[classes, dim]`, each drawn as a star on the sphere through it.
         class_names: One name per class. The legend appears for up to 20 classes.
@@ -43,9 +43,9 @@ def embeddings(
     anchors = None if proxies is None else np.asarray(proxies, float)
     if class_names is None and anchors is not None:
         class_names = [str(index) for index in range(len(anchors))]
-    points, labels, class_names = checked(points, labels, class_names)
-    shown = sample(len(points))
-    plane, stars = _flatten(points[shown], anchors)
+    embeddings, labels, class_names = checked(embeddings, labels, class_names)
+    shown = sample(len(embeddings))
+    plane, stars = _flatten(embeddings[shown], anchors)
     colors = class_colors(len(class_names))
     figure = Canvas(7.5, 6.5)
     axes = figure.add_subplot(aspect="equal")
@@ -54,12 +54,12 @@ def embeddings(
         _draw_spheres(axes, stars, colors)
         radii = np.linalg.norm(stars, axis=1)
         class_names = [f"{n}  (r = {r:.3g})" for n, r in zip(class_names, radii, strict=True)]
-    if predict is not None and points.shape[1] == 2:
+    if predict is not None and embeddings.shape[1] == 2:
         _draw_regions(axes, predict, colors)
     draw_legend(figure, class_names, colors)
-    if points.shape[1] > 2:
+    if embeddings.shape[1] > 2:
         kept = "" if stars is None else " of direction; norms are true"
-        axes.set_xlabel(f"{points.shape[1]} dimensions, by two principal components{kept}")
+        axes.set_xlabel(f"{embeddings.shape[1]} dimensions, by two principal components{kept}")
     axes.set_title(title, **LITERAL)
     return figure
 
@@ -71,7 +71,7 @@ def checked(
     points, labels = np.asarray(points, float), np.asarray(labels)
     if points.ndim != 2 or labels.shape != points.shape[:1]:
         raise UserError(
-            f"points has shape {points.shape} and labels {labels.shape}. Give [rows, dim] and "
+            f"embeddings has shape {points.shape} and labels {labels.shape}. Give [rows, dim] and "
             "[rows]."
         )
     if class_names is None:

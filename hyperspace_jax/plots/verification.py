@@ -13,7 +13,7 @@ from hyperspace_jax.plots.canvas import LITERAL, Canvas, literal_legend
 def verification_roc(
     scored: Mapping[str, tuple[ArrayLike, ArrayLike]], *, title: str = ""
 ) -> Figure:
-    """Draws TAR against FAR, on a log scale, for each name's `(scores, same)`."""
+    """Draws TAR against FAR, on a log scale, for each name's `(scores, linked)`."""
     from sklearn.metrics import roc_curve  # Takes a second to import.
 
     figure = Canvas(7.5, 4.6)

@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from hyperspace_jax import clustering
+from hyperspace_jax.clustering.assignment import metric_for
 from hyperspace_jax.data.dataset import Split
 from hyperspace_jax.data.pairs import Pairs
 from hyperspace_jax.errors import UserError
@@ -39,7 +40,7 @@ class Partition:
         self, embeddings: np.ndarray, objective: PairObjective | None, inference: Inference
     ) -> np.ndarray:
         if len(self.centers) or objective is None:
-            return clustering.Clusters(self.centers, self.by_angle).assign(embeddings)
+            return clustering.Clusters(self.centers, metric_for(self.by_angle)).assign(embeddings)
         return inference.map(classification.best_scoring, objective, embeddings).astype(np.int64)
 
     def save(self, path: Path) -> None:
@@ -129,7 +130,9 @@ class ClusterOutcome(Outcome):
             facts["clear_knee"] = int(choice.is_knee)
         if not pair_protocol.assigns_rows(type(self.objective)):
             method, seed = settings["clusters.method"], settings["seed"]
-            found = clustering.fit(embeddings, count, method=method, by_angle=by_angle, seed=seed)
+            found = clustering.fit(
+                embeddings, count, method=method, metric=metric_for(by_angle), seed=seed
+            )
             if len(centers := found.centers) < count:
                 warnings.warn(
                     f"The rows have too few distinct embeddings for {count} clusters, so there are "

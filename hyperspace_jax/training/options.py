@@ -122,7 +122,10 @@ def override(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
         if overrides.get(name, settings[name]) != settings[name]:
             for option in own_options(settings, section):
                 del kept[f"{section}.{option}"]
-    return resolve({**kept, **overrides})
+    changed = resolve({**kept, **overrides})
+    if "min_steps" in overrides and changed["min_steps"] and changed["epochs"]:
+        raise UserError("min_steps has no effect while epochs is set. Set epochs to none.")
+    return changed
 
 
 def options_for(given: Mapping[str, Any]) -> dict[str, Option]:

@@ -7,11 +7,9 @@ from collections.abc import Iterable, Mapping
 import jax
 import numpy as np
 
-from hyperspace_jax import metrics
 from hyperspace_jax.clustering.assignment import sample
 from hyperspace_jax.data.dataset import Dataset, Split
-from hyperspace_jax.evaluation import clusters, confidence, detection, faces
-from hyperspace_jax.evaluation.embeddings import NEIGHBORS
+from hyperspace_jax.evaluation import confidence, detection, embeddings, faces
 from hyperspace_jax.evaluation.hierarchy import TreeJudge
 from hyperspace_jax.io import hosts
 from hyperspace_jax.models.encoder import Encoder
@@ -166,12 +164,10 @@ class Outcome:
             figures |= self.tree_judge.figures(rows, labels, self._predicted_classes(split))
             figures |= self.tree_judge.details(rows, labels) if in_full else {}
         has_train = self.dataset.train and self.dataset.train.is_labelled
-        if in_full and has_train and self.manifest.settings["evaluation.probes"]:
-            both = (self.train.inputs, self.train.labels, rows, labels)
-            figures["knn_accuracy"] = metrics.knn_accuracy(*both, k=min(NEIGHBORS, len(both[0])))
-            figures["linear_probe_accuracy"] = metrics.linear_probe_accuracy(*both)
-        if in_full and self.manifest.settings["evaluation.kmeans"]:
-            figures |= clusters.of_kmeans(rows, labels, by_angle=True)
+        if has_train and self.manifest.settings["evaluation.probes"]:
+            figures |= embeddings.probes(self.train, split, "cosine")[0]
+        if self.manifest.settings["evaluation.kmeans"]:
+            figures |= embeddings.kmeans(split, "cosine")
         return figures
 
     def _embedded(self, split: Split) -> Split:

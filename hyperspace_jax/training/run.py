@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import html
 import math
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,7 +20,7 @@ from hyperspace_jax.errors import UserError
 from hyperspace_jax.evaluation import confidence, detection, summary
 from hyperspace_jax.io import files
 from hyperspace_jax.models.encoder import Encoder
-from hyperspace_jax.objectives import registry
+from hyperspace_jax.objectives import registry, source
 from hyperspace_jax.ood import Detector
 from hyperspace_jax.training import (
     checkpoints,
@@ -103,7 +104,7 @@ class Run:
     ) -> None:
         self._folder, self._is_best = RunFolder(workdir), best
         self._manifest = self._folder.manifest()
-        self._loss = loss or self._known_loss()
+        self._loss = self._known_loss() if loss is None else self._checked_loss(loss)
 
     def __repr__(self) -> str:
         return f"Run({str(self.workdir)!r}, results={self.results})"
@@ -256,6 +257,18 @@ class Run:
                 "use it all the same, pass it as --data (in Python, data=)."
             )
         return dataset
+
+    def _checked_loss(self, loss: registry.Loss) -> registry.Loss:
+        name, stored = self._manifest.settings["loss.name"], self._manifest.loss_fingerprint
+        if stored is None and loss is not registry.BUILT_IN.get(name):
+            raise UserError(
+                f'{self.workdir} was trained with the built-in loss "{name}". Leave loss '
+                "(--loss) out."
+            )
+        if stored is not None and stored != source.fingerprint(loss):
+            message = f'This loss\'s code is not that of "{name}" when {self.workdir} was trained.'
+            warnings.warn(message, stacklevel=4)
+        return loss
 
     def _known_loss(self) -> registry.Loss | None:
         name = self._manifest.settings["loss.name"]

@@ -115,7 +115,8 @@ def train_on(manifest: Manifest, dataset: Dataset, folder: RunFolder) -> Run:
 def _finish(
     job: Job, outcome: outputs.Outcome, folder: RunFolder, local: RunFolder
 ) -> dict[str, float]:
-    scored = _add_detectors(job.detectors, outcome, local) if job.detectors.specs else {}
+    network = folder.manifest().fingerprint()  # As stored: a later release may know more options.
+    scored = _add_detectors(job.detectors, outcome, local, network) if job.detectors.specs else {}
     results = outcome.results(scored)
     results |= _judge_faces(job.faces, outcome, local) if job.faces else {}
     outcome.save(local)
@@ -126,16 +127,12 @@ def _finish(
 
 
 def _add_detectors(
-    chosen: detection.Plan, outcome: outputs.Outcome, folder: RunFolder
+    chosen: detection.Plan, outcome: outputs.Outcome, folder: RunFolder, network: str
 ) -> dict[str, detection.Scores]:
     # The last checkpoint is the one judged, so the validation rows have chosen nothing yet.
     manifest, saved = outcome.manifest, folder.detectors_path
     fitted = detection.fit_each(
-        chosen,
-        outcome.embedded,
-        outcome.head,
-        manifest.settings["ood.keep"],
-        manifest.fingerprint(),
+        chosen, outcome.embedded, outcome.head, manifest.settings["ood.keep"], network
     )
     scored = outcome.score(detection.saving(fitted, saved))
     if manifest.settings["logging.plots"]:

@@ -155,7 +155,7 @@ class SpherePairClustering(
     def predict(self, x: ArrayLike) -> np.ndarray:
         """`[rows]`: the cluster whose centre is nearest by angle."""
         embeddings = self._embed(x)
-        return clustering.Clusters(self.cluster_centers_, by_angle=True).assign(embeddings)
+        return clustering.Clusters(self.cluster_centers_, metric="cosine").assign(embeddings)
 
     def _embed(self, x: ArrayLike) -> np.ndarray:
         validation.check_is_fitted(self, "labels_")

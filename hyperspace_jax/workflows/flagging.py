@@ -26,7 +26,7 @@ def flag_rows(
     roles: tabular.Roles,
 ) -> str:
     """Writes a table of each row's score and flag, and returns the report to print."""
-    detector, table = ood.load(detector_path, scorer=scorer), new_file(out)
+    detector, table = ood.load(detector_path, scorer=scorer), new_file(out, ".csv")
     threshold = required_threshold(detector)
     network = None if embedded else _network(detector, files.local_path(detector_path), run)
     if network:

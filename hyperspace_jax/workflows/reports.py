@@ -54,7 +54,9 @@ class _Subject:
 
 
 def report(
-    runs: Run | files.PathLike | Sequence[Run | files.PathLike], out: files.PathLike | None = None
+    runs: Run | files.PathLike | Sequence[Run | files.PathLike],
+    *,
+    out: files.PathLike | None = None,
 ) -> Path:
     """Writes one page with figures, curves, plots and options, and returns its path.
 

@@ -87,7 +87,7 @@ def test_clusters_go_by_angle_and_by_size_and_take_new_rows(method):
 def test_hierarchical_centres_are_those_of_scikit_learns_ward():
     points = np.random.default_rng(0).normal(size=(80, 3))
     labels = cluster.AgglomerativeClustering(5).fit_predict(points)
-    found = hx.clustering.fit(points, 5, method="hierarchical", by_angle=False)
+    found = hx.clustering.fit(points, 5, method="hierarchical", metric="euclidean")
     assert_close(
         np.sort(found.centers, 0), np.sort([points[labels == k].mean(0) for k in range(5)], 0)
     )

@@ -67,6 +67,8 @@ def test_a_function_named_by_module_trains_and_is_never_imported_on_opening(
     with pytest.raises(hx.UserError, match=r"the code of the loss .* differs"):
         hx.train(tiny_config(overrides), workdir, data=data)
     assert snapshot(workdir) == before
+    with pytest.warns(UserWarning, match="code is not that of"):
+        hx.load_run(workdir, loss="my_losses:nearest")
 
 
 class TwoViews(hx.Objective):
@@ -110,6 +112,8 @@ def test_a_users_name_wins_over_a_built_in_one_but_not_in_stored_runs(finished_r
     assert registry.find("distarc") is hx.losses.virtual_softmax
     figures = hx.load_run(finished_run.workdir).evaluate()
     assert figures == pytest.approx(finished_run.results, abs=1e-5)
+    with pytest.raises(hx.UserError, match="built-in loss"):
+        hx.load_run(finished_run.workdir, loss="cosface")
 
 
 @pytest.mark.parametrize(

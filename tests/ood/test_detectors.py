@@ -145,6 +145,7 @@ def test_products_ask_for_the_highest_precision():
         ("knn", {"features": np.where(np.arange(1043)[:, None] == 5, np.nan, X)}, "row 5"),
         ("knn", {"calibration": X[:, :9]}, "calibration has 9 columns.*32"),
         ("knn", {"percentile": 80}, "no shaping"),
+        ("knn", {"calibration": X, "calibration_labels": Y}, "has no effect"),
         ("knn", {"keep": 95}, "keep is 95"),
         ("msp", {"head": None}, "needs the head"),
         ("msp", {"head": (HEAD[0].T, HEAD[1])}, "transposed"),

@@ -51,6 +51,9 @@ def test_a_run_from_the_command_line_keeps_its_tree_figures_and_plots(tmp_path, 
     ball = {"metric": "poincare", "c": results["curvature"], "max_norm": 0.001}
     by_hand = hx.metrics.cpcc(run.embed(DATA["x_test"]), DATA["y_test"], run.tree, **ball)
     assert results["cpcc/poincare"] == pytest.approx(by_hand, abs=1e-4)
+    of_clipped, _ = hx.metrics.delta_rel(run.embed(DATA["x_test"]), **ball)
+    assert results["delta_rel/poincare"] == pytest.approx(of_clipped, abs=1e-4)
+    assert results["val/knn_accuracy"] == results["val/nmi"] == 1
     drawn = {path.stem for path in (run.workdir / "plots").iterdir()}
     assert drawn >= {"poincare_disk", "class_distances", "spectrum"}
 

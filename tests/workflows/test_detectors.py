@@ -137,9 +137,9 @@ def test_a_later_tables_columns_are_matched_by_name(tmp_path, capsys):
 
     assert main(["ood", "first.csv", "--out=out", "--detector=mahalanobis", "--keep=0.9"]) == 0
     for name, status in (("first", 0), ("swapped", 0), ("renamed", 2)):
-        command = ["flag", "out/detectors/mahalanobis.npz", f"{name}.csv", f"--out={name}.out"]
+        command = ["flag", "out/detectors/mahalanobis.npz", f"{name}.csv", f"--out={name}_out.csv"]
         assert main(command) == status
-    assert table(tmp_path / "first.out") == table(tmp_path / "swapped.out")
+    assert table(tmp_path / "first_out.csv") == table(tmp_path / "swapped_out.csv")
     assert 'columns "a". Add' in capsys.readouterr().err
 
 
