@@ -8,8 +8,8 @@ import numpy as np
 import timm
 import torch
 import transformers
-from benchmarks.timing import ROOT, data_file, report
 from PIL import Image
+from reporting import ROOT, data_file, report
 
 import hyperspace_jax as hx
 

@@ -5,8 +5,8 @@ import itertools
 
 import losses
 import numpy as np
-from benchmarks.timing import data_file, report
 from kept_runs import figure, trained, tuned
+from reporting import data_file, report
 from trials import CLOSE, SPREAD, described, trials
 
 METHOD = """

@@ -4,8 +4,8 @@ import itertools
 from pathlib import Path
 
 import numpy as np
-from benchmarks.timing import ROOT, data_file, report
 from kept_runs import SEEDS, figure, trained
+from reporting import ROOT, data_file, report
 
 METHOD = """
 The ORL faces: training on people 1 to 30, and ten-fold verification on people 31 to 40, with all

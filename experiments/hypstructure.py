@@ -2,8 +2,8 @@
 
 import itertools
 
-from benchmarks.timing import ROOT, data_file, report
 from kept_runs import SEEDS, figure
+from reporting import ROOT, data_file, report
 
 import hyperspace_jax as hx
 

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from benchmarks.timing import ROOT
+from reporting import ROOT
 
 import hyperspace_jax as hx
 from hyperspace_jax.evaluation import summary

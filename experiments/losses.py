@@ -2,8 +2,9 @@
 
 import functools
 
-from benchmarks.timing import data_file, report
+import result_files
 from kept_runs import figure, trained, tuned
+from reporting import data_file, report
 from trials import OWN, described, trials
 
 METHOD = """
@@ -19,6 +20,12 @@ COLUMNS = [(name, dim) for name in ("cifar100_features", "fashion_mnist") for di
 def run(name: str, dim: int, options: dict):
     options = NETWORK | {"model.embedding_dim": dim} | options
     return trained("virtual_softmax:vectors", name, data_file(name), options)
+
+
+def chosen(loss: str, column: str = "cifar100_features, D=128") -> dict:
+    """The trial that this script's result file names."""
+    named = result_files.cell("losses", "The chosen trials", loss, column)
+    return next(trial for trial in trials(loss) if described(trial) == named)
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ import functools
 import shutil
 
 import numpy as np
-from benchmarks.timing import ROOT, data_file, report, seconds
+from reporting import ROOT, data_file, report, seconds
 
 import hyperspace_jax as hx
 from hyperspace_jax.evaluation import summary

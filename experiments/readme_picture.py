@@ -1,7 +1,7 @@
 """Draws the README's picture from three of the demo's plots."""
 
-from benchmarks.timing import ROOT
 from PIL import Image
+from reporting import ROOT
 
 from hyperspace_jax.workflows.demo import run_demo
 

@@ -3,8 +3,8 @@
 import functools
 
 import numpy as np
-from benchmarks.timing import data_file, report
 from kept_runs import SEEDS, figure, trained
+from reporting import data_file, report
 from sklearn.cluster import KMeans
 
 import hyperspace_jax as hx

@@ -3,8 +3,8 @@
 import functools
 import math
 
-from benchmarks.timing import data_file, report
 from kept_runs import SEEDS, figure, trained
+from reporting import data_file, report
 
 import hyperspace_jax as hx
 
@@ -72,10 +72,13 @@ def by_held_out_pairs(
     return sorted(trials, key=merit, reverse=True)
 
 
+def trials(loss: str) -> list[dict]:
+    return [own | shared for shared in ({}, PLAIN) for own in OWN_OPTIONS[loss]]
+
+
 @functools.cache
 def ranked(loss: str) -> list[dict]:
-    trials = [own | shared for shared in ({}, PLAIN) for own in OWN_OPTIONS[loss]]
-    return by_held_out_pairs("digits", loss, 5000, trials, seed=100)
+    return by_held_out_pairs("digits", loss, 5000, trials(loss), seed=100)
 
 
 def digits_row(loss: str) -> dict[str, str]:

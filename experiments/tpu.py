@@ -1,6 +1,6 @@
 """Each paper's largest recipe, compiled for TPU v5e pods. It needs `jax[tpu]`, and no TPU."""
 
-from benchmarks.timing import ROOT, report
+from reporting import ROOT, report
 
 import hyperspace_jax as hx
 from hyperspace_jax.io import files

@@ -1,0 +1,142 @@
+"""Times us and the peers in turns, each in a process of its own, on the same inputs."""
+
+import contextlib
+import dataclasses
+import multiprocessing
+import re
+import sys
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+OURS = "ours"
+Work = Callable[[], Any]
+Side = Callable[[int], Work]  # From a size to the work, with its inputs in place.
+_LEAST_TURN_SECONDS = 0.25
+_ROUNDS, _FEWEST_ROUNDS, _SECONDS_FOR_ROUNDS = 11, 3, 20
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Contest:
+    title: str
+    method: str
+    ours: Side
+    peers: Mapping[str, Side]
+    unit: str  # What the sizes count.
+    sizes: tuple[int, ...]
+    targets: Mapping[int, float]  # By size, our least speed over the fastest peer's.
+    # Our largest error. None where the peer is only a yardstick, and computes something else.
+    tolerance: float | None
+    exact: Callable[[int], Any] | None = None  # What errors are from. None is the first peer.
+
+
+def run(contest: Contest, size: int) -> dict[str, dict[str, Any]]:
+    """Each side's `seconds` per round, `first_call`, `compiling`, `memory` and any `error`."""
+    sides = {OURS: contest.ours, **contest.peers}
+    with contextlib.ExitStack() as stack:
+        workers = {name: stack.enter_context(fresh_process()) for name in sides}
+        for prepared in [workers[name].submit(_prepare, sides[name], size) for name in sides]:
+            prepared.result()
+        firsts = {name: worker.submit(_first_call).result() for name, worker in workers.items()}
+        errors = _errors(contest, size, {name: first[0] for name, first in firsts.items()})
+        times: dict[str, list[float]] = {name: [] for name in sides}
+        start = time.perf_counter()
+        for done in range(_ROUNDS):
+            if done >= _FEWEST_ROUNDS and time.perf_counter() - start > _SECONDS_FOR_ROUNDS:
+                break
+            for name, worker in workers.items():
+                times[name].append(worker.submit(_turn).result())
+    return {
+        name: firsts[name][1] | {"seconds": times[name], "error": errors.get(name)}
+        for name in sides
+    }
+
+
+def fresh_process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def resident_bytes(kind: str = "VmHWM") -> int:
+    """The peak by default. `getrusage` would also count the parent's memory before the fork."""
+    return 1024 * int(re.search(rf"{kind}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def compilations() -> list[float]:
+    """A list that gets the seconds of each XLA compilation from now on."""
+    found = []
+
+    def listen(event: str, taken: float, **_: object) -> None:
+        if event.endswith("backend_compile_duration"):
+            found.append(taken)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    return found
+
+
+def error(found: Any, expected: Any) -> float:
+    """The largest relative error. Values below the median size are judged against that size."""
+    largest = 0.0
+    for a, b in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+        a, b = np.asarray(a, float), np.asarray(b, float)
+        sizes = np.maximum(np.abs(b), np.median(np.abs(b[b != 0])))
+        largest = np.maximum(largest, np.max(np.abs(a.reshape(b.shape) - b) / sizes))
+    return float(largest)
+
+
+def torch_beside_jax() -> Any:
+    """Imports PyTorch, and sends its tensors to the kind of device that JAX uses."""
+    import torch
+
+    if jax.default_backend() != "cpu":
+        torch.set_default_device("cuda")
+    return torch
+
+
+def _errors(contest: Contest, size: int, outputs: dict[str, Any]) -> dict[str, float]:
+    if contest.tolerance is None:
+        return {}
+    expected = contest.exact(size) if contest.exact else outputs.pop(next(iter(contest.peers)))
+    errors = {name: error(found, expected) for name, found in outputs.items() if found is not None}
+    if not errors[OURS] <= contest.tolerance:
+        raise SystemExit(f"{contest.title}: the outputs disagree at size {size}: {errors}.")
+    return errors
+
+
+_work: Work  # A worker's own.
+
+
+def _prepare(side: Side, size: int) -> None:
+    global _work
+    _work = side(size)
+
+
+def _finished() -> Any:
+    outputs = jax.block_until_ready(_work())
+    if "torch" in sys.modules and sys.modules["torch"].cuda.is_initialized():
+        sys.modules["torch"].cuda.synchronize()
+    return outputs
+
+
+def _first_call() -> tuple[Any, dict[str, float]]:
+    compiling = compilations()
+    Path("/proc/self/clear_refs").write_text("5")  # Resets this process's peak.
+    before, start = resident_bytes("VmRSS"), time.perf_counter()
+    outputs = _finished()
+    taken, memory = time.perf_counter() - start, resident_bytes() - before
+    on_host = jax.tree.map(lambda a: np.asarray(a.cpu() if hasattr(a, "cpu") else a), outputs)
+    return on_host, {"first_call": taken, "compiling": sum(compiling), "memory": memory}
+
+
+def _turn() -> float:
+    """The mean time of a call. A short work's first call only warms the caches and threads."""
+    stamps = [time.perf_counter()]
+    while stamps[-1] - stamps[0] < _LEAST_TURN_SECONDS:
+        _finished()
+        stamps.append(time.perf_counter())
+    calls = np.diff(stamps)
+    return float(np.mean(calls[1:] if len(calls) > 1 else calls))

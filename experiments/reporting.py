@@ -1,0 +1,54 @@
+"""Where the experiments find their data, and how they write their result files."""
+
+import os
+import platform
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import jax
+
+from hyperspace_jax.io import files, formatting
+
+ROOT = Path(__file__).resolve().parents[1]
+RESULTS = ROOT / "experiments" / "results"
+Rows = Sequence[Mapping[str, object]]
+
+
+def data_file(name: str) -> Path:
+    path = Path(os.environ.get("HYPERSPACE_DATA_DIR", ""), f"{name}.npz")
+    if not (path.exists() or path.with_suffix("").is_dir()):
+        raise SystemExit(
+            f"Set HYPERSPACE_DATA_DIR to a folder that holds {name}. See docs/data.md."
+        )
+    return path
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    jax.block_until_ready(work())
+    return time.perf_counter() - start
+
+
+def machine() -> str:
+    device = jax.devices()[0]
+    hardware = f"{jax.device_count()} x {device.device_kind}"
+    if device.platform == "cpu":
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+        hardware = f"{cores} {platform.machine()} CPU core{'' if cores == 1 else 's'}"
+    return f"{hardware}, JAX {jax.__version__}"
+
+
+def page(title: str, *parts: str | Rows) -> str:
+    blocks = [part if isinstance(part, str) else formatting.as_markdown(part) for part in parts]
+    return "\n\n".join(block.strip() for block in (f"# {title}", *blocks)) + "\n"
+
+
+def report(title: str, *parts: str | Rows) -> None:
+    """Prints text and tables, and writes them to `experiments/results` under the script's name."""
+    script = Path(sys.argv[0]).resolve()
+    text = page(title, f"`python {script.relative_to(ROOT)}` on {machine()}.", *parts)
+    files.make_folder(RESULTS)
+    files.write_text(RESULTS / f"{script.stem}.md", text)
+    print(text)

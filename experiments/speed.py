@@ -1,0 +1,141 @@
+"""Times us beside the peers, checks that the outputs agree, and writes results/speed.md.
+
+It needs Linux, Python 3.12 and the `benchmarks` extra. Give names to measure only those again.
+"""
+
+import argparse
+import contextlib
+import importlib.metadata
+import statistics
+
+import numpy as np
+from benchmarks import contests, detectors, distances, losses, memory, training
+from benchmarks.contests import OURS
+from reporting import RESULTS, data_file, machine, page
+
+from hyperspace_jax.io import files
+
+CONTESTS = losses.CONTESTS | distances.CONTESTS | training.CONTESTS | detectors.CONTESTS
+PEERS = ("torch", "pytorch-metric-learning", "geoopt", "hyperbolix", "pytorch-ood", "faiss-cpu")
+RECORD = RESULTS / "speed.json"
+METHOD = """
+Each side has a process of its own, and they take turns on the same inputs: 11 rounds, or as few as
+3 where a call is long. Figures are the median, with the range of the rounds. "Times as fast" is the
+peer's time over ours, round by round, and the peer is the fastest one. The command stops if our
+output disagrees. [`speed.json`](speed.json) has every round. It needs Linux, Python 3.12 or newer
+(for hyperbolix) and `pip install '.[benchmarks]'`, and takes about half an hour.
+"""
+DETAILS = """
+"Growth" is the time over that at the size before. "Memory" is the peak that the first call adds to
+its process, the compiler's included. "Error" is the largest relative one, from the first peer
+unless the text says otherwise; values below the median size are judged against that size.
+"""
+
+
+def spread(values: list[float]) -> str:
+    digits = max(0, 2 - int(np.floor(np.log10(statistics.median(values)))))
+    middle, low, high = (f"{f(values):,.{digits}f}" for f in (statistics.median, min, max))
+    return f"{middle} ({low} to {high})"
+
+
+def summary_rows(name: str, measured: dict) -> list[dict[str, str]]:
+    contest, rows = CONTESTS[name], []
+    for size, sides in measured.items():
+        peer = min(contest.peers, key=lambda peer: statistics.median(sides[peer]["seconds"]))
+        ratios = np.divide(sides[peer]["seconds"], sides[OURS]["seconds"]).tolist()
+        if target := contest.targets.get(int(size), ""):
+            target = f"{target}: {'met' if statistics.median(ratios) >= target else 'missed'}"
+        work = {"work": contest.title, "size": f"{int(size):,} {contest.unit}", "beside": peer}
+        rows.append(work | {"times as fast": spread(ratios), "target": target})
+    return rows
+
+
+def detail_rows(name: str, measured: dict) -> list[dict[str, str]]:
+    contest, rows = CONTESTS[name], []
+    for side in (OURS, *contest.peers):
+        before = None
+        for size, sides in measured.items():
+            found, median = sides[side], statistics.median(sides[side]["seconds"])
+            row = {
+                "side": side,
+                contest.unit: f"{int(size):,}",
+                "ms": spread([1000 * taken for taken in found["seconds"]]),
+                "growth": f"{median / before:.1f} x" if before else "",
+                "first call": f"{found['first_call']:.2f} s",
+                "of which compiling": f"{found['compiling']:.2f} s" if found["compiling"] else "",
+                "memory": f"{found['memory'] / 1e6:,.0f} MB",
+            }
+            rows.append(
+                row | ({} if found["error"] is None else {"error": f"{found['error']:.1e}"})
+            )
+            before = median
+    return rows
+
+
+def memory_rows(name: str, measured: dict) -> list[dict[str, str]]:
+    most = memory.LOADS[name].most_bytes(next(iter(measured.values()))["memory"])
+    return [
+        {
+            "work": title,
+            "time": f"{found['seconds']:.0f} s",
+            "peak memory": f"{found['memory'] / 1e9:.2f} GB",
+            "target": f"{most / 1e9:.1f} GB: {'met' if found['memory'] <= most else 'missed'}",
+        }
+        for title, found in measured.items()
+    ]
+
+
+def rendered(record: dict) -> str:
+    timed, loaded = (
+        {name: record[name]["measured"] for name in names if name in record}
+        for names in (CONTESTS, memory.LOADS)
+    )
+    setups = " And on ".join(dict.fromkeys(entry["setup"] for entry in record.values()))
+    parts = [f"`python experiments/speed.py [NAME ...]` on {setups}", METHOD]
+    parts += [[row for name in timed for row in summary_rows(name, timed[name])]]
+    parts += ["## Each benchmark", DETAILS]
+    for name, measured in timed.items():
+        contest = CONTESTS[name]
+        parts += [f"### {name}", f"{contest.title}. {contest.method}", detail_rows(name, measured)]
+    parts += ["## Large inputs", f"{memory.__doc__} The peak includes Python, JAX and the data."]
+    for name, measured in loaded.items():
+        parts += [f"### {name}", memory.LOADS[name].method, memory_rows(name, measured)]
+    return page("Speed beside the peers", *parts)
+
+
+def setup() -> str:
+    versions = {}
+    for peer in PEERS:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[peer] = importlib.metadata.version(peer)
+    if missing := [peer for peer in PEERS if peer not in versions]:
+        raise SystemExit(
+            f"{', '.join(missing)} not found. With Python 3.12 or newer, run: "
+            "pip install '.[benchmarks]'"
+        )
+    return f"{machine()}, with {', '.join(f'{peer} {at}' for peer, at in versions.items())}."
+
+
+def main() -> None:
+    known = [*CONTESTS, *memory.LOADS]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(known))
+    names = parser.parse_args().names or known
+    if unknown := [name for name in names if name not in known]:
+        parser.error(f"There is no benchmark {unknown[0]}. Choose from: {', '.join(known)}.")
+    if detectors.CONTESTS.keys() & names:
+        data_file("cifar100_features")
+    record, used = files.read_json(RECORD) if RECORD.exists() else {}, setup()
+    for name in names:
+        if contest := CONTESTS.get(name):
+            measured = {str(size): contests.run(contest, size) for size in contest.sizes}
+        else:
+            measured = memory.run(memory.LOADS[name])
+        record[name] = {"setup": used, "measured": measured}
+        files.write_json(RECORD, record)
+        files.write_text(RECORD.with_suffix(".md"), rendered(record))
+        print(page(name, (summary_rows if contest else memory_rows)(name, measured)), flush=True)
+
+
+if __name__ == "__main__":
+    main()
