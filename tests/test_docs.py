@@ -13,7 +13,7 @@ from tests.helpers import ONE_DEVICE, ROOT, run_python
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 NEED_FILES = {"--data", "--pairs", "verify"}
-NO_EXAMPLES = ("api", "citing", "images", "predicting", "scale")
+NO_EXAMPLES = ("api", "citing", "images", "predicting", "results", "scale")
 
 
 def examples(page):
@@ -46,7 +46,7 @@ def test_the_manuals_sweep_file_is_valid(tmp_path, monkeypatch):
 
 
 def test_links_lead_to_files():
-    for page in PAGES:
+    for page in [*PAGES, *ROOT.glob("experiments/results/*.md")]:
         for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), (page.name, target)
 
