@@ -224,11 +224,16 @@ def hypstructure() -> list[Claim]:
 
 def sphere_pair() -> list[Claim]:
     def leads(page: str, heading: str, column: str) -> Finding:
-        """Tested against every baseline, and shown beside the best."""
+        """Tested against every baseline, and shown beside the best and any that it does not beat."""
         found = {row["method"]: parsed(row[column]) for row in rows(page, heading)}
         own = found.pop("sphere_pair")
         best = max(found, key=lambda name: found[name].value)
-        return beats(page, own, found)._replace(ours=against(own, {best: found[best]}))
+        shown = {
+            name: rival
+            for name, rival in found.items()
+            if name == best or not beats(page, own, {name: rival}).holds
+        }
+        return beats(page, own, shown)
 
     def count_on(data: str, title: str) -> Claim:
         found = cell("sphere_pair", "The number of clusters", data, "found")

@@ -13,7 +13,7 @@ from hyperspace_jax.io import files
 INTRODUCTION = """
 A row for each claim of [the five papers](citing.md). **None of our figures is from a paper's own
 setting.** All are from small networks on one or two CPU cores, so a claim that fails here may well
-hold at the paper's scale. Figures are on test rows, as mean ± standard deviation over seeds. Each
+hold at the paper's scale. Figures are mean ± standard deviation over seeds, and each
 setting links to its method and its full table.
 
 Two more pages go beyond the papers: [every loss before every
@@ -25,8 +25,8 @@ AGAIN = """
 
 Each command writes its file in `experiments/results`, and reads [these data
 files](data.md#the-data-of-the-results). Finished runs are kept in `runs/`, so a command can be
-stopped and repeated. Another CPU or JAX version rounds differently, which moves a figure about as
-far as another seed does. `python experiments/results_page.py` then writes this page and the
+stopped and repeated. Another CPU or JAX version rounds differently, so the last digits may
+differ. `python experiments/results_page.py` then writes this page and the
 README's table.
 
 ## At full scale

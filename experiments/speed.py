@@ -19,11 +19,32 @@ CONTESTS = losses.CONTESTS | distances.CONTESTS | training.CONTESTS | detectors.
 PEERS = ("torch", "pytorch-metric-learning", "geoopt", "hyperbolix", "pytorch-ood", "faiss-cpu")
 RECORD = RESULTS / "speed.json"
 METHOD = """
-Each side has a process of its own, and they take turns on the same inputs: 11 rounds, or as few as
+Each side has a process of its own, and they take turns on the same inputs: 21 rounds, or as few as
 3 where a call is long. Figures are the median, with the range of the rounds. "Times as fast" is the
 peer's time over ours, round by round, and the peer is the fastest one. The command stops if our
 output disagrees. [`speed.json`](speed.json) has every round. It needs Linux, Python 3.12 or newer
 (for hyperbolix) and `pip install '.[benchmarks]'`, and takes about half an hour.
+
+Every side's allocator is told to keep freed memory. By default, glibc hands large arrays back to
+the system, which slows one side or the other by chance, and PyTorch most, so most of our ratios
+would be higher. The machine is noisy: a ratio whose range holds its target may fall on either side
+of it in another run.
+"""
+CAUSES = """
+## Where our time goes
+
+- **Poincaré distances.** Three matmuls take about two thirds of the time, and one pass of
+  logarithms most of the rest. One matmul would be quicker, but would cancel for close rows, and
+  lose our lead in exactness. Near duplicates need six.
+- **ArcFace at 100 classes.** Its three small matmuls take most of a call of about a millisecond.
+- **HypCPCC.** Exact midpoints need each row's offset from each of its ancestors, a
+  `[rows, depth, dim]` array that is read several times. The yardstick has no such pass.
+- **DistArc.** Beyond its matmuls, it makes several passes over `[batch, classes]` arrays, which
+  are bound by memory.
+- **The small CNN.** A narrow convolution and its pooling are one matmul over 4 x 4 patches. That
+  is 1.8 times the arithmetic of PyTorch's direct kernels, yet quicker than XLA's convolution.
+- **The whole loop.** Checkpoints cost the same for any epoch, so they weigh on a short one.
+- **The OOD baselines.** The exact searches of `knn` and `nnguide` take most of the time.
 """
 DETAILS = """
 "Growth" is the time over that at the size before. "Memory" is the peak that the first call adds to
@@ -91,9 +112,9 @@ def rendered(record: dict) -> str:
         for names in (CONTESTS, memory.LOADS)
     )
     setups = " And on ".join(dict.fromkeys(entry["setup"] for entry in record.values()))
-    parts = [f"`python experiments/speed.py [NAME ...]` on {setups}", METHOD]
+    parts = [f"`python experiments/speed.py` on {setups} Give names to run only those.", METHOD]
     parts += [[row for name in timed for row in summary_rows(name, timed[name])]]
-    parts += ["## Each benchmark", DETAILS]
+    parts += [CAUSES, "## Each benchmark", DETAILS]
     for name, measured in timed.items():
         contest = CONTESTS[name]
         parts += [f"### {name}", f"{contest.title}. {contest.method}", detail_rows(name, measured)]

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import multiprocessing
+import os
 import re
 import sys
 import time
@@ -10,6 +11,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import jax
 import numpy as np
@@ -18,7 +20,14 @@ OURS = "ours"
 Work = Callable[[], Any]
 Side = Callable[[int], Work]  # From a size to the work, with its inputs in place.
 _LEAST_TURN_SECONDS = 0.25
-_ROUNDS, _FEWEST_ROUNDS, _SECONDS_FOR_ROUNDS = 11, 3, 20
+_ROUNDS, _FEWEST_ROUNDS, _SECONDS_FOR_ROUNDS = 21, 3, 15
+# Otherwise glibc may return each large array to the system, and which side then pays for fresh
+# pages is down to chance: geoopt took ten times as long, and PyTorch's CNN twice.
+_KEEP_FREED_MEMORY = {
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(2**34),
+    "MALLOC_ARENA_MAX": "1",
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -39,6 +48,7 @@ def run(contest: Contest, size: int) -> dict[str, dict[str, Any]]:
     """Each side's `seconds` per round, `first_call`, `compiling`, `memory` and any `error`."""
     sides = {OURS: contest.ours, **contest.peers}
     with contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch.dict(os.environ, _KEEP_FREED_MEMORY))
         workers = {name: stack.enter_context(fresh_process()) for name in sides}
         for prepared in [workers[name].submit(_prepare, sides[name], size) for name in sides]:
             prepared.result()

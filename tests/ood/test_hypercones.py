@@ -63,7 +63,7 @@ def test_the_optional_steps_and_the_height_rule_follow_their_definitions():
     more = 1.1 * X[::3], Y[::3]
     leaky = ours(protocol="paper", calibration=more[0], calibration_labels=more[1])
     check(leaky, X, Y, QUERIES, more=more)
-    check(ours(calibration=more[0], calibration_labels=more[1]), X, Y, QUERIES)
+    check(ours(calibration=more[0]), X, Y, QUERIES)
 
 
 def test_k_may_be_a_share_of_each_class():

@@ -1,3 +1,5 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -52,8 +54,9 @@ def test_the_state_is_donated():
 def test_bfloat16_computes_narrow_and_keeps_weights_and_optimizer_in_float32():
     job = prepared(tiny_config({"compute_dtype": "bfloat16"}, "distarc:images"), IMAGES)
     program = job.stages[-1].train_step.lower(job.start, job.stages[-1].batches(0)).as_text()
-    convolutions = [line for line in program.splitlines() if "stablehlo.convolution" in line]
-    assert convolutions and all(line.endswith("bf16>") for line in convolutions)
+    products = re.findall(r"stablehlo\.(?:convolution|dot_general).*", program)
+    of_network = [line for line in products if "HIGHEST" not in line]
+    assert of_network and all(line.endswith("bf16>") for line in of_network)
     state, metrics = first_step(job)
     kept = (state.params, state.variables, state.optimizer["adam"].nu, metrics["loss"])
     assert {array.dtype for array in jax.tree.leaves(kept)} == {np.dtype("float32")}
