@@ -224,7 +224,7 @@ def hypstructure() -> list[Claim]:
 
 def sphere_pair() -> list[Claim]:
     def leads(page: str, heading: str, column: str) -> Finding:
-        """Tested against every baseline, and shown beside the best and any that it does not beat."""
+        """Shown beside the best baseline, and any other that it does not clearly beat."""
         found = {row["method"]: parsed(row[column]) for row in rows(page, heading)}
         own = found.pop("sphere_pair")
         best = max(found, key=lambda name: found[name].value)
