@@ -65,7 +65,7 @@ def headlines() -> str:
     def times(work: str, size: str) -> str:
         row = work, size
         ratio, peer = figure("speed", "", row, "times as fast"), cell("speed", "", row, "beside")
-        return f"{ratio.value:.1f} x {peer}"
+        return f"{ratio.value:.3g} x {peer}"
 
     def quoted(paper: str, claim: str) -> str:
         return next(found.ours for found in PAPERS[paper]() if found.claim.startswith(claim))
