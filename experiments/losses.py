@@ -22,9 +22,9 @@ def run(name: str, dim: int, options: dict):
     return trained("virtual_softmax:vectors", name, data_file(name), options)
 
 
-def chosen(loss: str, column: str = "cifar100_features, D=128") -> dict:
-    """The trial that this script's result file names."""
-    named = result_files.cell("losses", "The chosen trials", loss, column)
+def chosen(loss: str) -> dict:
+    """The trial that this script's result file names for CIFAR-100 at 128 dimensions."""
+    named = result_files.cell("losses", "The chosen trials", loss, "cifar100_features, D=128")
     return next(trial for trial in trials(loss) if described(trial) == named)
 
 

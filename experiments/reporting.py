@@ -4,16 +4,16 @@ import os
 import platform
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 import jax
 
 from hyperspace_jax.io import files, formatting
+from hyperspace_jax.io.formatting import Rows
 
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / "experiments" / "results"
-Rows = Sequence[Mapping[str, object]]
 
 
 def data_file(name: str) -> Path:

@@ -6,6 +6,7 @@ from reporting import data_file, report
 
 import hyperspace_jax as hx
 from hyperspace_jax.evaluation import summary
+from hyperspace_jax.ood.blocks import class_sums
 
 METHOD = """
 The `images` recipes as they ship: two convolutions and an MLP for 10 epochs, with no augmentation
@@ -23,7 +24,7 @@ DATA = ("mnist", "fashion_mnist", "cifar100")
 def mean_cosines(embeddings: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
     """Within and between classes. A sum of unit rows has all their cosines in its square."""
     unit, sizes = np.asarray(hx.geometry.sphere.normalize(embeddings), float), np.bincount(labels)
-    sums = np.stack([unit[labels == label].sum(axis=0) for label in range(len(sizes))])
+    sums = class_sums(unit, labels, len(sizes))
     own, everything = np.sum(sums**2), np.sum(sums.sum(axis=0) ** 2)
     rows, pairs = len(labels), np.sum(sizes**2)
     return (own - rows) / (pairs - rows), (everything - own) / (rows**2 - pairs)

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import result_files
+from kept_runs import SEEDS
 from result_files import Figure
 from scipy import stats
 
-SEEDS = 3
 RULES = """
 A claim that one method beats others **holds** if a one-sided Welch's t-test over the 3 seeds gives
 p < 0.05 against each of them. Otherwise it **does not hold at this scale**, which includes a lead
@@ -45,8 +45,8 @@ def beats(page: str, own: Figure, rivals: Mapping[str, Figure], *, lower: bool =
     side = "less" if lower else "greater"
     chances = [
         stats.ttest_ind_from_stats(
-            *(own.value, own.deviation, SEEDS),
-            *(rival.value, rival.deviation, SEEDS),
+            *(own.value, own.deviation, len(SEEDS)),
+            *(rival.value, rival.deviation, len(SEEDS)),
             equal_var=False,
             alternative=side,
         ).pvalue

@@ -20,10 +20,14 @@ _COMPARED_STEPS = 4  # Rounding errors grow from step to step.
 _PLAIN = {"schedule.name": "constant", "schedule.warmup_fraction": 0, "data.standardize": "none"}
 
 
+def job_on(recipe: str, changes: dict[str, Any], data: tuple[np.ndarray, np.ndarray]) -> Job:
+    return prepare(*trainer.load(options.resolve(hx.get_config(recipe, changes)), data))
+
+
 def job_on_noise(recipe: str, changes: dict[str, Any], shape: tuple[int, ...]) -> Job:
     random = np.random.default_rng(0)
     data = random.standard_normal(shape, np.float32), random.integers(10, size=shape[0])
-    return prepare(*trainer.load(options.resolve(hx.get_config(recipe, changes)), data))
+    return job_on(recipe, changes, data)
 
 
 def cnn_job(batch_size: int) -> Job:
@@ -125,8 +129,7 @@ def their_autoencoder(pairs: int) -> Work:
 def loop_job(rows: int) -> tuple[Job, Any]:
     random = np.random.default_rng(0)
     data = random.integers(0, 256, (rows, 28, 28, 1), np.uint8), random.integers(10, size=rows)
-    settings = options.resolve(hx.get_config("distarc:images", {"epochs": 1}))
-    job = prepare(*trainer.load(settings, data))
+    job = job_on("distarc:images", {"epochs": 1}, data)
     return job, partial(jax.tree.map, lambda array: array.copy(), job.start)
 
 
