@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test test-long lint
+.PHONY: demo test test-long test-wheel lint
 
 demo: $(VENV)/.installed
 	$(BIN)/hyperspace demo
@@ -14,19 +15,27 @@ test: $(VENV)/.installed-dev
 test-long: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -n 2 -m long
 
+# As a new user would: the built wheel, with whatever versions pip picks today for WHEEL_PYTHON.
+WHEEL_PYTHON ?= $(PYTHON)
+test-wheel: $(VENV)/.installed-dev
+	place=$$(mktemp -d) && trap 'rm -rf "$$place"' EXIT && \
+	$(BIN)/python -m build --quiet --outdir "$$place" && cd "$$place" && \
+	$(WHEEL_PYTHON) -m venv fresh && fresh/bin/python -m pip install --quiet *.whl && \
+	fresh/bin/hyperspace train --config distarc:digits --config.epochs=20 --workdir run
+
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-$(VENV)/.installed: setup.cfg
+$(VENV)/.installed: setup.cfg constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) and sys.exit(); \
 	sys.exit("Python 3.11 or newer is needed. Name one: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 	@echo "Installing into $(VENV); this takes a few minutes the first time."
-	$(BIN)/python -m pip install --quiet --editable .
+	$(INSTALL) .
 	touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.installed
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(INSTALL) '.[dev]'
 	touch $@

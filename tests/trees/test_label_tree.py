@@ -123,7 +123,7 @@ def test_weights_are_read_with_decimal_commas_and_a_blank_root(tmp_path):
         ("a.txt", "animal//jay", "line 1.*no name"),
         ("a.csv", "name,path\ncat,pet/cat\n", "looks like a table"),
         ("a.txt", "", "empty"),
-        ("a.json", '{"a": ["jay"],\n}', "line 2: not valid JSON"),
+        ("a.json", '{"a": ["jay"]\n]', "line 2: not valid JSON"),
         ("a.json", '{"a": ["jay"], "a": ["cat"]}', '"a" twice'),
         ("a.json", '{"jay": "bird"}', "list of its children"),
     ],
