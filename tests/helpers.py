@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import huggingface_hub
 import jax
@@ -57,6 +58,12 @@ def assert_highest_precision(function, *arguments):
     assert all("HIGHEST, HIGHEST" in line for line in products)
 
 
+def in_small_blocks():
+    """While it is entered, losses that are traced take a few classes at a time."""
+    sizes = {"_MOST_WHOLE_LOGITS": 0, "_BLOCK_LOGITS": 0, "_FEWEST_CLASSES": 8}
+    return mock.patch.multiple("hyperspace_jax.losses.blocks", **sizes)
+
+
 def numeric_gradient(function, x, step=1e-6):
     """Central differences in float64."""
     gradient = np.zeros_like(x)
@@ -67,12 +74,12 @@ def numeric_gradient(function, x, step=1e-6):
     return gradient
 
 
-def blobs(labels=(0, 1, 2), shape=(6,), seed=0):
-    """Well separated classes: 120 training and 39 test rows."""
+def blobs(labels=(0, 1, 2), shape=(6,), seed=0, train_rows=120):
+    """Well separated classes: by default 120 training, and 39 test rows."""
     random = np.random.default_rng(seed)
     centres = 4 * random.normal(size=(len(labels), *shape))
     arrays = {}
-    for split, rows in (("train", 120), ("test", 39)):
+    for split, rows in (("train", train_rows), ("test", 39)):
         classes = np.arange(rows) % len(labels)
         arrays[f"x_{split}"] = centres[classes] + 0.5 * random.normal(size=(rows, *shape))
         arrays[f"y_{split}"] = np.array(labels)[classes]

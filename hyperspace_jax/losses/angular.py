@@ -10,12 +10,19 @@ from hyperspace_jax.geometry import sphere
 from hyperspace_jax.geometry.euclidean import norm
 from hyperspace_jax.losses import rivals
 from hyperspace_jax.losses.classes import checked, of_label
+from hyperspace_jax.losses.meshes import on_any_mesh
 
 Target = Callable[[jax.Array], jax.Array]  # From the true class's angle θ to ψ, in cos θ's place.
 
 
+@on_any_mesh
 def normface(
-    embeddings: ArrayLike, weights: ArrayLike, labels: ArrayLike, *, scale: float = 20.0
+    embeddings: ArrayLike,
+    weights: ArrayLike,
+    labels: ArrayLike,
+    *,
+    scale: float = 20.0,
+    precision: str = "float32",
 ) -> jax.Array:
     """NormFace (Wang et al., ACM Multimedia 2017): cross-entropy on the logits s cos θ_j.
 
@@ -24,13 +31,17 @@ def normface(
         weights: `[classes, dim]`. Only their directions count.
         labels: `[batch]` integers in `[0, classes)`.
         scale: s. It is fixed here, where the paper learns it.
+        precision: "bfloat16" rounds the factors of the other classes' logits, for speed.
 
     Returns:
         `[batch]` losses, in float32 or wider. A label out of range gives NaN.
     """
-    return _margin_softmax(embeddings, weights, labels, jnp.cos, scale=scale, unit_weights=True)
+    return _margin_softmax(
+        embeddings, weights, labels, jnp.cos, precision, scale, unit_weights=True
+    )
 
 
+@on_any_mesh
 def cosface(
     embeddings: ArrayLike,
     weights: ArrayLike,
@@ -38,15 +49,17 @@ def cosface(
     *,
     margin: float = 0.35,
     scale: float = 64.0,
+    precision: str = "float32",
 ) -> jax.Array:
     """CosFace (Wang et al., CVPR 2018): as `normface`, with the true logit s (cos θ − m)."""
 
     def target(theta: jax.Array) -> jax.Array:
         return jnp.cos(theta) - margin
 
-    return _margin_softmax(embeddings, weights, labels, target, scale=scale, unit_weights=True)
+    return _margin_softmax(embeddings, weights, labels, target, precision, scale, unit_weights=True)
 
 
+@on_any_mesh
 def arcface(
     embeddings: ArrayLike,
     weights: ArrayLike,
@@ -54,6 +67,7 @@ def arcface(
     *,
     margin: float = 0.5,
     scale: float = 64.0,
+    precision: str = "float32",
 ) -> jax.Array:
     """ArcFace (Deng et al., CVPR 2019): as `normface`, with the true logit s cos(θ + m).
 
@@ -64,9 +78,10 @@ def arcface(
         fallback = jnp.cos(theta) - margin * jnp.sin(margin)
         return jnp.where(theta <= jnp.pi - margin, jnp.cos(theta + margin), fallback)
 
-    return _margin_softmax(embeddings, weights, labels, target, scale=scale, unit_weights=True)
+    return _margin_softmax(embeddings, weights, labels, target, precision, scale, unit_weights=True)
 
 
+@on_any_mesh
 def large_margin_softmax(
     embeddings: ArrayLike,
     weights: ArrayLike,
@@ -74,6 +89,7 @@ def large_margin_softmax(
     *,
     margin: int = 4,
     blend: ArrayLike = 1.0,
+    precision: str = "float32",
 ) -> jax.Array:
     """L-Softmax (Liu et al., ICML 2016): logits w_j·x, with the true one |w_y| |x| ψ.
 
@@ -85,19 +101,15 @@ def large_margin_softmax(
         labels: `[batch]` integers in `[0, classes)`.
         margin: m.
         blend: The share of ψ, with cos θ as the rest. Training raises it from near 0.
+        precision: "bfloat16" rounds the factors of the other classes' logits, for speed.
 
     Returns:
         `[batch]` losses, in float32 or wider. A label out of range gives NaN.
     """
-
-    def target(theta: jax.Array) -> jax.Array:
-        k = jnp.floor(margin * theta / jnp.pi)
-        psi = (1 - 2 * (k % 2)) * jnp.cos(margin * theta) - 2 * k
-        return blend * psi + (1 - blend) * jnp.cos(theta)
-
-    return _margin_softmax(embeddings, weights, labels, target)
+    return _margin_softmax(embeddings, weights, labels, _multiplied(margin, blend), precision)
 
 
+@on_any_mesh
 def sphereface(
     embeddings: ArrayLike,
     weights: ArrayLike,
@@ -105,12 +117,14 @@ def sphereface(
     *,
     margin: int = 4,
     blend: ArrayLike = 1.0,
+    precision: str = "float32",
 ) -> jax.Array:
     """SphereFace (Liu et al., CVPR 2017): `large_margin_softmax` with weights of length 1."""
-    unit = sphere.normalize(weights)
-    return large_margin_softmax(embeddings, unit, labels, margin=margin, blend=blend)
+    target = _multiplied(margin, blend)
+    return _margin_softmax(embeddings, weights, labels, target, precision, unit_weights=True)
 
 
+@on_any_mesh
 def noisy_softmax(
     embeddings: ArrayLike,
     weights: ArrayLike,
@@ -118,6 +132,7 @@ def noisy_softmax(
     *,
     key: jax.Array,
     noise: float = 0.1**0.5,
+    precision: str = "float32",
 ) -> jax.Array:
     """Noisy Softmax (Chen, Deng and Du, CVPR 2017): logits w_j·x, with the true one lowered.
 
@@ -129,8 +144,17 @@ def noisy_softmax(
     embeddings, weights, labels = checked(embeddings, weights, labels)
     drop = noise * jnp.abs(jax.random.normal(key, labels.shape, embeddings.dtype))
     return _margin_softmax(
-        embeddings, weights, labels, lambda theta: (1 + drop) * jnp.cos(theta) - drop
+        embeddings, weights, labels, lambda theta: (1 + drop) * jnp.cos(theta) - drop, precision
     )
+
+
+def _multiplied(margin: int, blend: ArrayLike) -> Target:
+    def target(theta: jax.Array) -> jax.Array:
+        k = jnp.floor(margin * theta / jnp.pi)
+        psi = (1 - 2 * (k % 2)) * jnp.cos(margin * theta) - 2 * k
+        return blend * psi + (1 - blend) * jnp.cos(theta)
+
+    return target
 
 
 def _margin_softmax(
@@ -138,8 +162,9 @@ def _margin_softmax(
     weights: ArrayLike,
     labels: ArrayLike,
     target: Target,
-    *,
+    precision: str,
     scale: float | None = None,
+    *,
     unit_weights: bool = False,
 ) -> jax.Array:
     """Only the true class needs an angle, so the work on all classes is one product.
@@ -150,11 +175,12 @@ def _margin_softmax(
     length = norm(embeddings)
     form = rivals.Form(
         row_gain=1.0 if scale is None else scale * sphere.inverse_length(length),
-        unit=rivals.inverse_lengths(weights) if unit_weights else 1.0,
+        unit_weights=unit_weights,
     )
-    others = rivals.of(embeddings, weights, labels, form)
-    lengths = length * (1 if unit_weights else of_label(norm(weights), labels))
-    exact = jax.lax.stop_gradient(sphere.angle(embeddings, of_label(weights, labels)))
+    others = rivals.of(embeddings, weights, labels, form, precision)
+    own_weights = of_label(weights, labels)
+    lengths = length * (1 if unit_weights else norm(own_weights))
+    exact = jax.lax.stop_gradient(sphere.angle(embeddings, own_weights))
     theta = _arccos(others.own_along * sphere.inverse_length(lengths), exact)
     true_logit = (lengths if scale is None else scale) * target(theta)
     return jax.nn.softplus(others.logsumexp(-true_logit))

@@ -29,6 +29,18 @@ def whole_batch(
     return batch if axis_name is None else jax.lax.all_gather(batch, axis_name, tiled=True)
 
 
+def classmates(
+    values: jax.Array, labels: jax.Array, mask: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """For each row, the sum of the other rows of its class, and their number.
+
+    Sums by class take the place of a `[batch, batch]` product. Masked rows must hold zeros.
+    """
+    codes = jnp.searchsorted(jnp.sort(labels), labels, method="scan_unrolled")
+    sums, sizes = (jnp.zeros_like(each).at[codes].add(each) for each in (values, mask.astype(int)))
+    return sums[codes] - values, jnp.where(mask, sizes[codes] - 1, 0)
+
+
 def shared(loss: jax.Array, axis_name: Hashable | None) -> jax.Array:
     """Tells `shard_map` that every device holds the same value."""
     return loss if axis_name is None else jax.lax.pmean(loss, axis_name)

@@ -5,9 +5,13 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from hyperspace_jax.geometry import sphere
+from hyperspace_jax.losses import blocks
 from hyperspace_jax.losses.classes import checked
+from hyperspace_jax.losses.meshes import on_any_mesh
+from hyperspace_jax.losses.products import products
 
 
+@on_any_mesh
 def sphereface2(
     embeddings: ArrayLike,
     weights: ArrayLike,
@@ -18,6 +22,7 @@ def sphereface2(
     scale: float = 40.0,
     positive_weight: float = 0.7,
     power: float = 3.0,
+    precision: str = "float32",
 ) -> jax.Array:
     """SphereFace2 (Wen et al., ICLR 2022), with g_j = 2 ((cos θ_j + 1) / 2)^t − 1.
 
@@ -32,16 +37,25 @@ def sphereface2(
         scale: r.
         positive_weight: λ.
         power: t, at least 1.
+        precision: "bfloat16" rounds the factors of the other classes' logits, for speed.
 
     Returns:
         `[batch]` losses, in float32 or wider. A label out of range gives NaN.
     """
     embeddings, weights, labels = checked(embeddings, weights, labels)
-    logits = scale * adjusted(sphere.pairwise_cosine(embeddings, weights), power) + bias
-    is_true = labels[..., None] == jnp.arange(len(weights))
-    errors = jax.nn.softplus(jnp.where(is_true, -logits, logits) + scale * margin)
-    weighted = jnp.where(is_true, positive_weight, 1 - positive_weight) * errors
-    return jnp.where(is_true.any(axis=-1), weighted.sum(axis=-1) / scale, jnp.nan)
+    directions, known = sphere.normalize(embeddings), jnp.clip(labels, 0, len(weights) - 1)
+
+    def errors(cosines: jax.Array, sign: int) -> jax.Array:
+        return jax.nn.softplus(sign * (scale * adjusted(cosines, power) + bias) + scale * margin)
+
+    def of_others(part: jax.Array, classes: jax.Array) -> jax.Array:
+        cosines = products(directions, sphere.normalize(part), precision)
+        return errors(cosines, 1).sum(axis=-1, where=(classes >= 0) & (classes != known[..., None]))
+
+    others = blocks.over_classes(of_others, directions, weights).sum(axis=0)
+    own = errors(jnp.sum(directions * sphere.normalize(weights[known]), axis=-1), -1)
+    losses = (positive_weight * own + (1 - positive_weight) * others) / scale
+    return jnp.where(labels == known, losses, jnp.nan)
 
 
 def adjusted(cosines: ArrayLike, power: float) -> jax.Array:

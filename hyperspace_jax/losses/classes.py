@@ -6,12 +6,17 @@ from jax.typing import ArrayLike
 
 from hyperspace_jax.geometry.numerics import as_floats
 
+_MOST_WIDENED = 2**26  # More weights keep their type, and are widened where they are used.
+
 
 def checked(
     embeddings: ArrayLike, weights: ArrayLike, labels: ArrayLike
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Casts the arguments, and refuses shapes that would broadcast into a wrong answer."""
-    embeddings, weights = as_floats(embeddings, weights)
+    given = jnp.asarray(weights)
+    embeddings, weights = as_floats(embeddings, given)
+    if given.size > _MOST_WIDENED and jnp.issubdtype(given.dtype, jnp.floating):
+        weights = given
     labels = checked_labels(embeddings, labels)
     if weights.ndim != 2 or weights.shape[1] != embeddings.shape[-1]:
         raise ValueError(

@@ -7,10 +7,12 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from hyperspace_jax.geometry import sphere
-from hyperspace_jax.losses.batches import shared, whole_batch
+from hyperspace_jax.losses.batches import classmates, shared, whole_batch
 from hyperspace_jax.losses.classes import checked, of_label
+from hyperspace_jax.losses.meshes import on_any_mesh
 
 
+@on_any_mesh
 def center(embeddings: ArrayLike, centers: ArrayLike, labels: ArrayLike) -> jax.Array:
     """Center loss (Wen et al., ECCV 2016): |x − c_y|² / 2.
 
@@ -30,6 +32,7 @@ def center(embeddings: ArrayLike, centers: ArrayLike, labels: ArrayLike) -> jax.
     return jnp.sum((embeddings - of_label(centers, labels)) ** 2, axis=-1) / 2
 
 
+@on_any_mesh
 def orthogonal_projection(
     embeddings: ArrayLike,
     labels: ArrayLike,
@@ -53,11 +56,14 @@ def orthogonal_projection(
         A scalar. A term that has no pair is 0.
     """
     embeddings, labels, mask = whole_batch(embeddings, labels, where, axis_name)
-    cosines = sphere.pairwise_cosine(embeddings, embeddings)
-    pairs, same = mask[:, None] & mask & ~jnp.eye(len(mask), dtype=bool), labels[:, None] == labels
+    unit = sphere.normalize(embeddings)
+    sums, mates = classmates(unit, labels, mask)
+    strangers = jnp.where(mask, mask.sum() - mates - 1, 0)
 
-    def mean(values: jax.Array, chosen: jax.Array) -> jax.Array:
-        return jnp.sum(values, where=chosen) / jnp.maximum(chosen.sum(), 1)
+    def mean(per_row: jax.Array, pairs: jax.Array) -> jax.Array:
+        return jnp.sum(per_row, where=pairs > 0) / jnp.maximum(pairs.sum(dtype=unit.dtype), 1)
 
-    loss = mean(1 - cosines, pairs & same) + gamma * jnp.abs(mean(cosines, pairs & ~same))
+    within = mean(mates - jnp.sum(unit * sums, axis=1), mates)
+    between = mean(jnp.sum(unit * (unit.sum(axis=0) - sums - unit), axis=1), strangers)
+    loss = within + gamma * jnp.abs(between)
     return shared(loss, axis_name)

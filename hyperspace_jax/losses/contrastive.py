@@ -7,9 +7,12 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from hyperspace_jax.geometry import sphere
-from hyperspace_jax.losses.batches import shared, whole_batch
+from hyperspace_jax.losses import rivals
+from hyperspace_jax.losses.batches import classmates, shared, whole_batch
+from hyperspace_jax.losses.meshes import on_any_mesh
 
 
+@on_any_mesh
 def supcon(
     embeddings: ArrayLike,
     labels: ArrayLike,
@@ -17,6 +20,7 @@ def supcon(
     temperature: float = 0.1,
     where: ArrayLike | None = None,
     axis_name: Hashable | None = None,
+    precision: str = "float32",
 ) -> jax.Array:
     """Supervised contrastive loss (Khosla et al., NeurIPS 2020), the form with the sum outside.
 
@@ -30,6 +34,7 @@ def supcon(
         temperature: Divides the cosines.
         where: `[batch]`, false for rows to leave out.
         axis_name: The batch axis of your own `pmap` or `shard_map`, to see all devices' rows.
+        precision: "bfloat16" rounds the factors of the cosines under the logarithm, for speed.
 
     Returns:
         The mean over the rows that have a positive, or 0 if none has.
@@ -39,12 +44,11 @@ def supcon(
         0.6931
     """
     embeddings, labels, mask = whole_batch(embeddings, labels, where, axis_name)
-    logits = sphere.pairwise_cosine(embeddings, embeddings) / temperature
-    others = mask[:, None] & mask & ~jnp.eye(len(mask), dtype=bool)
-    positive = others & (labels[:, None] == labels)
-    positives = positive.sum(axis=1)
-    # A finite filler keeps the gradient of a row with no others finite.
-    normalizer = jax.nn.logsumexp(jnp.where(others, logits, -1e30), axis=1)
-    losses = normalizer - jnp.sum(logits, axis=1, where=positive) / jnp.maximum(positives, 1)
+    unit = sphere.normalize(embeddings)
+    scaled, (sums, positives) = unit / temperature, classmates(unit, labels, mask)
+    # Each row is a class of its own, so its rivals are all the other rows.
+    form = rivals.Form(class_bias=jnp.where(mask, 0, rivals.NEVER))
+    others = rivals.of(scaled, unit, jnp.arange(len(unit)), form, precision)
+    losses = others.logsumexp(-jnp.sum(scaled * sums, axis=1) / jnp.maximum(positives, 1))
     anchors = positives > 0
     return shared(jnp.sum(losses, where=anchors) / jnp.maximum(anchors.sum(), 1), axis_name)

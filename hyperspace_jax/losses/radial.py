@@ -11,6 +11,7 @@ from hyperspace_jax.geometry.euclidean import norm
 from hyperspace_jax.geometry.numerics import as_floats, inner_products
 from hyperspace_jax.losses import rivals
 from hyperspace_jax.losses.classes import checked, of_label
+from hyperspace_jax.losses.meshes import on_any_mesh
 
 Radii = ArrayLike | Sequence[float]
 
@@ -21,6 +22,7 @@ FORMS = ("paper", "softmax")
 _RESULTANT_FLOOR = 0.01
 
 
+@on_any_mesh
 def distarc(
     embeddings: ArrayLike,
     weights: ArrayLike,
@@ -32,6 +34,7 @@ def distarc(
     distance_weight: float = 0.005,
     resultant_weight: float = 1.0,
     form: str = "paper",
+    precision: str = "float32",
 ) -> jax.Array:
     """Draws each embedding x to its class's proxy p_j = r_j w_j / |w_j|.
 
@@ -56,6 +59,7 @@ def distarc(
         distance_weight: λ.
         resultant_weight: a.
         form: "paper" or "softmax".
+        precision: "bfloat16" rounds the factors of the other classes' logits, for speed.
 
     Returns:
         `[batch]` losses, in float32 or wider. A label out of range gives NaN.
@@ -81,11 +85,11 @@ def distarc(
     factors = rivals.Form(
         row_gain=scale * sphere.inverse_length(length),
         class_gain=2 * distance_weight * class_radii,
-        unit=rivals.inverse_lengths(weights),
         class_bias=-distance_weight * class_radii**2,
+        unit_weights=True,
     )
     shift = -distance_weight * length**2 - top
-    others = rivals.of(embeddings, weights, labels, factors).logsumexp(shift)
+    others = rivals.of(embeddings, weights, labels, factors, precision).logsumexp(shift)
     return jnp.logaddexp(others, angular - top if form == "paper" else 0)
 
 
@@ -131,7 +135,7 @@ def nearness(embeddings: ArrayLike, weights: ArrayLike, radii: Radii) -> jax.Arr
 
 
 def _class_radii(radii: Radii, weights: jax.Array) -> jax.Array:
-    spheres = jnp.atleast_1d(jnp.asarray(radii, weights.dtype))
+    spheres = jnp.atleast_1d(jnp.asarray(radii, jnp.promote_types(weights.dtype, jnp.float32)))
     if spheres.ndim != 1 or not spheres.size:
         raise ValueError(f"radii must list one radius per sphere, but has shape {spheres.shape}.")
     return spheres if len(spheres) == len(weights) else radii_of(jnp.arange(len(weights)), spheres)

@@ -4,9 +4,11 @@ Each loss works out its true class apart. Every other class has a logit of the f
 
     (row_gain_i + class_gain_j) along_ij + class_bias_j,    along_ij = unit_j (x_i · w_j)
 
-So no loss makes a scaled copy of the weights, and the gradient keeps two `[batch, classes]` arrays.
+Here unit_j is 1, or 1 / |w_j|. So no loss makes a scaled copy of the weights, and many classes
+can be taken a block at a time.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -15,77 +17,125 @@ from jax.typing import ArrayLike
 
 from hyperspace_jax.geometry import sphere
 from hyperspace_jax.geometry.euclidean import norm
-from hyperspace_jax.geometry.numerics import inner_products
+from hyperspace_jax.losses import blocks
+from hyperspace_jax.losses.classes import of_label
+from hyperspace_jax.losses.products import product_changes, products
 
-_NEVER = -1e30
+NEVER = -1e30  # The bias of a class that is left out. It is finite, so no difference is NaN.
 
 
 class Form(NamedTuple):
-    """The logits' factors. Each is a scalar, or has one value per row or per class."""
+    """The logits' factors. Each number is a scalar, or has one value per row or per class."""
 
     row_gain: ArrayLike = 1.0
     class_gain: ArrayLike = 0.0
-    unit: ArrayLike = 1.0
     class_bias: ArrayLike = 0.0
+    unit_weights: bool = False
 
 
 class Rivals(NamedTuple):
-    """`[batch]` figures of the classes other than each row's own."""
+    """`[batch]` values of the classes other than each row's own."""
 
     largest: jax.Array
     rest: jax.Array
-    own_along: jax.Array  # Its gradient rides on the other classes' matrix products.
+    own_along: jax.Array  # Exact at any precision.
 
     def logsumexp(self, shift: ArrayLike) -> jax.Array:
         """log Σ exp(logit + shift), in an order that does not round a small loss away."""
         return (self.largest + shift) + self.rest
 
 
-def of(embeddings: jax.Array, weights: jax.Array, labels: jax.Array, form: Form) -> Rivals:
-    sizes = labels.shape, *[weights.shape[:1]] * 3
-    full = (jnp.full(n, part, weights.dtype) for n, part in zip(sizes, form, strict=True))
-    return _rivals(embeddings, weights, labels, Form(*full))
+class _Classes(NamedTuple):
+    """What is cut into blocks."""
+
+    weights: jax.Array
+    gain: jax.Array
+    bias: jax.Array
 
 
-def inverse_lengths(rows: jax.Array) -> jax.Array:
-    return sphere.inverse_length(norm(rows))
+class _Along(NamedTuple):
+    """How along_ij is worked out."""
+
+    precision: str
+    unit_weights: bool
+
+    def unit(self, weights: jax.Array) -> jax.Array:
+        lengths = norm(weights)
+        return sphere.inverse_length(lengths) if self.unit_weights else jnp.ones_like(lengths)
+
+    def all(self, x: jax.Array, weights: jax.Array) -> jax.Array:
+        return products(x, weights, self.precision) * self.unit(weights)
+
+    def changes(
+        self, x: jax.Array, weights: jax.Array, dx: jax.Array, dweights: jax.Array
+    ) -> jax.Array:
+        """The tangent of `all`. A change of length goes into the weights, not over all pairs."""
+        unit = self.unit(weights)
+        if self.unit_weights:
+            stretch = jnp.sum(unit[:, None] ** 2 * weights * dweights, axis=1, keepdims=True)
+            dweights -= stretch * weights
+        return product_changes(x, weights, dx, dweights, self.precision) * unit
+
+    def own(self, labels: jax.Array, x: jax.Array, weights: jax.Array) -> jax.Array:
+        chosen = of_label(weights, labels)
+        return jnp.sum(x * chosen, axis=-1) * self.unit(chosen)
 
 
-@jax.custom_jvp
-def _rivals(embeddings: jax.Array, weights: jax.Array, labels: jax.Array, form: Form) -> Rivals:
-    return _terms(embeddings, weights, labels, form)[0]
+def of(
+    embeddings: jax.Array, weights: jax.Array, labels: jax.Array, form: Form, precision: str
+) -> Rivals:
+    row_gain = jnp.full(labels.shape, form.row_gain, embeddings.dtype)
+    gain, bias = (
+        jnp.full(len(weights), part, embeddings.dtype)
+        for part in (form.class_gain, form.class_bias)
+    )
+    table = _Classes(weights, gain, bias)
+    return _rivals(_Along(precision, form.unit_weights), embeddings, row_gain, labels, table)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _rivals(
+    along: _Along, x: jax.Array, row_gain: jax.Array, labels: jax.Array, table: _Classes
+) -> Rivals:
+    def summed(part: _Classes, classes: jax.Array) -> tuple[jax.Array, jax.Array]:
+        logits = _logits(along.all(x, part.weights), row_gain, labels, part, classes)
+        top = logits.max(axis=-1, initial=NEVER)
+        return top, jnp.exp(logits - top[..., None]).sum(axis=-1)
+
+    tops, sums = blocks.over_classes(summed, x, table)
+    largest = tops.max(axis=0)
+    rest = jnp.log(jnp.sum(sums * jnp.exp(tops - largest), axis=0))
+    return Rivals(largest, rest, along.own(labels, x, table.weights))
 
 
 @_rivals.defjvp
-def _tangent(primals: tuple, tangents: tuple) -> tuple[Rivals, Rivals]:
-    (x, weights, labels, form), (dx, dweights, _, dform) = primals, tangents
-    found, along, gains, powers = _terms(*primals)
+def _tangent(along: _Along, primals: tuple, tangents: tuple) -> tuple[Rivals, Rivals]:
+    (x, row_gain, labels, table), (dx, drow_gain, _, dtable) = primals, tangents
+    found = _rivals(along, *primals)
     share = jnp.exp(-found.rest)
-    mean_along = share * jnp.sum(powers * along, axis=-1)
-    dweights += (dform.unit / jnp.where(form.unit == 0, 1, form.unit))[:, None] * weights
-    dalong = (inner_products(dx, weights) + inner_products(x, dweights)) * form.unit
-    change = (
-        # The zero makes this wait for the sum above, so that it can take the memory of `powers`.
-        (share + 0 * mean_along) * jnp.sum(powers * gains * dalong, axis=-1)
-        + share * jnp.sum(powers * (along * dform.class_gain + dform.class_bias), axis=-1)
-        + mean_along * dform.row_gain
-    )
-    own = jnp.sum(_is_own(labels, len(weights)) * dalong, axis=-1)
+
+    def changes(parts: tuple[_Classes, _Classes], classes: jax.Array) -> tuple[jax.Array, ...]:
+        part, dpart = parts
+        values, gains = along.all(x, part.weights), row_gain[..., None] + part.gain
+        logits = _logits(values, row_gain, labels, part, classes)
+        powers = jnp.exp(logits - found.largest[..., None])
+        dalong = along.changes(x, part.weights, dx, dpart.weights)
+        change = (
+            share * jnp.sum(powers * gains * dalong, axis=-1)
+            + share * jnp.sum(powers * (values * dpart.gain + dpart.bias), axis=-1)
+            + share * jnp.sum(powers * values, axis=-1) * drow_gain
+        )
+        return change, jnp.sum((labels[..., None] == classes) * dalong, axis=-1)
+
+    change, own = (each.sum(axis=0) for each in blocks.over_classes(changes, x, (table, dtable)))
+    if along.precision != "float32":  # Only exact products can carry the true class's gradient too.
+        exact = functools.partial(along.own, labels)
+        _, own = jax.jvp(exact, (x, table.weights), (dx, dtable.weights))
     return found, Rivals(jnp.zeros_like(change), change, own)
 
 
-def _terms(
-    embeddings: jax.Array, weights: jax.Array, labels: jax.Array, form: Form
-) -> tuple[Rivals, jax.Array, jax.Array, jax.Array]:
-    along = inner_products(embeddings, weights) * form.unit
-    gains = jnp.expand_dims(form.row_gain, -1) + form.class_gain
-    is_own = _is_own(labels, len(weights))
-    logits = gains * along + jnp.where(is_own, _NEVER, form.class_bias)
-    largest = jax.lax.stop_gradient(logits.max(axis=-1))
-    powers = jnp.exp(logits - largest[..., None])
-    own = jnp.take_along_axis(along, labels[..., None], axis=-1, mode="clip")[..., 0]
-    return Rivals(largest, jnp.log(powers.sum(axis=-1)), own), along, gains, powers
-
-
-def _is_own(labels: jax.Array, classes: int) -> jax.Array:
-    return labels[..., None] == jnp.arange(classes)
+def _logits(
+    along: jax.Array, row_gain: jax.Array, labels: jax.Array, part: _Classes, classes: jax.Array
+) -> jax.Array:
+    bias = jnp.where(labels[..., None] == classes, NEVER, jnp.where(classes < 0, NEVER, part.bias))
+    return (row_gain[..., None] + part.gain) * along + bias

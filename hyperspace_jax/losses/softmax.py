@@ -5,13 +5,19 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from hyperspace_jax.geometry.euclidean import norm
-from hyperspace_jax.geometry.numerics import inner_products
 from hyperspace_jax.losses import rivals
 from hyperspace_jax.losses.classes import checked, of_label
+from hyperspace_jax.losses.meshes import on_any_mesh
 
 
+@on_any_mesh
 def cross_entropy(
-    embeddings: ArrayLike, weights: ArrayLike, labels: ArrayLike, *, bias: ArrayLike | None = None
+    embeddings: ArrayLike,
+    weights: ArrayLike,
+    labels: ArrayLike,
+    *,
+    bias: ArrayLike | None = None,
+    precision: str = "float32",
 ) -> jax.Array:
     """Softmax cross-entropy on the logits w_j·x + b_j.
 
@@ -20,6 +26,7 @@ def cross_entropy(
         weights: `[classes, dim]`.
         labels: `[batch]` integers in `[0, classes)`.
         bias: `[classes]`, or None for no bias.
+        precision: "bfloat16" rounds the factors of the other classes' logits, for speed.
 
     Returns:
         `[batch]` losses, in float32 or wider. A label out of range gives NaN.
@@ -30,14 +37,18 @@ def cross_entropy(
         4.0
     """
     embeddings, weights, labels = checked(embeddings, weights, labels)
-    logits = inner_products(embeddings, weights)
-    if bias is not None:
-        logits += jnp.asarray(bias)
-    true_logit = jnp.take_along_axis(logits, labels[..., None], axis=-1, mode="fill")[..., 0]
-    return jax.nn.logsumexp(logits, axis=-1) - jnp.where(labels < 0, jnp.nan, true_logit)
+    # A row with a label out of range may be padding that the caller masks. It has no gradient.
+    known = jnp.clip(labels, 0, len(weights) - 1)
+    biases = jnp.full(len(weights), 0 if bias is None else bias, embeddings.dtype)
+    others = rivals.of(embeddings, weights, known, rivals.Form(class_bias=biases), precision)
+    losses = jax.nn.softplus(others.logsumexp(-others.own_along - biases[known]))
+    return jnp.where(labels == known, losses, jnp.nan)
 
 
-def virtual_softmax(embeddings: ArrayLike, weights: ArrayLike, labels: ArrayLike) -> jax.Array:
+@on_any_mesh
+def virtual_softmax(
+    embeddings: ArrayLike, weights: ArrayLike, labels: ArrayLike, *, precision: str = "float32"
+) -> jax.Array:
     """Virtual Softmax (Chen, Deng and Shen, NeurIPS 2018).
 
         loss = log(Σ_j exp(w_j·x) + exp(|w_y| |x|)) − w_y·x
@@ -49,6 +60,7 @@ def virtual_softmax(embeddings: ArrayLike, weights: ArrayLike, labels: ArrayLike
         embeddings: `[batch, dim]`, of any float type.
         weights: `[classes, dim]`.
         labels: `[batch]` integers in `[0, classes)`.
+        precision: "bfloat16" rounds the factors of the other classes' logits, for speed.
 
     Returns:
         `[batch]` losses, in float32 or wider. A label out of range gives NaN.
@@ -62,5 +74,5 @@ def virtual_softmax(embeddings: ArrayLike, weights: ArrayLike, labels: ArrayLike
     own_weights = of_label(weights, labels)
     true_logit = jnp.sum(embeddings * own_weights, axis=-1)
     virtual_logit = norm(own_weights) * norm(embeddings)
-    others = rivals.of(embeddings, weights, labels, rivals.Form()).logsumexp(-true_logit)
-    return jnp.logaddexp(others, jax.nn.softplus(virtual_logit - true_logit))
+    others = rivals.of(embeddings, weights, labels, rivals.Form(), precision)
+    return jnp.logaddexp(others.logsumexp(-true_logit), jax.nn.softplus(virtual_logit - true_logit))

@@ -26,7 +26,8 @@ class NormFace(Objective):
         self.scale = scale
 
     def loss(self, batch: Batch) -> jax.Array:
-        return losses.normface(batch.embeddings, self.weights[...], batch.labels, scale=self.scale)
+        arguments = batch.embeddings, self.weights[...], batch.labels
+        return losses.normface(*arguments, scale=self.scale, precision=batch.precision)
 
     def scores(self, embeddings: jax.Array) -> jax.Array:
         return self.scale * sphere.pairwise_cosine(embeddings, self.weights[...])
@@ -44,7 +45,9 @@ class CosFace(NormFace):
 
     def loss(self, batch: Batch) -> jax.Array:
         arguments = batch.embeddings, self.weights[...], batch.labels
-        return losses.cosface(*arguments, margin=self.margin, scale=self.scale)
+        return losses.cosface(
+            *arguments, margin=self.margin, scale=self.scale, precision=batch.precision
+        )
 
 
 class ArcFace(NormFace):
@@ -59,7 +62,9 @@ class ArcFace(NormFace):
 
     def loss(self, batch: Batch) -> jax.Array:
         arguments = batch.embeddings, self.weights[...], batch.labels
-        return losses.arcface(*arguments, margin=self.margin, scale=self.scale)
+        return losses.arcface(
+            *arguments, margin=self.margin, scale=self.scale, precision=batch.precision
+        )
 
 
 class SphereFace2(NormFace):
@@ -92,6 +97,7 @@ class SphereFace2(NormFace):
             scale=self.scale,
             positive_weight=self.positive_weight,
             power=self.power,
+            precision=batch.precision,
         )
 
     def logits(self, embeddings: jax.Array) -> jax.Array:

@@ -34,7 +34,9 @@ class SupCon(Objective):
 
     def loss(self, batch: Batch) -> jax.Array:
         projected = self.output(nnx.relu(self.hidden(batch.embeddings)))
-        contrast = losses.supcon(projected, batch.labels, temperature=self.temperature)
+        contrast = losses.supcon(
+            projected, batch.labels, temperature=self.temperature, precision=batch.precision
+        )
         frozen = self.norm(jax.lax.stop_gradient(batch.embeddings), use_running_average=False)
         probing = self.probe.loss(dataclasses.replace(batch, embeddings=frozen)).mean()
         # The probe gets its gradient, and the logged loss stays SupCon's own.

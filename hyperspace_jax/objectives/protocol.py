@@ -68,6 +68,7 @@ class Batch:
         step: The number of finished steps.
         classes: If classes are sampled, their indices. Class weights and labels then count among
             these.
+        precision: The run's `compute_dtype`, for the `precision` of a loss function.
     """
 
     embeddings: jax.Array
@@ -76,6 +77,7 @@ class Batch:
     key: jax.Array
     step: jax.Array
     classes: jax.Array | None = None
+    precision: str = "float32"
 
 
 class Objective(nnx.Module):

@@ -79,6 +79,7 @@ class DistArc(Objective):
             distance_weight=self.distance_weight,
             resultant_weight=self.resultant_weight,
             form=self.form,
+            precision=batch.precision,
         )
         return losses - (self.margin_reward or 0) * margin
 

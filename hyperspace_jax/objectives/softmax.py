@@ -24,7 +24,8 @@ class CrossEntropy(Objective):
         bias = None if self.bias is None else self.bias[...]
         if bias is not None and batch.classes is not None:
             bias = bias[batch.classes]
-        return losses.cross_entropy(batch.embeddings, self.weights[...], batch.labels, bias=bias)
+        arguments = batch.embeddings, self.weights[...], batch.labels
+        return losses.cross_entropy(*arguments, bias=bias, precision=batch.precision)
 
     def scores(self, embeddings: jax.Array) -> jax.Array:
         logits = inner_products(embeddings, self.weights[...])
@@ -51,7 +52,8 @@ class VirtualSoftmax(_Unbiased):
     """Softmax with one more, virtual, negative class."""
 
     def loss(self, batch: Batch) -> jax.Array:
-        return losses.virtual_softmax(batch.embeddings, self.weights[...], batch.labels)
+        arguments = batch.embeddings, self.weights[...], batch.labels
+        return losses.virtual_softmax(*arguments, precision=batch.precision)
 
 
 class LargeMarginSoftmax(_Unbiased):
@@ -59,6 +61,8 @@ class LargeMarginSoftmax(_Unbiased):
 
     At full strength from the start, shrinking every embedding is the easiest way to lower the loss.
     """
+
+    _formula = staticmethod(losses.large_margin_softmax)
 
     def __init__(
         self,
@@ -77,12 +81,14 @@ class LargeMarginSoftmax(_Unbiased):
 
     def loss(self, batch: Batch) -> jax.Array:
         blend = self.blend * jnp.minimum((batch.step + 1) / self.anneal_steps, 1)
-        arguments = batch.embeddings, self.head()[0], batch.labels
-        return losses.large_margin_softmax(*arguments, margin=self.margin, blend=blend)
+        arguments = batch.embeddings, self.weights[...], batch.labels
+        return self._formula(*arguments, margin=self.margin, blend=blend, precision=batch.precision)
 
 
 class SphereFace(LargeMarginSoftmax):
     """L-Softmax with class weights of length 1."""
+
+    _formula = staticmethod(losses.sphereface)
 
     def head(self) -> tuple[jax.Array, None]:
         return sphere.normalize(self.weights[...]), None
@@ -98,7 +104,9 @@ class NoisySoftmax(_Unbiased):
 
     def loss(self, batch: Batch) -> jax.Array:
         arguments = batch.embeddings, self.weights[...], batch.labels
-        return losses.noisy_softmax(*arguments, key=batch.key, noise=self.noise)
+        return losses.noisy_softmax(
+            *arguments, key=batch.key, noise=self.noise, precision=batch.precision
+        )
 
 
 class Center(CrossEntropy):

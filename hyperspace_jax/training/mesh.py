@@ -8,8 +8,9 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.io import hosts
+from hyperspace_jax.losses.meshes import CLASSES
 
-DATA, CLASSES = "data", "classes"
+DATA = "data"
 
 
 def make_mesh(num_devices: int | None = None, class_shards: int = 1) -> Mesh:

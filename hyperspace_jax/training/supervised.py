@@ -54,6 +54,7 @@ def _make_loss(manifest: Manifest, augment: Augmenter, mesh: Mesh) -> LossFuncti
             inputs=inputs,
             key=loss_key,
             step=step,
+            precision=settings["compute_dtype"],
         )
         objective, seen = heads.facing(
             learner.objective, batch, settings["head.sample_share"], mesh

@@ -1,5 +1,6 @@
 """Sharded and sampled class weights, microbatches, and what a long run keeps."""
 
+import contextlib
 import re
 
 import jax
@@ -16,7 +17,14 @@ from hyperspace_jax.training import abstract, checkpoints, heads, options
 from hyperspace_jax.training import mesh as meshes
 from hyperspace_jax.training.folder import RunFolder
 from hyperspace_jax.workflows import dry_run
-from tests.helpers import assert_close, blobs, needs_eight_devices, prepared, tiny_config
+from tests.helpers import (
+    assert_close,
+    blobs,
+    in_small_blocks,
+    needs_eight_devices,
+    prepared,
+    tiny_config,
+)
 
 SGD = {"optimizer.name": "sgd"}
 
@@ -39,11 +47,22 @@ def test_a_sharded_head_gives_the_unsharded_loss_and_gradient(loss):
 
 
 @needs_eight_devices
+@pytest.mark.parametrize("share", [1.0, 0.5])
+def test_blocks_change_nothing_in_a_sharded_or_sampled_head(share):
+    chosen = {"num_devices": 8, "head.shards": 4, "head.sample_share": share}
+    with in_small_blocks():
+        found = first_gradients(chosen, blobs(range(203), train_rows=609))
+    jax.tree.map(assert_close, found, first_gradients(chosen, blobs(range(203), train_rows=609)))
+
+
+@needs_eight_devices
+@pytest.mark.parametrize("blocks", [contextlib.nullcontext, in_small_blocks])
 @pytest.mark.parametrize("share", [1.0, 0.1])
-def test_no_device_holds_a_value_per_row_and_class_or_all_the_weights(share):
+def test_no_device_holds_a_value_per_row_and_class_or_all_the_weights(share, blocks):
     chosen = {"head.shards": 8, "head.sample_share": share, "model.embedding_dim": 32}
     settings = options.resolve(tiny_config(chosen))
-    traced = abstract.traced(settings, meshes.make_mesh(8, 8), classes=80_001, input_shape=(6,))
+    with blocks():
+        traced = abstract.traced(settings, meshes.make_mesh(8, 8), classes=80_001, input_shape=(6,))
     shapes = re.findall(r"\[(\d[\d,]*)\]", traced.lower().compile().as_text())
     assert max(np.prod([*map(int, shape.split(","))]) for shape in shapes) < 1.1 * 80_001 * 32 / 8
 
