@@ -9,6 +9,7 @@ from jax.typing import DTypeLike
 
 from hyperspace_jax.errors import require
 from hyperspace_jax.models import layers
+from hyperspace_jax.models.batch_norm import Norm
 from hyperspace_jax.models.mlp import MLP
 
 
@@ -42,11 +43,11 @@ class SmallCNN(nnx.Module):
 class _Block(layers.Block):
     def __init__(self, inputs: int, outputs: int, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         self.conv = nnx.Conv(inputs, outputs, (3, 3), use_bias=False, dtype=dtype, rngs=rngs)
-        self.norm = layers.Norm(outputs, dtype, rngs)
+        self.norm = Norm(outputs, dtype, rngs)
 
     def forward(self, maps: jax.Array, training: bool) -> jax.Array:
         # Pooling first leaves batch norm and ReLU a quarter of the work.
-        return nnx.relu(self.norm.apply(layers.pooled_conv(self.conv, maps), training))
+        return self.norm.apply(layers.pooled_conv(self.conv, maps), training, relu=True)
 
 
 class VGG(nnx.Module):
@@ -84,7 +85,7 @@ class VGG(nnx.Module):
 class _Layer(layers.Block):
     def __init__(self, inputs: int, outputs: int, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         self.conv = layers.conv(inputs, outputs, 3, 1, dtype, rngs)
-        self.norm = layers.Norm(outputs, dtype, rngs)
+        self.norm = Norm(outputs, dtype, rngs)
         self.prelu = layers.PReLU(outputs)
 
     def forward(self, maps: jax.Array, training: bool) -> jax.Array:

@@ -46,8 +46,10 @@ class Intake(nnx.Module):
 
     def __call__(self, rows: jax.Array) -> jax.Array:
         if rows.shape[1:3] != self.shape[:2]:
-            rows = layers.as_maps(rows)
-            rows = jax.image.resize(rows, (len(rows), *self.shape[:2], rows.shape[3]), "bilinear")
+            # With colours last, XLA cannot compile the products for a GPU that is not at hand.
+            planes = jnp.moveaxis(layers.as_maps(rows), 3, 1)
+            planes = jax.image.resize(planes, (*planes.shape[:2], *self.shape[:2]), "bilinear")
+            rows = jnp.moveaxis(planes, 1, 3)
         if self.is_pretrained:  # Broadcasting turns grey into colour.
             rows = (layers.as_maps(rows) - self.mean[...]) / self.deviation[...]
         return rows

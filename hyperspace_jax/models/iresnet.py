@@ -7,6 +7,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from hyperspace_jax.models import layers
+from hyperspace_jax.models.batch_norm import Norm
 from hyperspace_jax.models.resnet import STAGES, across, shortcut
 
 _FEATURES = 512
@@ -28,7 +29,7 @@ class IResNet50(nnx.Module):
     ) -> None:
         *sides, colors = layers.image_shape(input_shape)
         self.conv1 = layers.conv(colors, 64, 3, 1, dtype, rngs)
-        self.bn1 = layers.Norm(64, dtype, rngs)
+        self.bn1 = Norm(64, dtype, rngs)
         self.prelu = layers.PReLU(64)
         width = 64
         for (name, (outer, _)), depth in zip(STAGES.items(), self.depths, strict=True):
@@ -36,10 +37,10 @@ class IResNet50(nnx.Module):
             blocks += [_Block(outer, outer, 1, dtype, rngs) for _ in range(depth - 1)]
             setattr(self, name, nnx.List(blocks))
             width = outer
-        self.bn2 = layers.Norm(width, dtype, rngs)
+        self.bn2 = Norm(width, dtype, rngs)
         places = math.prod(math.ceil(side / 16) for side in sides)
         self.fc = nnx.Linear(width * places, _FEATURES, dtype=dtype, rngs=rngs)
-        self.features = layers.Norm(_FEATURES, dtype, rngs)
+        self.features = Norm(_FEATURES, dtype, rngs)
         self.output = layers.output_layer(_FEATURES, embedding_dim, projection, dtype, rngs)
 
     def __call__(self, inputs: jax.Array, key: jax.Array | None) -> jax.Array:
@@ -63,15 +64,15 @@ class _Block(layers.Block):
     def __init__(
         self, inputs: int, outputs: int, stride: int, dtype: DTypeLike, rngs: nnx.Rngs
     ) -> None:
-        self.bn1 = layers.Norm(inputs, dtype, rngs)
+        self.bn1 = Norm(inputs, dtype, rngs)
         self.conv1 = layers.conv(inputs, outputs, 3, 1, dtype, rngs)
-        self.bn2 = layers.Norm(outputs, dtype, rngs)
+        self.bn2 = Norm(outputs, dtype, rngs)
         self.prelu = layers.PReLU(outputs)
         self.conv2 = layers.conv(outputs, outputs, 3, stride, dtype, rngs)
-        self.bn3 = layers.Norm(outputs, dtype, rngs)
+        self.bn3 = Norm(outputs, dtype, rngs)
         self.downsample = shortcut(inputs, outputs, stride, dtype, rngs)
 
     def forward(self, maps: jax.Array, training: bool) -> jax.Array:
         branch = self.bn2.apply(self.conv1(self.bn1.apply(maps, training)), training)
-        branch = self.bn3.apply(self.conv2(self.prelu(branch)), training)
-        return branch + across(self.downsample, maps, training)
+        branch = self.conv2(self.prelu(branch))
+        return self.bn3.apply(branch, training, plus=across(self.downsample, maps, training))

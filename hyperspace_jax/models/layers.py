@@ -15,17 +15,6 @@ _HE = nnx.initializers.variance_scaling(2.0, "fan_out", "normal")
 _FEW_CHANNELS = 16
 
 
-class Norm(nnx.BatchNorm):
-    """Batch norm. Once it is frozen, it keeps to its stored statistics."""
-
-    def __init__(self, width: int, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
-        super().__init__(width, momentum=0.9, dtype=dtype, rngs=rngs)
-
-    def apply(self, maps: jax.Array, training: bool) -> jax.Array:
-        learns = training and isinstance(self.scale, nnx.Param)
-        return self(maps, use_running_average=not learns)
-
-
 class Block(nnx.Module):
     """A repeated part of a network, which defines `forward`. Blocks of one shape trace once."""
 
@@ -84,9 +73,19 @@ def _convolve(
     maps: jax.Array, kernel: jax.Array, strides: tuple[int, int], padding: Any, **options: Any
 ) -> jax.Array:
     """On maps smaller than the kernel, XLA's CPU convolution takes 80 times a matmul's time."""
+    direct = functools.partial(
+        jax.lax.conv_general_dilated, window_strides=strides, padding=padding, **options
+    )
+    if len(kernel) != 3 or min(maps.shape[1:3]) >= len(kernel):
+        return direct(maps, kernel)
+    by_windows = functools.partial(_by_windows, strides=strides, padding=padding)
+    return jax.lax.platform_dependent(maps, kernel, cpu=by_windows, default=direct)
+
+
+def _by_windows(
+    maps: jax.Array, kernel: jax.Array, strides: tuple[int, int], padding: Any
+) -> jax.Array:
     side, (height, width) = len(kernel), maps.shape[1:3]
-    if side != 3 or min(height, width) >= side:
-        return jax.lax.conv_general_dilated(maps, kernel, strides, padding, **options)
     padded = jnp.pad(maps, ((0, 0), *padding, (0, 0)))
     windows = [
         padded[:, top : top + height : strides[0], left : left + width : strides[1]]
@@ -123,14 +122,25 @@ def max_pool(maps: jax.Array) -> jax.Array:
 def pooled_conv(conv: nnx.Conv, maps: jax.Array) -> jax.Array:
     """`max_pool(conv(maps))`, for a 3 x 3 convolution with no bias.
 
-    With few channels, one matmul takes each 4 x 4 patch to the four outputs of a pooling window.
-    That is more arithmetic, but on a CPU it and its gradients take far less time.
+    With few channels, a CPU takes each 4 x 4 patch to the four outputs of a pooling window in one
+    matmul. That is more arithmetic, but there it and its gradients take far less time.
     """
+
+    def direct(maps: jax.Array, kernel: jax.Array) -> jax.Array:
+        layout = "NHWC", "HWIO", "NHWC"
+        return max_pool(
+            jax.lax.conv_general_dilated(maps, kernel, (1, 1), "SAME", None, None, layout)
+        )
+
+    arguments = [array.astype(conv.dtype) for array in (maps, conv.kernel[...])]
+    if maps.shape[-1] > _FEW_CHANNELS:
+        return direct(*arguments)
+    return jax.lax.platform_dependent(*arguments, cpu=_by_patches, default=direct)
+
+
+def _by_patches(maps: jax.Array, kernel: jax.Array) -> jax.Array:
     rows, height, width, depth = maps.shape
-    if depth > _FEW_CHANNELS:
-        return max_pool(conv(maps))
     height, width = height // 2, width // 2
-    maps, kernel = (array.astype(conv.dtype) for array in (maps, conv.kernel[...]))
     padded = jnp.pad(maps, ((0, 0), (1, 1), (1, 1), (0, 0)))[:, : 2 * height + 2, : 2 * width + 2]
     cells = padded.reshape(rows, height + 1, 2, width + 1, 2 * depth)
     strips = [

@@ -6,6 +6,7 @@ from jax.typing import DTypeLike
 
 from hyperspace_jax.errors import require
 from hyperspace_jax.models import layers
+from hyperspace_jax.models.batch_norm import Norm
 
 STAGES = {"layer1": (64, 1), "layer2": (128, 2), "layer3": (256, 2), "layer4": (512, 2)}
 
@@ -31,7 +32,7 @@ class ResNet18(nnx.Module):
         self.pools = stem == "imagenet"
         side, stride = (7, 2) if self.pools else (3, 1)
         self.conv1 = layers.conv(layers.image_shape(input_shape)[2], 64, side, stride, dtype, rngs)
-        self.bn1 = layers.Norm(64, dtype, rngs)
+        self.bn1 = Norm(64, dtype, rngs)
         width = 64
         for (name, (inner, stride)), depth in zip(STAGES.items(), self.depths, strict=True):
             outer, blocks = inner * self.expansion, []
@@ -42,7 +43,7 @@ class ResNet18(nnx.Module):
         self.output = layers.output_layer(width, embedding_dim, projection, dtype, rngs)
 
     def __call__(self, inputs: jax.Array, key: jax.Array | None) -> jax.Array:
-        maps = nnx.relu(self.bn1.apply(self.conv1(layers.as_maps(inputs)), key is not None))
+        maps = self.bn1.apply(self.conv1(layers.as_maps(inputs)), key is not None, relu=True)
         if self.pools:
             maps = nnx.max_pool(maps, (3, 3), (2, 2), ((1, 1), (1, 1)))
         for name in STAGES:
@@ -74,22 +75,23 @@ class _Block(layers.Block):
         self.length = len(convs)
         for number, sizes in enumerate(convs, start=1):
             setattr(self, f"conv{number}", layers.conv(*sizes, dtype, rngs))
-            setattr(self, f"bn{number}", layers.Norm(sizes[1], dtype, rngs))
+            setattr(self, f"bn{number}", Norm(sizes[1], dtype, rngs))
         self.downsample = shortcut(inputs, outputs, stride, dtype, rngs)
 
     def forward(self, maps: jax.Array, training: bool) -> jax.Array:
-        branch = maps
+        branch, shortcut = maps, across(self.downsample, maps, training)
         for number in range(1, self.length + 1):
-            branch = getattr(self, f"conv{number}")(nnx.relu(branch) if number > 1 else branch)
-            branch = getattr(self, f"bn{number}").apply(branch, training)
-        return nnx.relu(branch + across(self.downsample, maps, training))
+            branch = getattr(self, f"conv{number}")(branch)
+            plus = shortcut if number == self.length else None
+            branch = getattr(self, f"bn{number}").apply(branch, training, plus=plus, relu=True)
+        return branch
 
 
 def shortcut(inputs: int, outputs: int, stride: int, dtype: DTypeLike, rngs: nnx.Rngs) -> nnx.List:
     if stride == 1 and inputs == outputs:
         return nnx.List()
     conv = layers.conv(inputs, outputs, 1, stride, dtype, rngs)
-    return nnx.List([conv, layers.Norm(outputs, dtype, rngs)])
+    return nnx.List([conv, Norm(outputs, dtype, rngs)])
 
 
 def across(path: nnx.List, maps: jax.Array, training: bool) -> jax.Array:

@@ -6,6 +6,7 @@ from flax import nnx
 
 from hyperspace_jax import UserError
 from hyperspace_jax.models import layers
+from hyperspace_jax.models.batch_norm import Norm
 from hyperspace_jax.models.encoder import BACKBONES, Encoder
 from tests.helpers import assert_close
 
@@ -49,6 +50,42 @@ def test_poolings_gradient_equals_flaxs_when_it_is_compiled_with_batch_norm(monk
     ours = gradient()
     monkeypatch.setattr(layers, "max_pool", lambda maps: nnx.max_pool(maps, (2, 2), (2, 2)))
     assert_close(ours, gradient(), 1e-4)
+
+
+@pytest.mark.parametrize("relu", [False, True])
+@pytest.mark.parametrize("is_summed", [False, True])
+def test_batch_norm_its_gradients_and_its_statistics_equal_flaxs(relu, is_summed):
+    maps, plus, weights = 1 + 3 * jax.random.normal(jax.random.key(0), (3, 5, 4, 4, 6))
+    norm = Norm(6, jnp.float32, nnx.Rngs(0))
+    norm.scale[...], norm.bias[...] = jax.random.normal(jax.random.key(1), (2, 6))
+
+    def ours(norm, maps, plus):
+        return norm.apply(maps, True, plus=plus if is_summed else None, relu=relu)
+
+    def flaxs(norm, maps, plus):
+        values = norm(maps, use_running_average=False) + plus * is_summed
+        return nnx.relu(values) if relu else values
+
+    def outputs(apply):
+        copy = nnx.clone(norm)
+        total = nnx.value_and_grad(lambda *a: jnp.sum(apply(*a) * weights), argnums=(0, 1, 2))
+        return jax.tree.leaves((nnx.jit(total)(copy, maps, plus), nnx.state(copy)))
+
+    for found, expected in zip(outputs(ours), outputs(flaxs), strict=True):
+        assert_close(found, expected)
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+@pytest.mark.parametrize("name", ["cnn", "resnet18"])
+def test_an_accelerator_gets_plain_convolutions_where_a_cpu_gets_matmuls(name, platform):
+    structure, state = nnx.split(nnx.eval_shape(lambda: encoder(name, (8, 8, 3))))
+
+    def products(platform):
+        traced = jax.jit(lambda state, x: nnx.merge(structure, state)(x)).trace(state, images)
+        return traced.lower(lowering_platforms=(platform,)).as_text().count("dot_general %")
+
+    images, dense_layers = np.zeros((2, 8, 8, 3), "f"), 2 if name == "cnn" else 1
+    assert products(platform) == dense_layers < products("cpu")
 
 
 @pytest.mark.parametrize("name", ["mlp", "cnn"])
