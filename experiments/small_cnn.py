@@ -6,7 +6,7 @@ from reporting import data_file, report
 
 import hyperspace_jax as hx
 from hyperspace_jax.evaluation import summary
-from hyperspace_jax.ood.blocks import class_sums
+from hyperspace_jax.ood.passes import class_sums
 
 METHOD = """
 The `images` recipes as they ship: two convolutions and an MLP for 10 epochs, with no augmentation

@@ -64,6 +64,11 @@ def in_small_blocks():
     return mock.patch.multiple("hyperspace_jax.losses.blocks", **sizes)
 
 
+def on_a_small_device(capacity=2**22):
+    """While it is entered, blocks hold 8,192 values, and half a megabyte may stay on a device."""
+    return mock.patch("hyperspace_jax.distributed.memory.capacity", lambda: capacity)
+
+
 def numeric_gradient(function, x, step=1e-6):
     """Central differences in float64."""
     gradient = np.zeros_like(x)

@@ -17,6 +17,7 @@ PACKAGE = ROOT / "hyperspace_jax"
 LAYERS = [
     "errors",
     "io",
+    "distributed",
     "configs",
     "geometry",
     "trees",

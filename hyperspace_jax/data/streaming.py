@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 _MOST_THREADS = 32
 
 
-def prefetched(read: Callable[[int], Item], positions: Sequence[int]) -> Iterator[Item]:
+def prefetched(read: Callable[[Any], Item], positions: Sequence[Any]) -> Iterator[Item]:
     """`map(read, positions)`, with one item in hand per thread. Pillow decodes without the GIL."""
     if len(positions) < 2:
         yield from map(read, positions)

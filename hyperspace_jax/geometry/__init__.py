@@ -1,7 +1,4 @@
-"""Pure functions of points, which work under `jit`, `grad`, `vmap` and `pmap`.
-
-The one exception is the neighbour search, which runs on the host.
-"""
+"""Pure functions of points, which work under `jit`, `grad`, `vmap` and `pmap`."""
 
 from hyperspace_jax.geometry import euclidean, neighbors, poincare, sphere
 

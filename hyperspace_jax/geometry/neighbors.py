@@ -1,37 +1,34 @@
-"""Exact nearest neighbours. `nearest` is a host driver, and cannot be traced or differentiated."""
+"""Exact nearest neighbours, found on the device."""
 
-import functools
-from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import AxisType, NamedSharding, PartitionSpec
 from numpy.typing import ArrayLike
 
+from hyperspace_jax.distributed import blocks, memory
 from hyperspace_jax.errors import UserError, listing, require
 from hyperspace_jax.geometry import euclidean, sphere
-from hyperspace_jax.geometry.numerics import checked_rows, inner_products, padded
+from hyperspace_jax.geometry.numerics import checked_anywhere, inner_products
 
 __all__ = ["Neighbors", "nearest"]
 
 METRICS = ("euclidean", "cosine", "inner_product")
-# A block of products stays below 32 MiB, past which a CPU maps fresh memory for every call.
-_QUERY_BLOCK, _STORED_BLOCK = 256, 28672
-_GATHERED_VALUES = 2**25
 # Products only choose candidates. These spare ones cover rows that their rounding misplaced.
 _SPARE = 8
 _NEVER = -1e37
+_LARGEST_GROUP = 32
+_FEWEST_QUERIES = 512  # In a product, which with fewer is bound by reading the stored rows.
 
 Best = tuple[jax.Array, jax.Array]  # The closeness and index of each query's candidates.
 
 
 class Neighbors(NamedTuple):
-    """`[queries, k]` arrays, nearest first."""
+    """`[queries, k]` arrays, nearest first. They are NumPy's, or under a trace JAX's."""
 
-    distances: np.ndarray
-    indices: np.ndarray
+    distances: Any
+    indices: Any
 
 
 def nearest(
@@ -39,7 +36,8 @@ def nearest(
 ) -> Neighbors:
     """Finds each query's `k` nearest stored rows, in float32.
 
-    It compares blocks of fixed size, and spreads the queries over this host's devices.
+    It works in blocks that are sized from the device's memory, and spreads the queries over this
+    host's devices. It can be traced under `jit`, where a query that is not finite gives NaN.
 
     Args:
         queries: `[queries, dim]`.
@@ -53,8 +51,8 @@ def nearest(
         [[1], [0], [1]]
     """
     within = stored is None
-    queries = checked_rows(queries, "queries")
-    stored = queries if stored is None else checked_rows(stored, "stored")
+    queries = checked_anywhere(queries, "queries")
+    stored = queries if stored is None else checked_anywhere(stored, "stored")
     available = len(stored) - within
     require(metric in METRICS, "metric", metric, f"one of {listing(METRICS)}")
     require(0 < k <= available, "k", k, f"from 1 to the {available} rows that can be neighbours")
@@ -64,85 +62,85 @@ def nearest(
             "Embed both with the same model."
         )
 
-    devices = jax.local_devices()
-    mesh = jax.make_mesh((len(devices),), ("queries",), (AxisType.Auto,), devices=devices)
-    by_row, everywhere = (NamedSharding(mesh, PartitionSpec(*axes)) for axes in (["queries"], []))
-    count = min(k + within + _SPARE, len(stored))
-    most = min(_QUERY_BLOCK, _GATHERED_VALUES // (count * stored.shape[1]))
-    # Powers of two keep the number of compiled shapes small.
-    size = len(devices) * 2 ** (min(2 * len(queries) // len(devices), most) | 1).bit_length() // 2
-    starts = range(0, max(len(queries), 1), size)
-    blocks = [jax.device_put(padded(queries[at : at + size], size), by_row) for at in starts]
-    rows = jax.device_put(stored, everywhere)
-
-    found = []
-    for start, block, best in zip(
-        starts, blocks, _candidates(blocks, rows, count, metric), strict=True
-    ):
-        own = np.arange(start, start + size, dtype=np.int32) if within else np.full(size, -1, "i")
-        found.append(jax.device_get(_ranked(block, own, rows, best, k, metric)))
-    return Neighbors(*(np.concatenate(parts)[: len(queries)] for parts in zip(*found, strict=True)))
+    own = np.arange(len(queries), dtype=np.int32) if within else np.full(len(queries), -1, np.int32)
+    size = blocks.size_for(len(queries), 4 * max(queries.shape[1], k))
+    return blocks.map_rows(_search, stored, (queries, own), size=size, k=k, metric=metric)
 
 
-def _candidates(blocks: list[jax.Array], stored: jax.Array, count: int, metric: str) -> list[Best]:
-    parts = -(-len(stored) // max(_STORED_BLOCK, 2 * count))
-    size = -(-len(stored) // parts)
+def _search(
+    stored: jax.Array, block: tuple[jax.Array, jax.Array], *, k: int, metric: str
+) -> Neighbors:
+    queries, own = block
+    count = min(k + 1 + _SPARE, len(stored))
+    rows = queries, own, _candidates(queries, stored, count, metric)
+    size = blocks.size_for(len(queries), 32 * count * stored.shape[1])  # Small, to stay in cache.
+    return blocks.map_rows(_ranked, stored, rows, size=size, k=k, metric=metric)
+
+
+def _candidates(queries: jax.Array, stored: jax.Array, count: int, metric: str) -> Best:
+    most = max(memory.block_values() // max(_FEWEST_QUERIES, stored.shape[1]), 2 * count)
+    size = -(-len(stored) // -(-len(stored) // most))
     # Centring keeps a common offset from swamping the products.
-    centre = stored[:_STORED_BLOCK].mean(axis=0) * (metric == "euclidean")
-    shape = (len(blocks[0]), count)
-    nothing = np.full(shape, -np.inf, np.float32), np.zeros(shape, np.int32)
-    best = [jax.device_put(nothing, block.sharding) for block in blocks]
+    centre = stored[:: -(-len(stored) // 1024)].mean(axis=0) * (metric == "euclidean")
+    extended = jnp.pad(queries - centre, [(0, 0), (0, 1)], constant_values=1)
+    at_once = blocks.size_for(len(queries), size)
 
-    def merge(keys: jax.Array, first: jax.Array, block: jax.Array, so_far: Best) -> Best:
-        # Without the wait, the keys of every block might lie in memory at once.
-        return jax.block_until_ready(_merged(block, centre, keys, first, so_far))
+    def closest_from(start: Any) -> Best:
+        keys, first = _keys(stored, centre, start, size, metric)
+        top, at = blocks.map_rows(_closest, keys, extended, size=at_once, count=count)
+        return top, first + at
 
-    # A CPU's `top_k` takes one core, so a second block's products fill the others meanwhile.
-    # Several devices must all get their work in one order.
-    with ThreadPoolExecutor(2 if len(stored.devices()) == 1 else 1) as pool:
-        for start in range(0, len(stored), size):
-            keys = _keys(stored, centre, start, size, metric)
-            best = list(pool.map(functools.partial(merge, *keys), blocks, best))
-    return best
+    def merged(best: Best, start: jax.Array) -> tuple[Best, None]:
+        closeness, indices = map(jnp.hstack, zip(best, closest_from(start), strict=True))
+        top, kept = jax.lax.top_k(closeness, count)
+        return (top, jnp.take_along_axis(indices, kept, axis=1)), None
+
+    best = closest_from(0)
+    if size == len(stored):
+        return best
+    return jax.lax.scan(merged, best, jnp.arange(size, len(stored), size, jnp.int32))[0]
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4))
 def _keys(
-    stored: jax.Array, centre: jax.Array, start: int, size: int, metric: str
+    stored: jax.Array, centre: jax.Array, start: Any, size: int, metric: str
 ) -> tuple[jax.Array, jax.Array]:
-    """A block of rows as columns, which multiply faster. Each ends in a term of its closeness."""
+    """A block of rows, in whole groups. Each ends in a term of its closeness."""
     first = jnp.minimum(start, len(stored) - size)  # The last block overlaps the one before.
     rows = jax.lax.dynamic_slice_in_dim(stored, first, size) - centre
     rows = sphere.normalize(rows) if metric == "cosine" else rows
-    offsets = (
-        -jnp.sum(rows**2, axis=1) / 2 if metric == "euclidean" else jnp.zeros(size, rows.dtype)
-    )
-    offsets = jnp.where(first + jnp.arange(size) < start, _NEVER, offsets)
-    return jnp.vstack([rows.T, offsets]), first.astype(jnp.int32)
+    rows = jnp.pad(rows, [(0, -size % _LARGEST_GROUP), (0, 0)])
+    places = jnp.arange(len(rows))
+    offsets = -jnp.sum(rows**2, axis=1) / 2 if metric == "euclidean" else jnp.float32(0)
+    offsets = jnp.where((first + places < start) | (places >= size), _NEVER, offsets)
+    return jnp.column_stack([rows, offsets]), first
 
 
-@jax.jit
-def _merged(
-    queries: jax.Array, centre: jax.Array, keys: jax.Array, first: jax.Array, best: Best
-) -> Best:
-    count = best[0].shape[1]
-    extended = jnp.pad(queries - centre, [(0, 0), (0, 1)], constant_values=1)
-    top, at = jax.lax.top_k(inner_products(extended, keys.T), count)
-    top, kept = jax.lax.top_k(jnp.concatenate([best[0], top], axis=1), count)
-    return top, jnp.take_along_axis(jnp.concatenate([best[1], first + at], axis=1), kept, axis=1)
+def _closest(keys: jax.Array, queries: jax.Array, *, count: int) -> Best:
+    """The best lie in the groups with the best maxima, which spares `top_k` most of a long row."""
+    closeness = inner_products(queries, keys)
+    size = min(
+        1 << (len(keys) // count).bit_length() // 2, _LARGEST_GROUP
+    )  # Both searches are as long.
+    if size < 8:
+        return tuple(jax.lax.top_k(closeness, count))
+    groups = closeness.reshape(len(queries), -1, size)
+    _, chosen = jax.lax.top_k(groups.max(axis=2), count)
+    members = jnp.take_along_axis(groups, chosen[..., None], axis=1, mode="promise_in_bounds")
+    top, at = jax.lax.top_k(jax.lax.collapse(members, 1), count)
+    return top, size * jnp.take_along_axis(chosen, at // size, axis=1) + at % size
 
 
-@functools.partial(jax.jit, static_argnums=(4, 5))
 def _ranked(
-    queries: jax.Array, own: jax.Array, stored: jax.Array, best: Best, k: int, metric: str
-) -> tuple[jax.Array, jax.Array]:
-    closeness, indices = best
+    stored: jax.Array, block: tuple[jax.Array, jax.Array, Best], *, k: int, metric: str
+) -> Neighbors:
+    queries, own, (closeness, indices) = block
     distances = (
         -closeness if metric == "inner_product" else _direct(queries, stored[indices], metric)
     )
     distances = jnp.where(indices == own[:, None], jnp.inf, distances)
     distances, indices = jax.lax.sort((distances, indices), num_keys=2)
-    return distances[:, :k], indices[:, :k]
+    is_finite = jnp.isfinite(queries).all(axis=1, keepdims=True)
+    return Neighbors(jnp.where(is_finite, distances[:, :k], jnp.nan), indices[:, :k])
 
 
 def _direct(queries: jax.Array, candidates: jax.Array, metric: str) -> jax.Array:

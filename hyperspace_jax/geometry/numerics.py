@@ -1,6 +1,7 @@
 """The floating-point rules that all geometry and losses share. Internal."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -26,10 +27,27 @@ def checked_rows(rows: object, name: str) -> np.ndarray:
         raise UserError(
             f"{name} is not an array of numbers ({error}). Give [rows, dim]."
         ) from error
+    return _checked(array, name)
+
+
+def checked_anywhere(rows: object, name: str) -> Any:
+    """As `checked_rows`, but a JAX array stays where it is. A traced one's values are unknown."""
+    if isinstance(rows, jax.Array):
+        return _checked(rows.astype(jnp.float32), name)
+    return checked_rows(rows, name)
+
+
+def _checked(array: Any, name: str) -> Any:
     if array.ndim != 2 or not array.shape[1]:
         raise UserError(f"{name} has shape {array.shape}. Give [rows, dim], even for one row.")
-    # The extremes show any NaN or infinity, with no copy of a large array.
-    if not np.isfinite([array.min(initial=0), array.max(initial=0)]).all():
+    if isinstance(array, jax.core.Tracer):
+        return array
+    with jax.ensure_compile_time_eval():  # A traced function may close over the array.
+        if isinstance(array, jax.Array):
+            is_finite = bool(_is_finite(array))
+        else:  # The extremes show any NaN or infinity, with no copy of a large array.
+            is_finite = np.isfinite([array.min(initial=0), array.max(initial=0)]).all()
+    if not is_finite:
         row = np.isfinite(array).all(axis=1).argmin()
         raise UserError(
             f"{name}, row {row}: a value is NaN or infinite. Remove or fill in the row."
@@ -37,13 +55,9 @@ def checked_rows(rows: object, name: str) -> np.ndarray:
     return array
 
 
-def padded(rows: np.ndarray, count: int) -> np.ndarray:
-    """For host drivers: adds rows of zeros, so that every block has one shape."""
-    if len(rows) == count:
-        return rows
-    block = np.zeros((count, *rows.shape[1:]), rows.dtype)
-    block[: len(rows)] = rows
-    return block
+@jax.jit
+def _is_finite(array: jax.Array) -> jax.Array:
+    return jnp.isfinite(array).all()
 
 
 def inner_products(x: jax.Array, y: jax.Array) -> jax.Array:

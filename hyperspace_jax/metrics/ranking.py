@@ -1,20 +1,19 @@
 """How well each row finds the others of its class."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hyperspace_jax.distributed import blocks
 from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.geometry import euclidean, sphere
 from hyperspace_jax.metrics import checks
 
-_BLOCK_PAIRS = 2**24
-_DISTANCES = {
-    "cosine": jax.jit(lambda queries, rows: -sphere.pairwise_cosine(queries, rows)),
-    "euclidean": jax.jit(euclidean.pairwise_distance),
-}
+_LAST = np.uint32(2**32 - 2)  # The key of a query's own row: last, and of another class.
 
 
 def retrieval(
@@ -41,30 +40,47 @@ def retrieval(
         {'recall@1': 0.75, 'map@r': 0.75}
     """
     rows, labels = checks.labelled(embeddings, labels, "embeddings")
-    require(metric in _DISTANCES, "metric", metric, "cosine or euclidean")
+    require(metric in ("cosine", "euclidean"), "metric", metric, "cosine or euclidean")
     require(all(k > 0 for k in ks), "ks", ks, "above 0")
     require(most_queries is None or most_queries > 0, "most_queries", most_queries, "above 0")
     _, codes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     queries = np.random.RandomState(0).permutation(np.flatnonzero(sizes[codes] > 1))[:most_queries]
     if not len(queries):
         raise UserError("No two rows share a label, so there is nothing to retrieve. Add rows.")
-    stored, size = jax.device_put(rows), min(len(queries), max(1, _BLOCK_PAIRS // len(rows)))
-    firsts, precisions = [], []
-    for start in range(0, len(queries), size):
-        block = queries[start : start + size]
-        found = np.asarray(_DISTANCES[metric](rows[np.resize(block, size)], stored))
-        for query, distances in zip(block, found, strict=False):
-            ranks = _ranks(distances, codes == codes[query], query)
-            firsts.append(ranks[0])
-            hits = np.arange(1, len(ranks) + 1)
-            precisions.append(np.mean(hits / ranks * (ranks <= len(ranks))))
-    recalls = {f"recall@{k}": float(np.mean(np.array(firsts) <= k)) for k in ks}
-    return recalls | {"map@r": float(np.mean(precisions))}
+    depth = int(min(max((*ks, sizes.max() - 1)), len(rows) - 1))
+    size = blocks.size_for(len(queries), 4 * len(rows))
+    search = (rows, codes), (queries, sizes[codes[queries]] - 1)
+    if jax.default_backend() == "cpu":  # There, NumPy sorts ten times as fast as XLA.
+        keys = blocks.each_block(_keys, *search, size=size, metric=metric)
+        firsts, precisions = blocks.joined((_scored(each, depth) for each in keys), len(queries))
+    else:
+        firsts, precisions = blocks.map_rows(
+            _ranked, *search, size=size, metric=metric, depth=depth
+        )
+    recalls = {f"recall@{k}": float(np.mean(firsts <= k)) for k in ks}
+    return recalls | {"map@r": float(np.mean(precisions, dtype=np.float64))}
 
 
-def _ranks(distances: np.ndarray, is_own_class: np.ndarray, query: int) -> np.ndarray:
-    """The place, from 1, of each other row of the query's class."""
-    strangers = np.sort(distances[~is_own_class])
-    is_own_class[query] = False
-    mates = np.sort(distances[is_own_class])
-    return np.searchsorted(strangers, mates, side="right") + np.arange(1, len(mates) + 1)
+def _keys(stored: Any, block: Any, *, metric: str) -> tuple[jax.Array, jax.Array]:
+    """Integers that sort as the distances do, and end in a bit that is set for the own class."""
+    (rows, codes), (queries, mates) = stored, block
+    if metric == "cosine":
+        distances = jnp.maximum(1 - sphere.pairwise_cosine(rows[queries], rows), 0)
+    else:
+        distances = euclidean.pairwise_distance(rows[queries], rows)
+    bits = jax.lax.bitcast_convert_type(distances, jnp.uint32)
+    keys = bits << 1 | (codes[queries, None] == codes)
+    return jnp.where(queries[:, None] == jnp.arange(len(rows)), _LAST, keys), mates
+
+
+def _scored(block: Any, depth: int) -> tuple[Any, Any]:
+    """The rank of each query's first hit, and its average precision at R, in NumPy or JAX."""
+    keys, mates = block
+    xp = keys.__array_namespace__()
+    hits, ranks = xp.sort(keys)[:, :depth] % 2 == 1, xp.arange(1, depth + 1)
+    precisions = xp.cumsum(hits, axis=1) / ranks * (hits & (ranks <= mates[:, None]))
+    return xp.where(hits, ranks, depth + 1).min(axis=1), precisions.sum(axis=1) / mates
+
+
+def _ranked(stored: Any, block: Any, *, metric: str, depth: int) -> tuple[jax.Array, jax.Array]:
+    return _scored(_keys(stored, block, metric=metric), depth)

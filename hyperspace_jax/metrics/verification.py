@@ -1,17 +1,19 @@
 """Whether two embeddings show one person, and which person of a gallery one shows."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hyperspace_jax.distributed import blocks
 from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.geometry import euclidean, sphere
 from hyperspace_jax.metrics.checks import aligned, labelled
 
 FOLDS = 10
 METRICS = ("cosine", "euclidean")
-_BLOCK_VALUES = 2**23
 
 
 class Verification(NamedTuple):
@@ -86,25 +88,27 @@ def match_ranks(
     require(
         probes.shape[1] == gallery.shape[1], "The probes' width", probes.shape[1], "the gallery's"
     )
-    order = np.argsort(known, kind="stable")
-    people, starts = np.unique(known[order], return_index=True)
+    people = np.unique(known)
     if not (is_known := np.isin(asked, people)).all():
         raise UserError(
             f"probes, row {is_known.argmin()}: {asked[is_known.argmin()].item()!r} is not in the "
             "gallery. Add that person, or remove the row."
         )
-    own, gallery, ranks = np.searchsorted(people, asked), gallery[order], []
-    size = max(_BLOCK_VALUES // len(gallery), 1)
-    for start in range(0, len(probes), size):
-        block = probes[start : start + size]
-        if metric == "cosine":
-            distances = -sphere.pairwise_cosine(block, gallery)
-        else:
-            distances = euclidean.pairwise_distance(block, gallery)
-        nearest = np.minimum.reduceat(np.asarray(distances), starts, axis=1)
-        to_own = np.take_along_axis(nearest, own[start : start + size, None], axis=1)
-        ranks.append((nearest <= to_own).sum(axis=1))
-    return np.concatenate(ranks)
+    stored = gallery, np.searchsorted(people, known)
+    size = blocks.size_for(len(probes), 4 * len(gallery))
+    queries = probes, np.searchsorted(people, asked)
+    ranks = blocks.map_rows(_ranks, stored, queries, size=size, metric=metric, people=len(people))
+    return ranks.astype(int)
+
+
+def _ranks(stored: Any, block: Any, *, metric: str, people: int) -> jax.Array:
+    (gallery, codes), (probes, own) = stored, block
+    if metric == "cosine":
+        distances = -sphere.pairwise_cosine(gallery, probes)
+    else:
+        distances = euclidean.pairwise_distance(gallery, probes)
+    nearest = jax.ops.segment_min(distances, codes, people)
+    return jnp.sum(nearest <= jnp.take_along_axis(nearest, own[None], axis=0), axis=0)
 
 
 def consecutive_folds(same: np.ndarray) -> np.ndarray | None:

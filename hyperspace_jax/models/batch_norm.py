@@ -18,6 +18,9 @@ Moments = tuple[jax.Array, jax.Array]  # Each channel's mean and variance.
 class Norm(nnx.BatchNorm):
     """Once it is frozen, it keeps to its stored statistics. Its arithmetic is in float32."""
 
+    scale: Any  # A `Param`, or once it is frozen a plain variable.
+    bias: Any
+
     def __init__(self, width: int, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         super().__init__(width, momentum=0.9, epsilon=_EPSILON, dtype=dtype, rngs=rngs)
 

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -73,7 +74,7 @@ def _convolve(
     maps: jax.Array, kernel: jax.Array, strides: tuple[int, int], padding: Any, **options: Any
 ) -> jax.Array:
     """On maps smaller than the kernel, XLA's CPU convolution takes 80 times a matmul's time."""
-    direct = functools.partial(
+    direct: Callable[..., jax.Array] = functools.partial(
         jax.lax.conv_general_dilated, window_strides=strides, padding=padding, **options
     )
     if len(kernel) != 3 or min(maps.shape[1:3]) >= len(kernel):

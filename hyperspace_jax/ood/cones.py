@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hyperspace_jax.geometry.numerics import inner_products, padded
-from hyperspace_jax.ood import blocks
+from hyperspace_jax.distributed import blocks
+from hyperspace_jax.geometry.numerics import inner_products
 
 # With few dimensions, cones are too narrow for a cosine to tell apart, and differences are cheap.
 _FEW_DIMENSIONS = 16
@@ -89,8 +89,8 @@ def _mean_distances(axes: np.ndarray, ks: np.ndarray, random: np.random.Generato
 
 
 def _closeness_blocks(first: np.ndarray, second: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-    columns = jax.device_put(padded(second, blocks.bucket(len(second), 64)))
+    columns = jax.device_put(blocks.padded(second, blocks.bucket(len(second), 64)))
     size = min(blocks.bucket(len(first), 64), blocks.bucket(_PAIRS_PER_BLOCK // len(columns)))
     for span in blocks.spans(len(first), size):
-        near = np.asarray(closeness(padded(first[span], size), columns))
+        near = np.asarray(closeness(blocks.padded(first[span], size), columns))
         yield span, near[: span.stop - span.start, : len(second)]

@@ -5,21 +5,24 @@ import math
 import warnings
 from typing import Any, Self
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from numpy.typing import ArrayLike
 
 from hyperspace_jax.data import tabular
+from hyperspace_jax.distributed import blocks
 from hyperspace_jax.errors import UserError, require
-from hyperspace_jax.geometry.numerics import checked_rows
+from hyperspace_jax.geometry.numerics import checked_anywhere
 from hyperspace_jax.io import files, npz, plugins
-from hyperspace_jax.ood import blocks, registry, storage
+from hyperspace_jax.ood import registry, storage
 from hyperspace_jax.ood.hypercones import OUTSIDE, WITH_CONES, ConeMatches
-from hyperspace_jax.ood.protocol import Scorer
+from hyperspace_jax.ood.protocol import DeviceScorer, Scorer
 from hyperspace_jax.ood.shaping import Shaper
 
 FORMAT_VERSION = 1
-_BLOCK_ROWS = 16384
+_HOST_ROWS = 16384
 
 
 class Origin(struct.PyTreeNode):
@@ -33,7 +36,8 @@ class Origin(struct.PyTreeNode):
 class Detector(struct.PyTreeNode):
     """A frozen pytree that scores and flags embeddings. Get one from `fit` or `load`.
 
-    Its methods run on the host, and take any number of rows.
+    Its methods take any number of rows, work on the device, and return NumPy arrays. `score` and
+    `is_ood` can also be traced under `jit`, and then return JAX arrays.
 
     Attributes:
         name: As given to `fit`.
@@ -53,13 +57,22 @@ class Detector(struct.PyTreeNode):
     threshold: float | None = struct.field(pytree_node=False, default=None)
     _origin: Origin = struct.field(default_factory=Origin)
 
-    def score(self, x: ArrayLike) -> np.ndarray:
-        """`[rows]` scores, which are higher for less familiar rows."""
+    def score(self, x: ArrayLike) -> Any:
+        """`[rows]` scores, which are higher for less familiar rows.
+
+        They are float64. Under a trace they are float32, and NaN for a row that is not finite.
+        """
         x = self._checked(x, "x")
-        parts = [self._scorer.score(self._shaped(x[span])) for span in _spans(x)]
-        scores = np.concatenate([np.atleast_1d(part) for part in parts], dtype=np.float64)
+        is_traced = blocks.is_traced(self, x)
+        if isinstance(self._scorer, DeviceScorer):
+            found = self._in_blocks("score", x)
+            scores = self._scorer.finished(found if is_traced else found.astype(np.float64))
+        else:
+            scores = self._users_traced(x) if is_traced else self._users(np.asarray(x))
         if scores.shape != x.shape[:1]:
             raise UserError(f"{self.name} gave scores of shape {scores.shape}. Return one per row.")
+        if is_traced:
+            return jnp.where(jnp.isfinite(x).all(axis=1), scores, jnp.nan)
         if not (finite := np.isfinite(scores)).all():
             raise UserError(
                 f"x, row {finite.argmin()}: {self.name} gives no finite score. Check that the row "
@@ -67,10 +80,10 @@ class Detector(struct.PyTreeNode):
             )
         return scores
 
-    def is_ood(self, x: ArrayLike) -> np.ndarray:
-        """`[rows]`, true where the score is above the threshold."""
+    def is_ood(self, x: ArrayLike) -> Any:
+        """`[rows]`, true where the score is above the threshold, or is NaN."""
         threshold = required_threshold(self)
-        return self.score(x) > threshold
+        return ~(self.score(x) <= threshold)
 
     def calibrate(self, x: ArrayLike, *, keep: float | None = None) -> Self:
         """A copy whose threshold is the ⌈keep (n + 1)⌉-th smallest score of n familiar rows.
@@ -100,9 +113,8 @@ class Detector(struct.PyTreeNode):
         """For the `hac` detectors: the class and the training row of each query's cone."""
         if not isinstance(self._scorer, WITH_CONES):
             raise UserError(f"{self.name} has no cones to explain a score with. Use hac.")
-        x = self._checked(x, "x")
-        parts = [self._scorer.matches(self._shaped(x[span])) for span in _spans(x)]
-        scores, classes, rows = map(np.concatenate, zip(*parts, strict=True))
+        scores, classes, rows = self._in_blocks("matches", self._checked(x, "x"))
+        rows = rows.astype(int)
         if self._origin.rows is not None:
             rows = np.where(rows < 0, -1, np.asarray(self._origin.rows)[rows])
         labels = np.array([*self._labels, None], object)[classes]
@@ -118,13 +130,35 @@ class Detector(struct.PyTreeNode):
     def __repr__(self) -> str:
         return f"<Detector {self.name}, dim {self.dim}, threshold {self.threshold}>"
 
-    def _checked(self, x: ArrayLike, name: str) -> np.ndarray:
+    def _checked(self, x: ArrayLike, name: str) -> Any:
         if names := self._origin.feature_names:
             x = tabular.rows_of(x, tabular.Roles(features=names))
         return checked_queries(x, self.dim, name)
 
-    def _shaped(self, x: np.ndarray) -> np.ndarray:
-        return x if self._shaper is None else self._shaper.apply(x)
+    def _in_blocks(self, method: str, x: Any) -> Any:
+        assert isinstance(self._scorer, DeviceScorer)
+        size = blocks.size_for(len(x), self._scorer.values_per_row(self.dim))
+        return blocks.map_rows(_shaped, (self._shaper, self._scorer), x, size=size, method=method)
+
+    def _users(self, x: np.ndarray) -> np.ndarray:
+        """A user's scorer is promised NumPy rows."""
+        shaped = self._shaper.all if self._shaper else np.asarray
+        parts = [self._scorer.score(shaped(x[span])) for span in blocks.spans(len(x), _HOST_ROWS)]
+        return np.concatenate([np.atleast_1d(part) for part in parts], dtype=np.float64)
+
+    def _users_traced(self, x: Any) -> jax.Array:
+        try:
+            return jnp.asarray(_shaped((self._shaper, self._scorer), x, method="score"))
+        except jax.errors.JAXTypeError as error:
+            raise UserError(
+                f"{self.name} cannot be traced, since its score needs the rows' values. Write it "
+                "with jax.numpy, or call it outside jit."
+            ) from error
+
+
+def _shaped(parts: tuple[Shaper | None, Scorer], x: jax.Array, *, method: str) -> Any:
+    shaper, scorer = parts
+    return getattr(scorer, method)(shaper.apply(x) if shaper else x)
 
 
 def load(path: files.PathLike, *, scorer: str | type[Scorer] | None = None) -> Detector:
@@ -187,15 +221,11 @@ def required_threshold(detector: Detector) -> float:
     return detector.threshold
 
 
-def checked_queries(x: ArrayLike, dim: int, name: str) -> np.ndarray:
-    rows = checked_rows(x, name)
+def checked_queries(x: ArrayLike, dim: int, name: str) -> Any:
+    rows = checked_anywhere(x, name)
     if rows.shape[1] != dim:
         raise UserError(
             f"{name} has {rows.shape[1]} columns, but the training features have {dim}. Embed "
             "both with the same model."
         )
     return rows
-
-
-def _spans(x: np.ndarray) -> list[slice]:
-    return list(blocks.spans(len(x), _BLOCK_ROWS))

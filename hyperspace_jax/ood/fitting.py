@@ -36,7 +36,7 @@ def fit(
     keep: float = 0.95,
     **options: Any,
 ) -> Detector:
-    """Fits a detector to familiar embeddings. It runs on the host, in blocks.
+    """Fits a detector to familiar embeddings. It works in blocks, and cannot be traced.
 
     Args:
         name: One of `names()`, or `module:attribute` for your own `Scorer`.
@@ -85,13 +85,13 @@ def fit(
     if len(indices) and len(bias):
         _warn_of_other_order(features, indices, weights, bias)
     shaper = Shaper.fit(features, choice.shaping, choice.percentile) if choice.shaping else None
-    shaped = shaper.apply if shaper else np.asarray
+    shaped = shaper.all if shaper else np.asarray
     if choice.scorer is not logits.Energy:  # It reads no rows, and shaping them takes long.
         features = shaped(features)
     reference = Reference(features=features, labels=indices, weights=weights, bias=bias)
     if held_out is not None and calibration_labels is not None and len(classes):
         known = _one_per_row(calibration_labels, len(held_out), "calibration_labels")
-        labelled = shaped(held_out), classes.encode(known, "calibration_labels")
+        labelled = shaped(np.asarray(held_out)), classes.encode(known, "calibration_labels")
         reference = dataclasses.replace(reference, held_out=labelled)
 
     scorer = choice.scorer.fit(reference, **choice.options)

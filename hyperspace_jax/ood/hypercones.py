@@ -4,13 +4,15 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
 from hyperspace_jax.errors import UserError, require
-from hyperspace_jax.ood import blocks, cone_search, cones
+from hyperspace_jax.geometry import sphere
+from hyperspace_jax.ood import cone_search, cones, passes
 from hyperspace_jax.ood.logits import Hopfield, WithHead
-from hyperspace_jax.ood.protocol import Reference, Scorer
+from hyperspace_jax.ood.protocol import DeviceScorer, Reference
 
 OUTSIDE = 1e9  # The score of a row that lies in no cone. Every other score is below half of it.
 _STANDARDIZING_ROWS = 10_000
@@ -24,12 +26,12 @@ class ConeMatches(NamedTuple):
         rows: The training row on the cone's axis. −1 in no cone, or at a centroid.
     """
 
-    scores: np.ndarray
-    labels: np.ndarray
-    rows: np.ndarray
+    scores: Any
+    labels: Any
+    rows: Any
 
 
-class Hypercones(Scorer):
+class Hypercones(DeviceScorer):
     """The least |x − centroid| / height over the cones, one per training row, that contain x."""
 
     needs: ClassVar[tuple[str, ...]] = ("labels",)
@@ -78,16 +80,17 @@ class Hypercones(Scorer):
         """
         features, labels = reference.features, reference.labels
         if correct_only:
-            labels = np.where(WithHead.fit(reference).predict(features) == labels, labels, -1)
+            predicted = WithHead.fit(reference).over(WithHead.predict, features)
+            labels = np.where(predicted == labels, labels, -1)
             if (labels < 0).all():
                 raise UserError(
                     "The head gets every row wrong, so correct_only leaves none. Check it."
                 )
         extra, extra_labels = _further_members(reference, protocol)
-        prepared = (lambda x: blocks.unit_rows(None, x)) if normalize else np.asarray
+        prepared = passes.unit_rows if normalize else np.asarray
         order = np.argsort(labels, kind="stable")[np.sum(labels < 0) :]
         classes, firsts = np.unique(labels[order], return_index=True)
-        axes = blocks.aligned_rows(len(order), features.shape[1])
+        axes = passes.aligned_rows(len(order), features.shape[1])
         centroids, starts, ks, parts = [], [0], [], []
         for label, indices in zip(classes, np.split(order, firsts[1:]), strict=False):
             rows = prepared(features[indices])
@@ -116,18 +119,25 @@ class Hypercones(Scorer):
         on_device = cone_search.Cones(*jax.device_put(built, may_alias=True))._asdict()
         return cls(**on_device, rows=rows, classes=classes, ks=np.array(ks), normalize=normalize)
 
-    def score(self, x: np.ndarray) -> np.ndarray:
+    def score(self, x: jax.Array) -> jax.Array:
         return self.matches(x).scores
 
-    def matches(self, x: np.ndarray) -> ConeMatches:
+    def matches(self, x: jax.Array) -> ConeMatches:
         """With class indices for labels, and −1 for none."""
-        searched = cone_search.Cones(*(getattr(self, name) for name in cone_search.Cones._fields))
-        best = cone_search.search(searched, blocks.unit_rows(None, x) if self.normalize else x)
+        best = cone_search.search(self._cones, sphere.normalize(x) if self.normalize else x)
         return ConeMatches(
-            np.where(best.classes < 0, OUTSIDE, np.minimum(best.scores, OUTSIDE / 4)),
-            np.where(best.classes < 0, -1, np.asarray(self.classes)[best.classes]),
-            np.where(best.cones < 0, -1, np.asarray(self.rows)[best.cones]),
+            jnp.where(best.classes < 0, OUTSIDE, jnp.minimum(best.scores, OUTSIDE / 4)),
+            jnp.where(best.classes < 0, -1, self.classes[best.classes]),
+            jnp.where(best.cones < 0, -1, self.rows[best.cones]),
         )
+
+    def values_per_row(self, dim: int) -> int:
+        """The search gains from large blocks, in which more queries share a tile of cones."""
+        return 2 * max(dim, self._cones.tiles)
+
+    @property
+    def _cones(self) -> cone_search.Cones:
+        return cone_search.Cones(*(getattr(self, name) for name in cone_search.Cones._fields))
 
 
 def _further_members(reference: Reference, protocol: str) -> tuple[np.ndarray, np.ndarray]:
@@ -146,7 +156,7 @@ def _k_for(k: float | None, rows: np.ndarray, centroid: np.ndarray, own: cones.S
     return max(min(max(round(k), 1), len(own.kept) - 1), 0)
 
 
-class HyperconesWithHopfield(Scorer):
+class HyperconesWithHopfield(DeviceScorer):
     """The sum of `hac` and `she`, each standardised on training rows. It has `hac`'s options."""
 
     needs: ClassVar[tuple[str, ...]] = ("labels", "head")
@@ -165,20 +175,25 @@ class HyperconesWithHopfield(Scorer):
         hypercones, hopfield = Hypercones.fit(reference, **options), Hopfield.fit(reference)
         chosen = np.random.RandomState(0).permutation(len(reference.features))
         rows = reference.features[chosen[:_STANDARDIZING_ROWS]]
-        scores = np.stack([hypercones.score(rows), hopfield.score(rows)], dtype=np.float64)
+        scores = np.array(
+            [part.over(type(part).score, rows) for part in (hypercones, hopfield)], float
+        )
         scores = scores[:, scores[0] < OUTSIDE]
         means, deviations = scores.mean(axis=1), scores.std(axis=1)
         varies = deviations > 1e-6 * np.abs(means)
         return cls(hypercones, hopfield, means, np.where(varies, deviations, 1))
 
-    def score(self, x: np.ndarray) -> np.ndarray:
+    def score(self, x: jax.Array) -> jax.Array:
         return self.matches(x).scores
 
-    def matches(self, x: np.ndarray) -> ConeMatches:
+    def matches(self, x: jax.Array) -> ConeMatches:
         found = self.hypercones.matches(x)
-        both = (np.stack([found.scores, self.hopfield.score(x)], 1) - self.means) / self.deviations
-        summed = np.minimum(both.sum(axis=1), OUTSIDE / 4)
-        return found._replace(scores=np.where(found.labels < 0, OUTSIDE, summed))
+        both = (jnp.stack([found.scores, self.hopfield.score(x)], 1) - self.means) / self.deviations
+        summed = jnp.minimum(both.sum(axis=1), OUTSIDE / 4)
+        return found._replace(scores=jnp.where(found.labels < 0, OUTSIDE, summed))
+
+    def values_per_row(self, dim: int) -> int:
+        return self.hypercones.values_per_row(dim)
 
 
 WITH_CONES = (Hypercones, HyperconesWithHopfield)

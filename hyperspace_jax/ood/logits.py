@@ -10,12 +10,11 @@ from flax import struct
 
 from hyperspace_jax.errors import require
 from hyperspace_jax.geometry.numerics import inner_products
-from hyperspace_jax.ood import blocks
-from hyperspace_jax.ood.blocks import rowwise
-from hyperspace_jax.ood.protocol import Reference, Scorer
+from hyperspace_jax.ood import passes
+from hyperspace_jax.ood.protocol import DeviceScorer, Reference
 
 
-class WithHead(Scorer):
+class WithHead(DeviceScorer):
     needs: ClassVar[tuple[str, ...]] = ("head",)
     weights: jax.Array
     bias: jax.Array
@@ -24,14 +23,15 @@ class WithHead(Scorer):
     def fit(cls, reference: Reference) -> Self:
         return cls(*head_of(reference))
 
+    def values_per_row(self, dim: int) -> int:
+        return 16 * max(dim, len(self.bias))
+
     def logits(self, x: jax.Array) -> jax.Array:
         return inner_products(x, self.weights) + self.bias
 
-    @rowwise
     def predict(self, x: jax.Array) -> jax.Array:
         return self.logits(x).argmax(axis=1)
 
-    @rowwise
     def energy(self, x: jax.Array) -> jax.Array:
         return jax.nn.logsumexp(self.logits(x), axis=1)
 
@@ -49,19 +49,17 @@ def _log_odds(logits: jax.Array) -> jax.Array:
 class MaxProbability(WithHead):
     """−max p (Hendrycks and Gimpel, 2017)."""
 
-    def score(self, x: np.ndarray) -> np.ndarray:
-        # In float32, all confident rows would tie at −1.
-        return -1 / (1 + np.exp(-self._top_log_odds(x).astype(np.float64)))
-
-    @rowwise
-    def _top_log_odds(self, x: jax.Array) -> jax.Array:
+    def score(self, x: jax.Array) -> jax.Array:
         return _log_odds(self.logits(x))
+
+    def finished(self, scores: Any) -> Any:
+        # In float32, all confident rows tie at −1.
+        return -1 / (1 + scores.__array_namespace__().exp(-scores))
 
 
 class MaxLogit(WithHead):
     """−max l (Hendrycks et al., 2022)."""
 
-    @rowwise
     def score(self, x: jax.Array) -> jax.Array:
         return -self.logits(x).max(axis=1)
 
@@ -69,7 +67,7 @@ class MaxLogit(WithHead):
 class Energy(WithHead):
     """−E (Liu et al., 2020)."""
 
-    def score(self, x: np.ndarray) -> np.ndarray:
+    def score(self, x: jax.Array) -> jax.Array:
         return -self.energy(x)
 
 
@@ -89,7 +87,6 @@ class GeneralizedEntropy(WithHead):
     def fit(cls, reference: Reference, *, gamma: float = 0.1, top: int = 100) -> Self:
         return cls(*head_of(reference), gamma, min(top, len(reference.bias)))
 
-    @rowwise
     def score(self, x: jax.Array) -> jax.Array:
         logits = self.logits(x)
         log_p = jax.nn.log_softmax(logits)
@@ -105,7 +102,6 @@ class GeneralizedEntropy(WithHead):
 class GradientNorm(WithHead):
     """−Σ|C p − 1| · Σ|z|, the L1 norm of the head's gradient (GradNorm; Huang et al., 2021)."""
 
-    @rowwise
     def score(self, x: jax.Array) -> jax.Array:
         p = jax.nn.softmax(self.logits(x))
         return -jnp.abs(p.shape[1] * p - 1).sum(axis=1) * jnp.abs(x).sum(axis=1)
@@ -120,21 +116,19 @@ class KLMatching(WithHead):
     def fit(cls, reference: Reference) -> Self:
         head, classes = WithHead.fit(reference), len(reference.bias)
         sums = np.zeros((classes, classes))
-        for span in blocks.spans(len(reference.features)):
-            p = np.exp(_log_probabilities(head, reference.features[span]).astype(np.float64))
-            sums += blocks.class_sums(p, p.argmax(axis=1), classes)
+        for span in passes.spans(len(reference.features)):
+            p = np.exp(head.over(_log_probabilities, reference.features[span]).astype(np.float64))
+            sums += passes.class_sums(p, p.argmax(axis=1), classes)
         sums = sums[sums.any(axis=1)]
         templates = np.maximum(sums / sums.sum(axis=1, keepdims=True), np.finfo(float).tiny)
         return cls(head.weights, head.bias, jnp.asarray(np.log(templates), jnp.float32))
 
-    @rowwise
     def score(self, x: jax.Array) -> jax.Array:
         log_p = jax.nn.log_softmax(self.logits(x))
         p = jnp.exp(log_p)
         return jnp.sum(p * log_p, axis=1) - inner_products(p, self.log_templates).max(axis=1)
 
 
-@rowwise
 def _log_probabilities(head: WithHead, x: jax.Array) -> jax.Array:
     return jax.nn.log_softmax(head.logits(x))
 
@@ -148,12 +142,11 @@ class Hopfield(WithHead):
     @classmethod
     def fit(cls, reference: Reference) -> Self:
         head, labels, classes = WithHead.fit(reference), reference.labels, len(reference.bias)
-        correct = head.predict(reference.features) == labels
+        correct = head.over(WithHead.predict, reference.features) == labels
         # A class that the head never gets right keeps all its rows.
         used = correct | (np.bincount(labels[correct], minlength=classes) == 0)[labels]
-        patterns = blocks.class_means(reference.features, np.where(used, labels, -1), classes)
+        patterns = passes.class_means(reference.features, np.where(used, labels, -1), classes)
         return cls(head.weights, head.bias, jnp.asarray(patterns, jnp.float32))
 
-    @rowwise
     def score(self, x: jax.Array) -> jax.Array:
         return -jnp.sum(x * self.patterns[self.logits(x).argmax(axis=1)], axis=1)

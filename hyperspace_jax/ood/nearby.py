@@ -3,20 +3,20 @@
 from collections.abc import Mapping
 from typing import Any, Self
 
-import numpy as np
+import jax
 from flax import struct
 
 from hyperspace_jax.errors import require
-from hyperspace_jax.geometry import neighbors
-from hyperspace_jax.ood.blocks import unit_rows
+from hyperspace_jax.geometry import neighbors, sphere
 from hyperspace_jax.ood.logits import WithHead
-from hyperspace_jax.ood.protocol import Reference, Scorer
+from hyperspace_jax.ood.passes import unit_rows
+from hyperspace_jax.ood.protocol import DeviceScorer, Reference
 
 
-class NearestNeighbor(Scorer):
+class NearestNeighbor(DeviceScorer):
     """The distance to the k-th nearest training row, all at length 1 (Sun et al., 2022)."""
 
-    stored: np.ndarray
+    stored: jax.Array
     k: int = struct.field(pytree_node=False)
 
     @classmethod
@@ -26,16 +26,19 @@ class NearestNeighbor(Scorer):
 
     @classmethod
     def fit(cls, reference: Reference, *, k: int = 50) -> Self:
-        return cls(unit_rows(None, reference.features), k)
+        return cls(jax.device_put(unit_rows(reference.features)), k)
 
-    def score(self, x: np.ndarray) -> np.ndarray:
-        return neighbors.nearest(unit_rows(None, x), self.stored, k=self.k).distances[:, -1]
+    def values_per_row(self, dim: int) -> int:
+        return 4 * dim  # The search cuts its own blocks, and goes through the stored rows once.
+
+    def score(self, x: jax.Array) -> jax.Array:
+        return neighbors.nearest(sphere.normalize(x), self.stored, k=self.k).distances[:, -1]
 
 
 class NeighborGuide(WithHead):
     """−E · the mean of the k largest cos(z, z_i) · E_i (NNGuide; Park et al., 2023)."""
 
-    stored: np.ndarray
+    stored: jax.Array
     k: int = struct.field(pytree_node=False)
 
     @classmethod
@@ -45,10 +48,12 @@ class NeighborGuide(WithHead):
 
     @classmethod
     def fit(cls, reference: Reference, *, k: int = 100) -> Self:
-        head, stored = WithHead.fit(reference), unit_rows(None, reference.features)
-        stored *= head.energy(reference.features)[:, None]
-        return cls(head.weights, head.bias, stored, k)
+        head, stored = WithHead.fit(reference), unit_rows(reference.features)
+        stored *= head.over(WithHead.energy, reference.features)[:, None]
+        return cls(head.weights, head.bias, jax.device_put(stored), k)
 
-    def score(self, x: np.ndarray) -> np.ndarray:
-        found = neighbors.nearest(unit_rows(None, x), self.stored, k=self.k, metric="inner_product")
+    def score(self, x: jax.Array) -> jax.Array:
+        found = neighbors.nearest(
+            sphere.normalize(x), self.stored, k=self.k, metric="inner_product"
+        )
         return self.energy(x) * found.distances.mean(axis=1)

@@ -1,12 +1,15 @@
 """What `fit` asks of a way to score. The built-in detectors use it as a user's would."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
+import jax
 import numpy as np
 from flax import struct
 from jax.typing import ArrayLike
+
+from hyperspace_jax.distributed import blocks
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -43,11 +46,31 @@ class Scorer(struct.PyTreeNode):
 
     needs: ClassVar[tuple[str, ...]] = ()
 
-    def score(self, x: np.ndarray) -> ArrayLike:
-        """`[rows]` scores of a block of checked rows."""
+    def score(self, x: Any) -> ArrayLike:
+        """`[rows]` scores of a block of checked rows: a NumPy array, or under `jit` a traced one."""
         raise NotImplementedError
 
     @classmethod
     def check(cls, options: Mapping[str, Any], rows: int, dim: int) -> tuple[str, ...]:
         """Refuses options that cannot work on so many rows, and returns what they `need`."""
         return cls.needs
+
+
+class DeviceScorer(Scorer):
+    """A scorer whose `score` is a pure JAX function of a block, as the built-in ones are."""
+
+    def score(self, x: jax.Array) -> jax.Array:
+        raise NotImplementedError
+
+    def finished(self, scores: Any) -> Any:
+        """A last step that float32 is too coarse for. Outside a trace, it is taken in float64."""
+        return scores
+
+    def values_per_row(self, dim: int) -> int:
+        """About how many values `score` holds for each row, from which blocks are sized."""
+        return 16 * dim
+
+    def over(self, method: Callable[[Any, jax.Array], Any], x: np.ndarray) -> Any:
+        """`method(self, x)` for any number of rows."""
+        size = blocks.size_for(len(x), self.values_per_row(x.shape[1]))
+        return blocks.map_rows(method, self, x, size=size)

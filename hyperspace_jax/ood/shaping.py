@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from hyperspace_jax.ood.blocks import rowwise
+from hyperspace_jax.distributed import blocks
 
 # Each kind's default percentile, as in OpenOOD.
 PERCENTILES = {"react": 90.0, "ash_b": 90.0, "ash_p": 90.0, "ash_s": 90.0, "scale": 85.0}
@@ -36,7 +36,11 @@ class Shaper(struct.PyTreeNode):
         dim = features.shape[1]
         return cls(np.asarray(cap, np.float32), kind, max(dim - round(dim * percentile / 100), 1))
 
-    @rowwise
+    def all(self, x: np.ndarray) -> np.ndarray:
+        """`apply` for any number of rows."""
+        size = blocks.size_for(len(x), 16 * x.shape[1])
+        return blocks.map_rows(Shaper.apply, self, x, size=size)
+
     def apply(self, x: jax.Array) -> jax.Array:
         if self.kind == "react":
             return jnp.minimum(x, self.cap)

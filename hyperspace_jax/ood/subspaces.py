@@ -9,18 +9,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hyperspace_jax.errors import require
-from hyperspace_jax.geometry import euclidean, neighbors
+from hyperspace_jax.geometry import euclidean, neighbors, sphere
 from hyperspace_jax.geometry.numerics import inner_products
-from hyperspace_jax.ood import blocks
-from hyperspace_jax.ood.blocks import rowwise
+from hyperspace_jax.ood import passes
 from hyperspace_jax.ood.logits import MaxLogit, WithHead, head_of
-from hyperspace_jax.ood.protocol import Reference, Scorer
+from hyperspace_jax.ood.protocol import DeviceScorer, Reference
 
 # A variance below this share of the rows' mean square is float32's rounding error.
 _NOISE = 1e-12
 
 
-class Mahalanobis(Scorer):
+class Mahalanobis(DeviceScorer):
     """The least squared distance to a class mean, under one covariance (Lee et al., 2018).
 
     A direction in which no training row varies counts as if it varied as much as a wide one. A
@@ -39,7 +38,7 @@ class Mahalanobis(Scorer):
     @classmethod
     def of_groups(cls, features: np.ndarray, groups: np.ndarray) -> Self:
         present, groups = np.unique(groups, return_inverse=True)
-        means = blocks.class_means(features, groups, len(present))
+        means = passes.class_means(features, groups, len(present))
         covariance, sizes = _second_moment(features, means, groups), np.mean(means**2, axis=0)
         # In each column's own units, so that a wide one does not drown the others.
         units = _or_else(covariance.diagonal(), _NOISE * sizes, np.median) ** 0.5
@@ -50,13 +49,13 @@ class Mahalanobis(Scorer):
         whitened_means = ((means - origin) @ whitening.T).astype(np.float32)
         return cls(jnp.asarray(origin), jnp.asarray(whitening, jnp.float32), whitened_means)
 
-    def score(self, x: np.ndarray) -> np.ndarray:
-        whitened = _projected((self.origin, self.whitening), x)
+    def score(self, x: jax.Array) -> jax.Array:
+        whitened = inner_products(x - self.origin, self.whitening)
         nearest = neighbors.nearest(whitened, self.whitened_means, k=1)
-        return nearest.distances[:, 0].astype(np.float64) ** 2
+        return nearest.distances[:, 0] ** 2
 
 
-class SSD(Scorer):
+class SSD(DeviceScorer):
     """Mahalanobis on unit features, to their mean or to k-means centres (Sehwag et al., 2021)."""
 
     distance: Mahalanobis
@@ -69,18 +68,18 @@ class SSD(Scorer):
 
     @classmethod
     def fit(cls, reference: Reference, *, clusters: int = 1) -> Self:
-        unit, groups = blocks.unit_rows(None, reference.features), np.zeros(len(reference.features))
+        unit, groups = passes.unit_rows(reference.features), np.zeros(len(reference.features))
         if clusters > 1:
             from sklearn.cluster import KMeans  # Takes a second to import.
 
             groups = KMeans(clusters, random_state=0).fit_predict(unit)
         return cls(Mahalanobis.of_groups(unit, groups))
 
-    def score(self, x: np.ndarray) -> np.ndarray:
-        return self.distance.score(blocks.unit_rows(None, x))
+    def score(self, x: jax.Array) -> jax.Array:
+        return self.distance.score(sphere.normalize(x))
 
 
-class Residual(Scorer):
+class Residual(DeviceScorer):
     """|z − o| outside the top `dim` principal axes about o = −W⁺b (Wang et al., 2022)."""
 
     needs: ClassVar[tuple[str, ...]] = ("head",)
@@ -102,7 +101,6 @@ class Residual(Scorer):
         minor = axes[: len(axes) - (len(axes) // 2 if dim is None else dim)]
         return cls(jnp.asarray(origin, jnp.float32), jnp.asarray(minor, jnp.float32))
 
-    @rowwise
     def score(self, x: jax.Array) -> jax.Array:
         return euclidean.norm(inner_products(x - self.origin, self.minor_axes))
 
@@ -120,13 +118,13 @@ class VirtualLogit(WithHead):
     @classmethod
     def fit(cls, reference: Reference, *, dim: int | None = None) -> Self:
         features, residual = reference.features, Residual.fit(reference, dim=dim)
-        top_logit = -MaxLogit.fit(reference).score(features).mean(dtype=float)
+        top_logit = -MaxLogit.fit(reference).over(MaxLogit.score, features).mean(dtype=float)
         # Features of low rank leave only rounding error, which α must not blow up.
         least = 1e-3 * max(features.max(), -features.min()) or 1.0
-        typical = max(residual.score(features).mean(dtype=float), least)
+        typical = max(residual.over(Residual.score, features).mean(dtype=float), least)
         return cls(*head_of(reference), residual, np.asarray(abs(top_logit) / typical, np.float32))
 
-    def score(self, x: np.ndarray) -> np.ndarray:
+    def score(self, x: jax.Array) -> jax.Array:
         return self.alpha * self.residual.score(x) - self.energy(x)
 
 
@@ -139,12 +137,7 @@ def _or_else(variances: np.ndarray, noise: ArrayLike, typical: Callable[..., Any
 def _second_moment(features: np.ndarray, centres: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """About each row's own centre, in float64."""
     moment = np.zeros((features.shape[1],) * 2)
-    for span in blocks.spans(len(features)):
+    for span in passes.spans(len(features)):
         offsets = features[span] - centres[groups[span]]
         moment += offsets.T @ offsets
     return moment / len(features)
-
-
-@rowwise
-def _projected(frame: tuple[jax.Array, jax.Array], x: jax.Array) -> jax.Array:
-    return inner_products(x - frame[0], frame[1])

@@ -1,10 +1,11 @@
+import jax
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
 import hyperspace_jax as hx
 from hyperspace_jax.geometry import neighbors
-from tests.helpers import assert_close
+from tests.helpers import assert_close, on_a_small_device
 
 RANDOM = np.random.default_rng(0)
 
@@ -18,6 +19,24 @@ def test_neighbours_match_a_full_sort_of_scipys_distances(metric, queries, store
     assert_close(found.distances, np.sort(full)[:, :k])
     assert_close(np.take_along_axis(full, found.indices, axis=1), found.distances)
     assert all(len(set(row)) == k for row in found.indices)
+
+
+@pytest.mark.parametrize("metric", neighbors.METRICS)
+def test_a_traced_search_in_many_blocks_finds_the_same_neighbours(metric):
+    x, y = RANDOM.normal(size=(2101, 6)), jax.numpy.asarray(RANDOM.normal(size=(101, 6)))
+    expected = neighbors.nearest(x, y, k=4, metric=metric)
+    x[-1, 0] = np.nan
+    with on_a_small_device():
+        found = jax.jit(lambda x: neighbors.nearest(x, y, k=4, metric=metric))(x)
+    assert isinstance(found.indices, jax.Array) and np.isnan(found.distances[-1]).all()
+    np.testing.assert_array_equal(found.indices[:-1], expected.indices[:-1])
+    assert_close(found.distances[:-1], expected.distances[:-1])
+
+
+def test_a_traced_search_never_holds_a_value_per_query_and_stored_row():
+    rows = jax.ShapeDtypeStruct((200_000, 64), "float32")
+    compiled = jax.jit(lambda rows: neighbors.nearest(rows, k=10)).lower(rows).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 0.05 * 4 * 200_000**2
 
 
 def test_a_large_common_offset_does_not_blur_close_rows():
@@ -42,6 +61,7 @@ def test_no_queries_give_no_rows():
         (np.ones((1, 3)), 6, "k is 6.* 3 rows"),
         (np.ones((1, 2)), 1, "2 columns and the stored rows 3"),
         ([[0, 0, 0], [0, np.nan, 0]], 1, "row 1"),
+        (jax.numpy.array([[0, 0, 0], [0, np.inf, 0]]), 1, "row 1"),
         (np.ones(3), 1, r"shape \(3,\)"),
     ],
 )

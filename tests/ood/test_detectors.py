@@ -13,8 +13,13 @@ from scipy.special import logsumexp
 
 import hyperspace_jax as hx
 from hyperspace_jax.metrics.probes import fit_linear_head
-from hyperspace_jax.ood import cones, logits, subspaces
-from tests.helpers import assert_close, assert_highest_precision, real_data, reference
+from tests.helpers import (
+    assert_close,
+    assert_highest_precision,
+    on_a_small_device,
+    real_data,
+    reference,
+)
 
 DATA = reference("ood")
 X, Y, QUERIES = DATA["features"], DATA["labels"], DATA["queries"]
@@ -120,11 +125,42 @@ def test_a_threshold_needs_19_rows_at_95_percent():
     assert detector.calibrate(QUERIES[:19], keep=0.5).is_ood(QUERIES[:19]).sum() == 9
 
 
-def test_products_ask_for_the_highest_precision():
-    head = logits.WithHead(*HEAD)
-    assert_highest_precision(head.logits, QUERIES)
-    assert_highest_precision(cones.closeness, X, QUERIES)
-    assert_highest_precision(subspaces._projected.__wrapped__, (X[0], X), QUERIES)
+@pytest.mark.parametrize("name", NAMES)
+def test_a_traced_score_is_the_same_and_asks_for_the_highest_precision(name):
+    detector = hx.ood.fit(name, X, Y, head=HEAD, calibration=QUERIES[:100])
+    rows = np.concatenate([QUERIES, np.nan * QUERIES[:1]])
+    found = jax.jit(detector.score)(rows)
+    assert isinstance(found, jax.Array) and np.isnan(found[-1])
+    assert_close(found[:-1], detector.score(QUERIES))
+    assert_highest_precision(detector.score, QUERIES)
+
+
+@pytest.mark.parametrize("name", ["hac_she", "knn", "scale", "msp"])
+def test_a_detector_is_an_argument_of_jit_and_takes_any_number_of_blocks(name):
+    detector = hx.ood.fit(name, X, Y, head=HEAD, calibration=X[:100] + 0.1)
+    rows = np.tile(QUERIES, (5, 1))
+    scores, flags = detector.score(rows), detector.is_ood(rows)
+    with on_a_small_device():
+        assert_close(detector.score(jnp.asarray(rows)), scores)
+        assert_close(jax.jit(type(detector).score)(detector, rows), scores)
+        assert jax.jit(detector.is_ood)(np.r_[rows, np.inf * rows[:1]]).tolist() == [*flags, True]
+
+
+def test_a_users_scorer_is_traced_if_it_can_be():
+    class Origin(hx.ood.Scorer):
+        in_numpy: bool = struct.field(pytree_node=False)
+
+        @classmethod
+        def fit(cls, reference, *, in_numpy: bool = False):
+            return cls(in_numpy)
+
+        def score(self, x):
+            return (np if self.in_numpy else jnp).linalg.norm(x, axis=1)
+
+    hx.ood.register_detector("origin", Origin)
+    assert jax.jit(hx.ood.fit("origin", [[0, 1]]).score)(np.array([[3, 4]])).tolist() == [5]
+    with pytest.raises(hx.UserError, match=r"cannot be traced.*jax\.numpy"):
+        jax.jit(hx.ood.fit("origin", [[0, 1]], in_numpy=True).score)(np.array([[3, 4]]))
 
 
 @pytest.mark.parametrize(

@@ -30,8 +30,10 @@ class Page(html.parser.HTMLParser):
 
 
 @pytest.mark.parametrize("metric", ["cosine", "euclidean"])
-def test_retrieval_matches_its_definition(metric, monkeypatch):
-    monkeypatch.setattr("hyperspace_jax.metrics.ranking._BLOCK_PAIRS", 400)
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_retrieval_matches_its_definition(metric, backend, monkeypatch):
+    monkeypatch.setattr("hyperspace_jax.distributed.memory.capacity", lambda: 2**20)
+    monkeypatch.setattr("jax.default_backend", lambda: backend)  # It chooses who sorts.
     random = np.random.default_rng(0)
     labels = np.r_[random.integers(0, 4, 49), 9]  # The last row is alone, and so no query.
     rows = random.normal(size=(50, 3)) + labels[:, None] % 2

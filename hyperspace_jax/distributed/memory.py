@@ -1,0 +1,33 @@
+"""How much of a device's memory each kind of work may take."""
+
+import math
+from typing import Any
+
+import jax
+
+_HOST_BYTES = 2**34  # A CPU states no limit. This is also what the smallest accelerators have.
+
+
+def capacity() -> int:
+    """The bytes that JAX may use on one device. What is free would differ from run to run."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", _HOST_BYTES)
+
+
+def block_values() -> int:
+    """How many float32 values a block's largest array may hold. A kernel has several."""
+    return capacity() // 512
+
+
+def can_keep(arrays: Any) -> bool:
+    """Whether each device has room to keep these beside its work."""
+    return bytes_per_device(arrays) <= capacity() // 8
+
+
+def bytes_per_device(arrays: Any) -> int:
+    """An array that is not on devices yet counts in full."""
+
+    def shape(array: Any) -> tuple[int, ...]:
+        sharding = getattr(array, "sharding", None)
+        return sharding.shard_shape(array.shape) if sharding else array.shape
+
+    return sum(math.prod(shape(array)) * array.dtype.itemsize for array in jax.tree.leaves(arrays))
