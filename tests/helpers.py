@@ -1,5 +1,7 @@
 """Small data, small configs and comparisons that many tests share."""
 
+import collections
+import contextlib
 import os
 import shutil
 import subprocess
@@ -58,10 +60,16 @@ def assert_highest_precision(function, *arguments):
     assert all("HIGHEST, HIGHEST" in line for line in products)
 
 
+@contextlib.contextmanager
 def in_small_blocks():
     """While it is entered, losses that are traced take a few classes at a time."""
     sizes = {"_MOST_WHOLE_LOGITS": 0, "_BLOCK_LOGITS": 0, "_FEWEST_CLASSES": 8}
-    return mock.patch.multiple("hyperspace_jax.losses.blocks", **sizes)
+    with mock.patch.multiple("hyperspace_jax.losses.blocks", **sizes), no_kept_programs():
+        yield
+
+
+def no_kept_programs():
+    return mock.patch("hyperspace_jax.training.programs._kept", collections.OrderedDict())
 
 
 def on_a_small_device(capacity=2**22):
@@ -125,6 +133,13 @@ def tiny_flags(overrides=None):
 def prepared(config, data, tree=None, pairs=None):
     """A run's step, batches and first state, with no folder."""
     return job.prepare(*trainer.load(options.resolve(config), data, tree, pairs))
+
+
+def first_step(job, stage=-1):
+    """The state and the metrics after one step of a stage."""
+    stage = job.stages[stage]
+    state, metrics = stage.advance(job.start, stage.feed(stage.first_step)(1))
+    return state, {name: values[0] for name, values in metrics.items()}
 
 
 def rewound(source, target, step):

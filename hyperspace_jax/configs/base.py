@@ -37,6 +37,7 @@ def get_config() -> ConfigDict:
         "image_size": placeholder(int),  # The side of the square that each is brought to.
         "center_crop": placeholder(float),  # The share of the shorter side that the square keeps.
         "skip_unreadable": False,
+        "on_device": placeholder(bool),  # Copies the data to every device. None does if it fits.
     }
     config.augment = {
         "crop_area": placeholder(float),  # The least share that a random resized crop covers.

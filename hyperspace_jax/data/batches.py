@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +21,6 @@ class Shuffle:
     shape, and neither batch norm nor a loss ever meets padding.
     """
 
-    streams = False  # Whether making a batch takes long enough to be done ahead.
-
     def __init__(self, size: int, *, batch_size: int, seed: tuple[int, ...]) -> None:
         self.batch_size = batch_size
         self._size = size
@@ -29,10 +28,10 @@ class Shuffle:
             lambda epoch: np.random.RandomState([*seed, epoch]).permutation(size)
         )
 
-    def rows(self, step: int) -> np.ndarray:
-        """The positions in the batch that follows `step` finished steps."""
+    def rows(self, step: int, steps: int = 1) -> np.ndarray:
+        """The positions in the batches that follow `step` finished steps."""
         size = self._size
-        start, stop = step * self.batch_size, (step + 1) * self.batch_size
+        start, stop = step * self.batch_size, (step + steps) * self.batch_size
         return np.concatenate(
             [
                 self._order(epoch)[max(start - epoch * size, 0) : stop - epoch * size]
@@ -47,7 +46,23 @@ class Shuffle:
         return steps * self.batch_size / self._size
 
 
-class ShuffledBatches(Shuffle):
+class Batches(Shuffle):
+    """Each array of a batch is gathered from a table, on the host or on the devices."""
+
+    tables: dict[str, Any]
+    views = 1
+    streams = False  # Whether only the host can make a batch, from files.
+
+    def positions(self, step: int, steps: int) -> dict[str, np.ndarray]:
+        """For each table, `[steps, batch, ...]` positions in it."""
+        raise NotImplementedError
+
+    def __call__(self, step: int, own: Own = slice(None)) -> dict[str, np.ndarray]:
+        """The batch that follows `step` finished steps, on the host."""
+        return {name: self.tables[name][at[0, own]] for name, at in self.positions(step, 1).items()}
+
+
+class ShuffledBatches(Batches):
     """Batches of rows with their labels. The `views` of a row lie side by side, on one device.
 
     Stored images are cropped here, given a `crop_area`, while they still have all their pixels.
@@ -63,34 +78,39 @@ class ShuffledBatches(Shuffle):
         crop_area: float | None = None,
     ) -> None:
         super().__init__(len(split), batch_size=batch_size, seed=(seed,))
-        self._inputs, self._labels = split.inputs, split.labels
-        self._seed, self._views, self._crop_area = seed, views, crop_area
+        self.tables = {"inputs": split.inputs, "labels": split.labels}
+        self.views, self._seed, self._crop_area = views, seed, crop_area
         self.streams = is_streamed(split.inputs) or crop_area is not None
 
+    def positions(self, step: int, steps: int) -> dict[str, np.ndarray]:
+        return dict.fromkeys(
+            self.tables, self.rows(step, steps).repeat(self.views).reshape(steps, -1)
+        )
+
     def __call__(self, step: int, own: Own = slice(None)) -> dict[str, np.ndarray]:
-        rows, views = self.rows(step)[own], self._views
-        inputs = self._inputs[rows]
+        rows, views = self.rows(step)[own], self.views
+        inputs = self.tables["inputs"][rows]
         if isinstance(inputs, Images) and self._crop_area:
             random = np.random.RandomState([self._seed, step, 1])
             draws = random.uniform(size=(self.batch_size, views, *crops.DRAWS))[own]
             inputs = inputs.read_crops(draws, self._crop_area)
         else:
             inputs = as_array(inputs) if views == 1 else as_array(inputs).repeat(views, axis=0)
-        return {"inputs": inputs, "labels": self._labels[rows].repeat(views)}
+        return {"inputs": inputs, "labels": self.tables["labels"][rows].repeat(views)}
 
 
-class PairBatches(Shuffle):
+class PairBatches(Batches):
     """Batches of pairs. Each pair brings along some rows from a stream of all the rows."""
 
     def __init__(
         self, inputs: np.ndarray, pairs: Pairs, *, batch_size: int, rows_per_pair: int, seed: int
     ) -> None:
         super().__init__(len(pairs), batch_size=batch_size, seed=(seed,))
-        self._inputs, self._pairs = inputs, pairs
+        self.tables, self._ends = {"inputs": inputs, "linked": pairs.linked}, pairs.rows
         self._others = Shuffle(len(inputs), batch_size=batch_size * rows_per_pair, seed=(seed, 1))
 
-    def __call__(self, step: int, own: Own = slice(None)) -> dict[str, np.ndarray]:
+    def positions(self, step: int, steps: int) -> dict[str, np.ndarray]:
         """`inputs` is `[pairs, 2 + rows_per_pair, ...]`, so one axis spreads all over devices."""
-        pairs = self._pairs.take(self.rows(step)[own])
-        others = self._others.rows(step).reshape(self.batch_size, -1)[own]
-        return {"inputs": self._inputs[np.hstack([pairs.rows, others])], "linked": pairs.linked}
+        pairs = self.rows(step, steps).reshape(steps, -1)
+        others = self._others.rows(step, steps).reshape(steps, self.batch_size, -1)
+        return {"inputs": np.concatenate([self._ends[pairs], others], axis=2), "linked": pairs}

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
+import jax
 from flax import nnx
 from jax.sharding import NamedSharding
 
@@ -15,13 +15,15 @@ from hyperspace_jax.distributed import blocks
 def map_rows(
     function: Callable[..., Any],
     module: nnx.Module,
-    rows: np.ndarray,
+    rows: Any,
     *arguments: Any,
     block_rows: int,
     sharding: NamedSharding,
+    **static: Any,
 ) -> Any:
-    """`function(module, rows, *arguments)` as NumPy arrays. It must treat all rows alike."""
+    """`function(module, rows, *arguments, **static)` in NumPy. It must treat all rows alike."""
     structure, state = nnx.split(module)
+    parts = jax.tree.leaves(rows)
     results = blocks.each_block(
         _merged,
         (nnx.to_pure_dict(state), arguments),
@@ -29,13 +31,16 @@ def map_rows(
         size=block_rows,
         sharding=sharding,
         read=as_array,
-        each=streaming.prefetched if is_streamed(rows) else map,
+        each=streaming.prefetched if any(map(is_streamed, parts)) else map,
         function=function,
         structure=structure,
+        **static,
     )
-    return blocks.joined(results, len(rows))
+    return blocks.joined(results, len(parts[0]))
 
 
-def _merged(parameters: Any, rows: Any, *, function: Callable[..., Any], structure: Any) -> Any:
+def _merged(
+    parameters: Any, rows: Any, *, function: Callable[..., Any], structure: Any, **static: Any
+) -> Any:
     variables, arguments = parameters
-    return function(nnx.merge(structure, variables, copy=True), rows, *arguments)
+    return function(nnx.merge(structure, variables, copy=True), rows, *arguments, **static)

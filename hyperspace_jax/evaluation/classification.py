@@ -1,6 +1,10 @@
 """How well an objective's classes fit labelled embeddings."""
 
+import math
+from typing import Any, NamedTuple
+
 import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy import ndimage
 
@@ -23,14 +27,33 @@ def accuracy(predicted: np.ndarray, labels: np.ndarray) -> float:
     return float(np.mean(predicted == labels))
 
 
-def radii_at(objective: Objective, labels: jax.Array) -> jax.Array | None:
-    proxies = objective.proxies()
-    return None if proxies is None else norm(proxies)[labels]
+class Outcomes(NamedTuple):
+    """`[examples]` arrays, from which the host works out an objective's own metrics."""
+
+    predicted: dict[str, Any]
+    norms: Any
+    is_finite: Any
+    own_radii: Any  # None if the objective has no proxies.
 
 
-def radius_error(embeddings: np.ndarray, labels: np.ndarray, own_radii: np.ndarray) -> float:
+def outcomes(objective: Objective, labelled: tuple[jax.Array, jax.Array]) -> Outcomes:
+    (embeddings, labels), proxies = labelled, objective.proxies()
+    own_radii = None if proxies is None else norm(proxies)[labels]
+    is_finite = jnp.isfinite(embeddings).all(axis=1)
+    return Outcomes(predictions(objective, embeddings), norm(embeddings), is_finite, own_radii)
+
+
+def metrics(found: Outcomes, labels: np.ndarray) -> dict[str, float]:
+    if not found.is_finite.all():
+        return {"accuracy": math.nan}  # An argmax over NaN would pass for a prediction.
+    values = {name: accuracy(predicted, labels) for name, predicted in found.predicted.items()}
+    if found.own_radii is not None:
+        values["radius_error"] = radius_error(found.norms, labels, found.own_radii)
+    return values
+
+
+def radius_error(norms: np.ndarray, labels: np.ndarray, own_radii: np.ndarray) -> float:
     """The largest gap between a class's median norm and its radius, as a share of the radius."""
     classes, first = np.unique(labels, return_index=True)
-    medians = ndimage.median(np.linalg.norm(embeddings, axis=1), labels, classes)
-    radii = own_radii[first]
+    medians, radii = ndimage.median(norms, labels, classes), own_radii[first]
     return float(np.max(np.abs(medians - radii) / np.maximum(radii, 1e-12)))

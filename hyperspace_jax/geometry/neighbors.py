@@ -122,7 +122,8 @@ def _closest(keys: jax.Array, queries: jax.Array, *, count: int) -> Best:
         1 << (len(keys) // count).bit_length() // 2, _LARGEST_GROUP
     )  # Both searches are as long.
     if size < 8:
-        return tuple(jax.lax.top_k(closeness, count))
+        top, at = jax.lax.top_k(closeness, count)
+        return top, at
     groups = closeness.reshape(len(queries), -1, size)
     _, chosen = jax.lax.top_k(groups.max(axis=2), count)
     members = jnp.take_along_axis(groups, chosen[..., None], axis=1, mode="promise_in_bounds")

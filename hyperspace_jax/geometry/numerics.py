@@ -46,7 +46,7 @@ def _checked(array: Any, name: str) -> Any:
         if isinstance(array, jax.Array):
             is_finite = bool(_is_finite(array))
         else:  # The extremes show any NaN or infinity, with no copy of a large array.
-            is_finite = np.isfinite([array.min(initial=0), array.max(initial=0)]).all()
+            is_finite = all(np.isfinite([array.min(initial=0), array.max(initial=0)]))
     if not is_finite:
         row = np.isfinite(array).all(axis=1).argmin()
         raise UserError(

@@ -3,12 +3,14 @@
 Every host runs the same program, so each must reach these calls in the same order.
 """
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
-from jax.sharding import Sharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding
 
 from hyperspace_jax.errors import UserError, require
 
@@ -58,6 +60,19 @@ def wait(name: str) -> None:
 def from_writer(value: Value) -> Value:
     """The writer's numbers or arrays, for a choice that clocks or files could make differently."""
     return multihost_utils.broadcast_one_to_all(value) if count() > 1 else value
+
+
+def announced(value: float) -> Callable[[], float]:
+    """`from_writer` for a number that is read later. It is queued, and waits for no device."""
+    if count() == 1:
+        return lambda: value
+    mesh = Mesh(jax.devices(), ("all",))
+    own = np.full(jax.local_device_count(), value if is_writer() else -np.inf, np.float32)
+    shared = _largest(assembled(own, NamedSharding(mesh, PartitionSpec("all"))))
+    return lambda: float(shared)
+
+
+_largest = jax.jit(jnp.max)
 
 
 def from_each(values: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, ParamSpec
+from typing import Any, ParamSpec, cast
 
 import jax
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
@@ -31,7 +31,7 @@ def on_any_mesh(loss: Callable[Arguments, jax.Array]) -> Callable[Arguments, jax
         by_example = jax.typeof(given["embeddings"]).sharding.spec[:-1]
 
         def apply(arrays: dict[str, jax.Array]) -> jax.Array:
-            return functools.partial(loss, **(given | arrays))()
+            return cast(Any, loss)(**(given | arrays))
 
         rank = jax.eval_shape(apply, jax.tree.map(_unplaced, arrays)).ndim
         result = NamedSharding(mesh, PartitionSpec(*by_example[:rank]))

@@ -47,7 +47,7 @@ class Scorer(struct.PyTreeNode):
     needs: ClassVar[tuple[str, ...]] = ()
 
     def score(self, x: Any) -> ArrayLike:
-        """`[rows]` scores of a block of checked rows: a NumPy array, or under `jit` a traced one."""
+        """`[rows]` scores of a block of checked rows, which are NumPy's unless they are traced."""
         raise NotImplementedError
 
     @classmethod

@@ -15,6 +15,7 @@ from hyperspace_jax.errors import UserError
 from hyperspace_jax.objectives import registry
 from hyperspace_jax.training import (
     augmenting,
+    dispatching,
     image_inputs,
     inputs,
     job,
@@ -39,16 +40,16 @@ def traced(
     loss = registry.find(settings["loss.name"])
     learner = nnx.eval_shape(
         lambda: learners.Learner(
-            learners.build_encoder(manifest), learners.build_objective(manifest, loss)
+            learners.build_encoder(manifest),
+            learners.build_objective(manifest, loss, jax.random.key(0)),
         )
     )
     augment = augmenting.make_augmenter(settings, np.ones(1), dataset.train.inputs)
     inference = learners.Inference(mesh, settings["batch_size"])
     phase = job.phases_of(manifest, dataset, learner, augment, inference)[-1]
-    optimizer, _ = job.optimizer_for(settings, phase)
     key = jax.eval_shape(jax.random.key, 0)
-    state = step.abstract_state(learner, optimizer, key, mesh)
-    return job.step_of(settings, nnx.graphdef(learner), state, phase, 0)[1]
+    state = step.abstract_state(learner, dispatching.descent_for(settings, phase), key, mesh)
+    return dispatching.dispatch_for(settings, nnx.graphdef(learner), state, phase, 0).traced
 
 
 def _stand_ins(

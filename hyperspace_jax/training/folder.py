@@ -36,6 +36,7 @@ _INCIDENTAL = (
     "checkpoint.",
     "data.name",
     "data.tfds_dir",
+    "data.on_device",
     "data.label_column",
     "data.id_column",
     "tree.name",

@@ -3,13 +3,11 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Hashable
 
-import jax
 import numpy as np
-import optax
 from flax import nnx
+from jax.sharding import Mesh
 
 from hyperspace_jax.data.dataset import Dataset
 from hyperspace_jax.evaluation import detection, faces
@@ -18,10 +16,10 @@ from hyperspace_jax.objectives import registry
 from hyperspace_jax.training import (
     augmenting,
     face_inputs,
+    feeds,
     heads,
     journal,
     loop,
-    optimizers,
     options,
     paired,
     step,
@@ -29,8 +27,20 @@ from hyperspace_jax.training import (
 )
 from hyperspace_jax.training import learner as learners
 from hyperspace_jax.training import mesh as meshes
+from hyperspace_jax.training.dispatching import descent_for, dispatch_for, peak_rate
 from hyperspace_jax.training.folder import Manifest
 from hyperspace_jax.training.phase import Phase
+from hyperspace_jax.training.validation import Validator
+
+# The seed is in the state, and the rate is an argument.
+_NOT_COMPILED = (
+    "seed",
+    "optimizer.learning_rate",
+    "logging.",
+    "checkpoint.",
+    "evaluation.",
+    "ood.",
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,7 +71,7 @@ def prepare(manifest: Manifest, dataset: Dataset) -> Job:
     benchmarks = face_inputs.plan(settings, manifest.reader, manifest.classes.names)
     journal.check(settings)
     mesh = meshes.make_mesh(settings["num_devices"], settings["head.shards"])
-    inference = learners.Inference(mesh, settings["batch_size"] // settings["microbatches"])
+    inference = learners.Inference.of(manifest, mesh)
 
     learner = learners.Learner(
         learners.start_encoder(manifest, dataset.train.inputs),
@@ -74,12 +84,20 @@ def prepare(manifest: Manifest, dataset: Dataset) -> Job:
     augment = augmenting.make_augmenter(settings, unit, dataset.train.inputs)
     phases = phases_of(manifest, dataset, learner, augment, inference)
 
-    optimizer, _ = optimizer_for(settings, phases[0])
-    start = step.initial_state(learner, optimizer, learners.random_key(settings, "steps"), mesh)
+    key = learners.random_key(settings, "steps")
+    start = step.initial_state(learner, descent_for(settings, phases[0]), key, mesh)
     job = Job(settings, nnx.graphdef(learner), start, [], inference, detectors, benchmarks)
+    identity = None if manifest.loss_fingerprint else _identity(manifest, unit, mesh)
     firsts = itertools.accumulate((phase.steps for phase in phases), initial=0)
-    job.stages.extend(map(functools.partial(_stage, job), phases, firsts))
+    job.stages.extend(map(functools.partial(_stage, job, identity), phases, firsts))
     return job
+
+
+def _identity(manifest: Manifest, unit: np.ndarray, mesh: Mesh) -> Hashable:
+    """All that a built-in loss's steps are traced from."""
+    compiled = (item for item in manifest.settings.items() if not item[0].startswith(_NOT_COMPILED))
+    data = manifest.data_fingerprint, manifest.supervision, manifest.num_clusters, unit.tobytes()
+    return tuple(compiled), data, manifest.tree, mesh
 
 
 def phases_of(
@@ -95,32 +113,10 @@ def phases_of(
     return kind.phases(manifest, dataset, learner, augment, inference)
 
 
-def step_of(
-    settings: options.Settings,
-    structure: nnx.GraphDef,
-    like: step.TrainState,
-    phase: Phase,
-    first: int,
-) -> tuple[Any, jax.stages.Traced]:
-    """A phase's jitted step, for the steps from `first` on, and its trace."""
-    optimizer, schedule = optimizer_for(settings, phase)
-    parts = like, settings["microbatches"], phase.views
-    train_step = step.make_step(
-        structure, phase.loss, optimizer, lambda count: schedule(count - first), *parts
-    )
-    rows, sharding = settings["batch_size"] * phase.views, meshes.by_row(like.step.sharding.mesh)  # type: ignore[attr-defined]
-    batch = {
-        name: jax.ShapeDtypeStruct((rows, *one.shape[1:]), one.dtype, sharding=sharding)
-        for name, one in phase.batches(0, slice(1)).items()
-    }
-    return train_step, train_step.trace(like, batch)
-
-
-def _stage(job: Job, phase: Phase, first: int) -> loop.Stage:
+def _stage(job: Job, identity: Hashable | None, phase: Phase, first: int) -> loop.Stage:
     settings, mesh, batches = job.settings, job.inference.mesh, phase.batches
-    optimizer, _ = optimizer_for(settings, phase)
-    train_step, _ = step_of(settings, job.structure, job.start, phase, first)
-    own = hosts.own_rows(meshes.by_row(mesh), settings["batch_size"])
+    dispatcher = dispatch_for(settings, job.structure, job.start, phase, first, identity)
+    rate = feeds.kept(np.float32(peak_rate(settings)), mesh)
 
     def begin(state: step.TrainState) -> step.TrainState:
         if not first and not phase.begin:
@@ -129,46 +125,24 @@ def _stage(job: Job, phase: Phase, first: int) -> loop.Stage:
         if phase.begin:
             phase.begin(learner)
             nnx.update(learner.objective, hosts.from_writer(nnx.state(learner.objective)))
-        return step.initial_state(learner, optimizer, state.key, mesh)._replace(step=state.step)
-
-    def validate(state: step.TrainState) -> Mapping[str, float]:
-        return phase.validate(job.learner_at(state)) if phase.validate else {}
+        fresh = step.initial_state(learner, descent_for(settings, phase), state.key, mesh)
+        return fresh._replace(step=state.step)
 
     interval = settings["logging.validate_every_epochs"]
     epochs = range(interval, int(batches.epochs_in(phase.steps)) + 1, interval)
-    checks = {*map(batches.steps_in, epochs), phase.steps} if phase.validate else set()
+    checks = {*map(batches.steps_in, epochs), phase.steps} if phase.is_validated else set()
+    keeps = dispatcher.is_looped and settings["data.on_device"] is not False
     return loop.Stage(
-        train_step=train_step,
-        batches=lambda count: batches(count - first, own),
-        streams=batches.streams,
-        batch_sharding=meshes.by_row(mesh),
+        advance=lambda state, fed: dispatcher.jitted(state, rate, fed),
+        feed=lambda count: dispatcher.feed.open(count - first, phase.steps),
+        most_steps=dispatcher.feed.most_steps,
         batch_size=settings["batch_size"],
         first_step=first,
         last_step=first + phase.steps,
         begin=begin,
         describe=lambda count: {"epoch": batches.epochs_in(count - first), **phase.marks},
-        validate=validate,
-        validation_steps={first + count for count in checks},
+        validate=Validator(phase.validation, job.structure, job.inference, keeps)
+        if phase.validation
+        else None,
+        validation_steps=[first + count for count in checks],
     )
-
-
-def optimizer_for(
-    settings: options.Settings, phase: Phase
-) -> tuple[optax.GradientTransformation, optax.Schedule]:
-    growth = settings["batch_size"] / (
-        settings["optimizer.tuned_at_batch"] or settings["batch_size"]
-    )
-    power = optimizers.RATE_POWERS[settings["optimizer.name"]]
-    schedule = optimizers.make_schedule(
-        options.chosen(settings, "schedule"),
-        peak=settings["optimizer.learning_rate"] * growth**power,
-        steps=phase.steps,
-        warmup_fraction=settings["schedule.warmup_fraction"],
-    )
-    optimizer = optimizers.make_optimizer(
-        options.chosen(settings, "optimizer"),
-        schedule,
-        weight_decay=settings["optimizer.weight_decay"] * phase.decays,
-        clip_norm=settings["optimizer.clip_norm"],
-    )
-    return optimizer, schedule

@@ -42,6 +42,7 @@ class Journal:
         self._profile = self._exits.enter_context(contextlib.ExitStack())
         self.records = [record for record in folder.history() if record["step"] <= step]
         self.best_step = best_step(self.records)
+        self._best = [record for record in self.records if record["step"] == self.best_step]
         self._board: Any = None
         hosts.wait("read the log")
         self.flush(force=True)
@@ -54,7 +55,8 @@ class Journal:
     def log(self, record: Record) -> None:
         self.records.append(dict(record))
         if merit(record) is not None:
-            self.best_step = best_step(self.records)
+            self.best_step = best_step([*self._best, record])
+            self._best = self.records[-1:] if self.best_step == record["step"] else self._best
         if hosts.is_writer() and files.is_local(self._folder.path):
             with self._folder.metrics_path.open("a") as file:
                 file.write(json.dumps(record) + "\n")
@@ -66,6 +68,11 @@ class Journal:
         if hosts.is_writer() and (force or not files.is_local(self._folder.path)):
             lines = "".join(json.dumps(record) + "\n" for record in self.records)
             files.write_text(self._folder.metrics_path, lines)
+
+    @property
+    def pauses(self) -> tuple[int, ...]:
+        """The steps after which `before_step` has something to do."""
+        return (self._profiled.start - 1, self._profiled.stop - 1) if self._profiled else ()
 
     def before_step(self, step: int, state: Any) -> None:
         """The profile starts after two steps, so that it shows no compiling."""

@@ -2,9 +2,8 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,12 +15,13 @@ from hyperspace_jax import metrics
 from hyperspace_jax.clustering.assignment import sample
 from hyperspace_jax.data.dataset import Split
 from hyperspace_jax.data.images import Images
+from hyperspace_jax.distributed import memory
 from hyperspace_jax.evaluation import blocks, classification, confidence
 from hyperspace_jax.models.encoder import Encoder, Intake
 from hyperspace_jax.models.freezing import freeze
 from hyperspace_jax.models.layers import Block
 from hyperspace_jax.objectives import Decoder, Objective, PairObjective, registry
-from hyperspace_jax.training import heads, image_inputs, options, step
+from hyperspace_jax.training import heads, image_inputs, options, programs, step
 from hyperspace_jax.training import mesh as meshes
 from hyperspace_jax.training.folder import Manifest
 
@@ -75,9 +75,9 @@ def start_encoder(manifest: Manifest, inputs: np.ndarray) -> Encoder:
     return encoder
 
 
-def build_objective(manifest: Manifest, loss: registry.Loss) -> Any:
+def build_objective(manifest: Manifest, loss: registry.Loss, key: jax.Array) -> Any:
     settings, task = manifest.settings, manifest.task
-    rngs = nnx.Rngs(random_key(settings, "objective"))
+    rngs = nnx.Rngs(key)
     objective = registry.build(loss, task, rngs, options.own_options(settings, "loss"))
     is_pretrained = manifest.learns_from_pairs and any(pretraining_steps(settings, objective))
     if is_pretrained and not hasattr(objective, "decoder"):
@@ -88,12 +88,14 @@ def build_objective(manifest: Manifest, loss: registry.Loss) -> Any:
 def start_objective(manifest: Manifest, loss: registry.Loss, mesh: Mesh) -> Any:
     """Sharded class weights are made where they are to lie, since no one device could hold them."""
     build = functools.partial(build_objective, manifest, loss)
+    key = random_key(manifest.settings, "objective")
     if manifest.settings["head.shards"] == 1:
-        return build()
-    shapes = nnx.eval_shape(build)
+        return build(key)
+    shapes = nnx.eval_shape(build, key)
     shardings = heads.layout(step.arrays_of(shapes), heads.names_in(shapes), mesh)
-    arrays = jax.jit(lambda: step.arrays_of(build()), out_shardings=shardings)()
-    return step.with_state(nnx.graphdef(shapes), *arrays)
+    make = jax.jit(lambda key: step.arrays_of(build(key)), out_shardings=shardings)
+    make = programs.reused(make, (programs.identity_by_text(make, key), mesh))
+    return step.with_state(nnx.graphdef(shapes), *make(key))
 
 
 def pretraining_steps(settings: options.Settings, objective: PairObjective) -> tuple[int, int]:
@@ -110,6 +112,18 @@ class Inference:
 
     mesh: Mesh
     block_rows: int
+    classes: int = 1
+
+    @classmethod
+    def of(cls, manifest: Manifest, mesh: Mesh) -> Self:
+        settings = manifest.settings
+        return cls(mesh, settings["batch_size"] // settings["microbatches"], len(manifest.classes))
+
+    @property
+    def rows_beside_classes(self) -> int:
+        """Those of a block in which each row has a score for every class."""
+        per_device = max(memory.block_values() // max(self.classes, 1), 1)
+        return min(self.block_rows, per_device * self.mesh.size)
 
     def embed(self, encoder: Encoder, inputs: np.ndarray) -> np.ndarray:
         return self.map(Encoder.__call__, encoder, inputs)
@@ -135,25 +149,15 @@ class Inference:
 
     def figures(self, objective: Objective, split: Split) -> dict[str, float]:
         """The objective's own figures, on a split whose inputs are embeddings."""
-        embeddings = split.inputs
-        if not np.isfinite(embeddings).all():
-            return {"accuracy": math.nan}  # An argmax over NaN would pass for a prediction.
-        figures = {
-            name: classification.accuracy(predicted, split.labels)
-            for name, predicted in self.predict(objective, embeddings).items()
-        }
-        if type(objective).proxies is not Objective.proxies:
-            radii = self.map(classification.radii_at, objective, split.labels)
-            if radii is not None:
-                figures["radius_error"] = classification.radius_error(
-                    embeddings, split.labels, radii
-                )
-        return figures
+        found = self.map(classification.outcomes, objective, (split.inputs, split.labels))
+        return classification.metrics(found, split.labels)
 
     def map(
-        self, function: Callable[..., Any], module: nnx.Module, rows: np.ndarray, *rest: Any
+        self, function: Callable[..., Any], module: nnx.Module, rows: Any, *rest: Any, **static: Any
     ) -> Any:
-        spread = meshes.by_row if isinstance(module, Encoder) else meshes.beside_classes
+        """`function(module, rows, *rest, **static)`, where `rows` may be a tuple of arrays."""
+        size = self.block_rows if isinstance(module, Encoder) else self.rows_beside_classes
+        spread = meshes.by_row if isinstance(module, Encoder | Learner) else meshes.beside_classes
         return blocks.map_rows(
-            function, module, rows, *rest, block_rows=self.block_rows, sharding=spread(self.mesh)
+            function, module, rows, *rest, block_rows=size, sharding=spread(self.mesh), **static
         )

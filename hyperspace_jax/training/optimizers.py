@@ -1,11 +1,14 @@
 """Optimisers and learning-rate schedules, by name."""
 
+import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
+from jax.typing import ArrayLike
 
 from hyperspace_jax.errors import require
 
@@ -64,7 +67,7 @@ SCHEDULES: dict[str, Callable[..., optax.Schedule]] = {
 
 
 def make_schedule(
-    shape: Callable[[int], optax.Schedule], *, peak: float, steps: int, warmup_fraction: float
+    shape: Callable[[int], optax.Schedule], *, peak: ArrayLike, steps: int, warmup_fraction: float
 ) -> optax.Schedule:
     """The rate at each step: a linear rise to `peak`, then `shape` over the remaining steps."""
     warmup = int(warmup_fraction * steps)
@@ -84,6 +87,30 @@ def make_optimizer(
     clip = [] if clip_norm is None else [("clip", optax.clip_by_global_norm(clip_norm))]
     decay = optax.add_decayed_weights(weight_decay, mask=_is_matrix)
     return optax.named_chain(*clip, *chain(decay), ("rate", optax.scale_by_learning_rate(schedule)))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Descent:
+    """An optimiser with its schedule. The peak rate stays open, so that a program serves any."""
+
+    optimizer: str
+    optimizer_options: tuple[tuple[str, Any], ...]
+    schedule: str
+    schedule_options: tuple[tuple[str, Any], ...]
+    steps: int
+    warmup_fraction: float
+    weight_decay: float
+    clip_norm: float | None
+
+    def at(self, peak: ArrayLike) -> tuple[optax.GradientTransformation, optax.Schedule]:
+        shape = functools.partial(SCHEDULES[self.schedule], **dict(self.schedule_options))
+        chain = functools.partial(OPTIMIZERS[self.optimizer], **dict(self.optimizer_options))
+        schedule = make_schedule(
+            shape, peak=peak, steps=self.steps, warmup_fraction=self.warmup_fraction
+        )
+        return make_optimizer(
+            chain, schedule, weight_decay=self.weight_decay, clip_norm=self.clip_norm
+        ), schedule
 
 
 def _is_matrix(params: Any) -> Any:

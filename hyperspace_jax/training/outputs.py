@@ -17,20 +17,12 @@ from hyperspace_jax.objectives import Objective
 from hyperspace_jax.ood import Detector
 from hyperspace_jax.training import heads
 from hyperspace_jax.training.folder import Manifest, RunFolder
-from hyperspace_jax.training.learner import Inference, Learner
+from hyperspace_jax.training.learner import Inference
 from hyperspace_jax.training.network import Network
 
 VALIDATION = "val/"
 CURVATURE_ROWS = 4096
 _POINT_ROWS = 16_384
-
-
-def validate(learner: Learner, dataset: Dataset, inference: Inference) -> dict[str, float]:
-    """The quick figures that are logged during training."""
-    if dataset.val is None:
-        return {}
-    embedded = Split(inference.embed(learner.encoder, dataset.val.inputs), dataset.val.labels)
-    return _as_validation(inference.figures(learner.objective, embedded))
 
 
 def for_steering(results: Mapping[str, float]) -> dict[str, float]:
@@ -125,7 +117,7 @@ class Outcome:
     def results(self, scored: Mapping[str, detection.Scores]) -> dict[str, float]:
         """The content of `results.json`: test figures under plain names, then validation's."""
         test = self._figures(self.test, in_full=True)
-        val = _as_validation(self._figures(self.val, in_full=not test))
+        val = as_validation(self._figures(self.val, in_full=not test))
         detected = detection.figures(scored, on_test_rows=self.test is not None)
         skipped = {} if self.dataset.skipped is None else {"skipped_images": self.dataset.skipped}
         return test | detected | self._overall_figures() | skipped | val
@@ -174,5 +166,5 @@ class Outcome:
         return dataclasses.replace(split, inputs=self.inference.embed(self.encoder, split.inputs))
 
 
-def _as_validation(figures: Mapping[str, float]) -> dict[str, float]:
+def as_validation(figures: Mapping[str, float]) -> dict[str, float]:
     return {VALIDATION + name: value for name, value in figures.items()}

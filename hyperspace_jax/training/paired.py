@@ -2,11 +2,11 @@
 
 import math
 import warnings
-from collections.abc import Mapping
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 
 from hyperspace_jax.clustering.assignment import sample
 from hyperspace_jax.data.batches import PairBatches
@@ -21,6 +21,7 @@ from hyperspace_jax.training.folder import Manifest
 from hyperspace_jax.training.learner import Inference, Learner
 from hyperspace_jax.training.phase import LEAST_EPOCHS, Phase, steps_for
 from hyperspace_jax.training.step import LossFunction, Metrics
+from hyperspace_jax.training.validation import Validation
 
 _LEAST_STEPS = 2000
 _START_ROWS = 10_000
@@ -53,7 +54,8 @@ def phases(
         batches=batches,
         steps=steps_for(settings, batches, least=max(_LEAST_STEPS, over_rows)),
         begin=None if type(learner.objective).start is PairObjective.start else begin,
-        validate=lambda learner: _held_out_loss(learner, inputs, held_out, inference),
+        is_validated=True,
+        validation=_validation(inputs, held_out) if len(held_out) else None,
     )
     return [*pretraining.phases(settings, learner, dataset.train), main]
 
@@ -90,16 +92,12 @@ def _check_shape(name: str, method: str, value: object, shape: tuple[int | None,
         raise UserError(f'{method} of the loss "{name}" returned {found}. Return shape {shape}.')
 
 
-def _held_out_loss(
-    learner: Learner, inputs: np.ndarray, pairs: Pairs, inference: Inference
-) -> Mapping[str, float]:
-    if not len(pairs):
-        return {}
-    ends = inference.embed(learner.encoder, inputs[pairs.rows.ravel()])
-    rows = np.column_stack([ends.reshape(len(pairs), -1), pairs.linked.astype(np.float32)])
-    return {"val/loss/pairs": float(inference.map(_pair_losses, learner.objective, rows).mean())}
+def _validation(inputs: np.ndarray, pairs: Pairs) -> Validation:
+    examples = inputs[pairs.rows], pairs.linked
+    return Validation(_pair_losses, examples, lambda found: {"val/loss/pairs": float(found.mean())})
 
 
-def _pair_losses(objective: PairObjective, rows: jax.Array) -> jax.Array:
-    first, second = jnp.split(rows[:, :-1], 2, axis=1)
-    return objective.pair_loss(first, second, rows[:, -1] > 0)
+def _pair_losses(learner: Learner, block: Any, mesh: Mesh) -> jax.Array:
+    inputs, linked = block
+    ends = learner.encoder(_rows_of(inputs)).reshape(len(inputs), 2, -1)
+    return learner.objective.pair_loss(ends[:, 0], ends[:, 1], linked)

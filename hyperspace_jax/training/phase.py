@@ -5,9 +5,10 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from hyperspace_jax.data.batches import PairBatches, ShuffledBatches
+from hyperspace_jax.data.batches import Batches
 from hyperspace_jax.training import options
 from hyperspace_jax.training.step import LossFunction
+from hyperspace_jax.training.validation import Validation
 
 LEAST_EPOCHS = 10
 
@@ -17,18 +18,16 @@ class Phase:
     """Each phase becomes a stage of the loop, with a fresh optimiser and schedule."""
 
     loss: LossFunction
-    batches: ShuffledBatches | PairBatches
+    batches: Batches
     steps: int
-    views: int = 1
     decays: bool = True  # False where some layers are to stay as they are.
     begin: Callable[[Any], None] | None = None  # Changes the learner before the first step.
-    validate: Callable[[Any], Mapping[str, float]] | None = None
+    is_validated: bool = False  # Whether it logs at validation's epochs, with examples or not.
+    validation: Validation | None = None
     marks: Mapping[str, float] = dataclasses.field(default_factory=dict)  # Logged with each record.
 
 
-def steps_for(
-    settings: options.Settings, batches: ShuffledBatches | PairBatches, *, least: int
-) -> int:
+def steps_for(settings: options.Settings, batches: Batches, *, least: int) -> int:
     """With `epochs` unset, a small data set gets more passes, to take enough steps."""
     least = settings["min_steps"] or least
     epochs = settings["epochs"] or max(LEAST_EPOCHS, math.ceil(batches.epochs_in(least)))

@@ -20,18 +20,18 @@ class Preempted(SystemExit):
 
 @contextlib.contextmanager
 def watched() -> Iterator[Callable[[int], bool]]:
-    """Yields a test of whether to stop at a step. Every host gets the same answer."""
+    """Yields a test of whether to stop, which takes 1, 2, 3 and so on. All hosts get one answer."""
     if hosts.count() > 1:  # JAX has taken over the signal, and tells all hosts of it.
         yield multihost_utils.reached_preemption_sync_point
         return
     is_ours = signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
     if not is_ours or threading.current_thread() is not threading.main_thread():
-        yield lambda step: False
+        yield lambda count: False
         return
     noticed: list[object] = []
     signal.signal(signal.SIGTERM, lambda *_: noticed.append(True))
     try:
-        yield lambda step: bool(noticed)
+        yield lambda count: bool(noticed)
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
     if noticed:  # It came after the last step, which is saved.

@@ -280,7 +280,7 @@ class Run:
     def _inference(self) -> learners.Inference:
         settings = self._manifest.settings
         mesh = meshes.make_mesh(None, math.gcd(settings["head.shards"], jax.device_count()))
-        return learners.Inference(mesh, settings["batch_size"] // settings["microbatches"])
+        return learners.Inference.of(self._manifest, mesh)
 
     @functools.cached_property
     def _encoder(self) -> Encoder:

@@ -6,6 +6,7 @@ from hyperspace_jax.io import hosts
 from hyperspace_jax.training import checkpoints, heads, journal, loop, preemption, step
 from hyperspace_jax.training.folder import RunFolder
 from hyperspace_jax.training.job import Job
+from hyperspace_jax.training.reporting import Reporting
 
 
 def fit(job: Job, folder: RunFolder) -> step.TrainState:
@@ -23,7 +24,7 @@ def fit(job: Job, folder: RunFolder) -> step.TrainState:
 
         def record(figures: Mapping[str, float]) -> bool:
             log.log(figures)
-            return settings["checkpoint.keep_best"] and log.best_step == figures["step"]
+            return log.best_step == figures["step"]
 
         def save(count: int, state: step.TrainState) -> None:
             log.flush()
@@ -32,14 +33,16 @@ def fit(job: Job, folder: RunFolder) -> step.TrainState:
 
         if saved_step is None:
             save(0, state)
-        reporting = loop.Reporting(
+        reporting = Reporting(
             log=record,
             log_every_steps=settings["logging.every_steps"],
             save=save,
             save_every_steps=settings["checkpoint.every_steps"],
             save_every_seconds=settings["checkpoint.every_seconds"],
             progress=settings["logging.progress"] and hosts.is_writer(),
+            keeps_best=settings["checkpoint.keep_best"],
             before_step=log.before_step,
+            pauses=log.pauses,
             is_preempted=is_preempted,
         )
         return loop.run_stages(state, job.stages, reporting)

@@ -1,19 +1,24 @@
 """Training from labels: augment, embed, ask the objective, and add the tree terms."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from hyperspace_jax.data.batches import ShuffledBatches
-from hyperspace_jax.data.dataset import Dataset
+from hyperspace_jax.data.dataset import Dataset, Split
 from hyperspace_jax.errors import UserError
+from hyperspace_jax.evaluation import classification
 from hyperspace_jax.objectives import Batch, Task
 from hyperspace_jax.training import heads, options, outputs
+from hyperspace_jax.training import mesh as meshes
 from hyperspace_jax.training.augmenting import Augmenter, crops_on_host
 from hyperspace_jax.training.folder import Manifest
 from hyperspace_jax.training.learner import Inference, Learner
 from hyperspace_jax.training.phase import Phase, steps_for
 from hyperspace_jax.training.step import LossFunction, Metrics
+from hyperspace_jax.training.validation import Validation
 
 _LEAST_STEPS = 800
 
@@ -31,12 +36,25 @@ def phases(
     )
     only = Phase(
         loss=_make_loss(manifest, augment, inference.mesh),
-        views=learner.objective.views,
         batches=batches,
         steps=steps_for(settings, batches, least=_LEAST_STEPS),
-        validate=lambda learner: outputs.validate(learner, dataset, inference),
+        is_validated=True,
+        validation=_validation(dataset.val) if dataset.val else None,
     )
     return [only]
+
+
+def _validation(split: Split) -> Validation:
+    def metrics(found: classification.Outcomes) -> dict[str, float]:
+        return outputs.as_validation(classification.metrics(found, split.labels))
+
+    return Validation(_classified, (split.inputs, split.labels), metrics)
+
+
+def _classified(learner: Learner, block: Any, mesh: Mesh) -> classification.Outcomes:
+    embedded = learner.encoder(block[0]), block[1]
+    embedded = jax.lax.with_sharding_constraint(embedded, meshes.beside_classes(mesh))
+    return classification.outcomes(learner.objective, embedded)
 
 
 def _make_loss(manifest: Manifest, augment: Augmenter, mesh: Mesh) -> LossFunction:

@@ -20,6 +20,7 @@ from hyperspace_jax.training import get_config, job, loop, options, step, traine
 from hyperspace_jax.training import learner as learners
 from hyperspace_jax.training import mesh as meshes
 from hyperspace_jax.training.cluster_outputs import ClusterOutcome
+from hyperspace_jax.training.reporting import Reporting
 
 _RECIPE = "sphere_pair:vectors"
 _OPTION_OF = {
@@ -132,7 +133,7 @@ class SpherePairClustering(
         manifest, dataset = trainer.load(self._settings(), data, pairs=pairs)
         assert dataset.pairs is not None
         work = job.prepare(manifest, dataset)
-        reporting = loop.Reporting.unsaved(progress=self.verbose)
+        reporting = Reporting.unsaved(progress=self.verbose)
         learner = work.learner_at(loop.run_stages(work.start, work.stages, reporting))
         outcome = ClusterOutcome(
             learner.encoder, learner.objective, work.inference, manifest, dataset

@@ -12,11 +12,13 @@ from hyperspace_jax.cli.main import main
 from hyperspace_jax.objectives import registry
 from hyperspace_jax.training import augmenting, job, loop, options, trainer
 from hyperspace_jax.training.cluster_outputs import ClusterOutcome
+from hyperspace_jax.training.reporting import Reporting
 from tests.helpers import (
     PAIR_TINY,
     assert_close,
     assert_same_bits,
     blobs,
+    first_step,
     needs_eight_devices,
     prepared,
     rewound,
@@ -77,7 +79,7 @@ def test_each_baseline_finds_the_blobs_from_sampled_pairs(loss):
         overrides["pretrain.steps"] = 50
     manifest, dataset = trainer.load(options.resolve(config(overrides)), DATA)
     work = job.prepare(manifest, dataset)
-    reporting = loop.Reporting.unsaved(progress=False)
+    reporting = Reporting.unsaved(progress=False)
     learner = work.learner_at(loop.run_stages(work.start, work.stages, reporting))
     parts = learner.encoder, learner.objective, work.inference, manifest, dataset
     assert ClusterOutcome(*parts).results({})["cluster_accuracy"] == 1
@@ -127,7 +129,7 @@ def test_one_device_and_eight_take_the_same_step():
     def take(devices):
         overrides = {"loss.name": "volmax_dcc", "optimizer.name": "sgd", "num_devices": devices}
         work = prepared(config(overrides | {"pairs.count": 99, "augment.noise": 0.1}), DATA)
-        state, metrics = work.stages[0].train_step(work.start, work.stages[0].batches(0))
+        state, metrics = first_step(work)
         return metrics["loss"], state.optimizer["momentum"].trace
 
     jax.tree.map(lambda *both: assert_close(*both, 1e-4), take(8), take(1))
@@ -137,8 +139,8 @@ def test_an_epoch_is_a_pass_over_the_pairs_and_one_over_the_training_rows():
     data = {"x_train": np.arange(120.0)[:, None], "y_train": DATA["y_train"]}
     overrides = {"pairs.rows_per_pair": None, "pairs.count": 32}
     manifest, dataset = trainer.load(options.resolve(config(overrides)), data)
-    batches = job.prepare(manifest, dataset).stages[0].batches
-    seen = np.concatenate([batches(step)["inputs"][..., 0] for step in (0, 1)])
+    picks = job.prepare(manifest, dataset).stages[0].feed(0)(2)
+    seen = np.concatenate(np.asarray(picks.tables["inputs"])[picks.positions["inputs"][:2], 0])
     assert len(np.unique(seen[:, :2], axis=0)) == 32 and len(dataset.pairs.held_out) == 3
     assert set(seen[:, 2:].ravel()) == set(dataset.train.inputs.ravel()) >= set(seen.ravel())
 

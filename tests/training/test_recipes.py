@@ -47,7 +47,7 @@ def test_every_recipe_traces_at_its_full_size(name):
     sizes = {"input_shape": (2000,)} if name.startswith("sphere_pair") else {}
     sizes |= {"input_shape": (112, 112, 3), "classes": 2100} if "d_lord" in name else {}
     state, metrics = abstract.traced(settings, meshes.make_mesh(), **sizes).out_info
-    assert metrics["loss"].shape == ()
+    assert metrics["loss"].ndim == 1
     assert sum(leaf.size for leaf in jax.tree.leaves(state.params)) > 50_000
 
 

@@ -20,6 +20,7 @@ from hyperspace_jax.workflows import dry_run
 from tests.helpers import (
     assert_close,
     blobs,
+    first_step,
     in_small_blocks,
     needs_eight_devices,
     prepared,
@@ -31,7 +32,7 @@ SGD = {"optimizer.name": "sgd"}
 
 def first_gradients(overrides, data, recipe="distarc:vectors"):
     job = prepared(tiny_config(SGD | overrides, recipe), data)
-    state, metrics = job.stages[-1].train_step(job.start, job.stages[-1].batches(0))
+    state, metrics = first_step(job)
     return metrics["loss"], state.optimizer["momentum"].trace
 
 
@@ -120,7 +121,7 @@ def test_rematerializing_changes_nothing_but_the_program():
 @pytest.mark.parametrize(("name", "factor"), [("sgd", 4), ("adamw", 2)])
 def test_the_rate_follows_the_batch(name, factor):
     job = prepared(tiny_config({"optimizer.name": name, "optimizer.tuned_at_batch": 4}), blobs())
-    _, metrics = job.stages[0].train_step(job.start, job.stages[0].batches(0))
+    _, metrics = first_step(job)
     assert metrics["learning_rate"] == pytest.approx(0.02 * factor)
 
 

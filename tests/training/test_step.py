@@ -12,7 +12,9 @@ from tests.helpers import (
     assert_close,
     assert_finite,
     blobs,
+    first_step,
     needs_eight_devices,
+    no_kept_programs,
     prepared,
     tiny_config,
 )
@@ -24,10 +26,6 @@ RANDOM_PARTS = {
     "augment.noise": 0.1,
     "model.dropout": 0.2,
 }
-
-
-def first_step(job):
-    return job.stages[-1].train_step(job.start, job.stages[-1].batches(0))
 
 
 @needs_eight_devices
@@ -53,10 +51,10 @@ def test_the_state_is_donated():
 
 def test_bfloat16_computes_narrow_and_keeps_weights_and_optimizer_in_float32():
     job = prepared(tiny_config({"compute_dtype": "bfloat16"}, "distarc:images"), IMAGES)
-    program = job.stages[-1].train_step.lower(job.start, job.stages[-1].batches(0)).as_text()
-    products = re.findall(r"stablehlo\.(?:convolution|dot_general).*", program)
-    of_network = [line for line in products if "HIGHEST" not in line]
-    assert of_network and all(line.endswith("bf16>") for line in of_network)
+    (stage,) = job.stages
+    program = jax.jit(stage.advance).lower(job.start, stage.feed(0)(1)).as_text()
+    factors = re.findall(r"stablehlo\.(?:convolution|dot_general).* : \((.*)\) ->", program)
+    assert factors and all(pair.count("bf16>") == 2 for pair in factors)
     state, metrics = first_step(job)
     kept = (state.params, state.variables, state.optimizer["adam"].nu, metrics["loss"])
     assert {array.dtype for array in jax.tree.leaves(kept)} == {np.dtype("float32")}
@@ -71,9 +69,9 @@ def test_adam_in_bfloat16_survives_a_gradient_of_exactly_zero():
 
 
 def test_the_step_compiles_once_in_a_whole_run(tmp_path, caplog):
-    with jax.log_compiles():
+    with jax.log_compiles(), no_kept_programs():
         hx.train(tiny_config({"checkpoint.every_steps": 20}), tmp_path, data=blobs())
-    assert caplog.text.count("Compiling jit(train_step)") == 1
+    assert caplog.text.count("Compiling jit(train_steps)") == 1
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from hyperspace_jax.cli.main import main
 from tests.helpers import (
     assert_close,
     blobs,
+    first_step,
     needs_eight_devices,
     prepared,
     real_data,
@@ -72,7 +73,7 @@ def test_one_device_and_eight_take_the_same_step(loss, terms):
         overrides = {"loss.name": loss, "tree_loss.name": terms, "optimizer.name": "sgd"}
         overrides |= {"tree_loss.cpcc_weight": 2, "num_devices": devices}
         job = prepared(config(overrides), DATA, TREE)
-        state, logged = job.stages[-1].train_step(job.start, job.stages[-1].batches(0))
+        state, logged = first_step(job)
         terms_added = 2 * logged["loss/cpcc"] + 0.01 * logged.get("loss/center", 0)
         assert_close(logged["loss"], logged["loss/base"] + terms_added)
         return logged["loss"], state.optimizer["momentum"].trace

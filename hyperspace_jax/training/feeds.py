@@ -1,0 +1,98 @@
+"""How batches reach the step: gathered on the devices from data that lives there, or sent."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from hyperspace_jax.data import streaming
+from hyperspace_jax.data.batches import Batches
+from hyperspace_jax.io import hosts
+from hyperspace_jax.training import mesh as meshes
+
+_MOST_STEPS = 128
+_MOST_POSITIONS = 2**20  # Sent with a dispatch, however few steps it takes.
+
+Take = Callable[
+    [int], Any
+]  # From a number of steps to their feed. Each call goes on from the last.
+
+
+class Picks(NamedTuple):
+    """The feed of several steps, of which the host sends only the positions."""
+
+    tables: dict[str, Any]  # Each `[examples, ...]`, whole on every device.
+    positions: dict[str, Any]  # Each `[most steps, batch, ...]`, in the table of its name.
+    steps: Any  # How many to take.
+
+
+@dataclasses.dataclass(frozen=True)
+class Sent:
+    """A batch for each step, made ahead in other threads. Each host reads only its own rows."""
+
+    batches: Batches
+    mesh: Mesh
+    most_steps = 1
+
+    def shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
+        return batch_shapes(self.batches, self.mesh)
+
+    def open(self, first: int, last: int) -> Take:
+        sharding = meshes.by_row(self.mesh)
+        own = hosts.own_rows(sharding, self.batches.batch_size)
+        made = streaming.prefetched(lambda step: self.batches(step, own), range(first, last))
+        return lambda steps: hosts.assembled(next(made), sharding)
+
+
+@dataclasses.dataclass(frozen=True)
+class Gathered:
+    """Data on the devices. It takes their memory only while it is open."""
+
+    batches: Batches
+    mesh: Mesh
+    is_looped: bool  # Whether a dispatch may take several steps.
+
+    @property
+    def most_steps(self) -> int:
+        per_step = sum(at.size for at in self.batches.positions(0, 1).values())
+        return min(max(_MOST_POSITIONS // per_step, 1), _MOST_STEPS) if self.is_looped else 1
+
+    def shapes(self) -> Picks:
+        def shape_of(array: Any) -> jax.ShapeDtypeStruct:
+            dtype = jax.dtypes.canonicalize_dtype(array.dtype)
+            return jax.ShapeDtypeStruct(array.shape, dtype, sharding=meshes.replicated(self.mesh))
+
+        return jax.tree.map(shape_of, self._picks(self.batches.tables, 0, 1, self.most_steps))
+
+    def open(self, first: int, last: int) -> Take:
+        tables, most = kept(self.batches.tables, self.mesh), self.most_steps
+
+        def take(steps: int) -> Picks:
+            nonlocal first
+            first += steps
+            return self._picks(tables, first - steps, steps, most)
+
+        return take
+
+    def _picks(self, tables: dict[str, Any], first: int, steps: int, most: int) -> Picks:
+        positions = {}
+        for name, at in self.batches.positions(first, steps).items():
+            positions[name] = np.zeros((most, *at.shape[1:]), np.int32)
+            positions[name][:steps] = at
+        return Picks(tables, positions, np.int32(steps))
+
+
+def batch_shapes(batches: Batches, mesh: Mesh) -> dict[str, jax.ShapeDtypeStruct]:
+    rows, sharding = batches.batch_size * batches.views, meshes.by_row(mesh)
+    return {
+        name: jax.ShapeDtypeStruct((rows, *one.shape[1:]), one.dtype, sharding=sharding)
+        for name, one in batches(0, slice(1)).items()
+    }
+
+
+def kept(arrays: Any, mesh: Mesh) -> Any:
+    """Whole copies on every device, so that gathering any batch needs no other device."""
+    return hosts.assembled(jax.tree.map(np.asarray, arrays), meshes.replicated(mesh))

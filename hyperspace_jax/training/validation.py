@@ -1,0 +1,79 @@
+"""The quick metrics of a run in training, which are queued behind its steps."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+from flax import nnx
+from jax.sharding import Mesh
+
+from hyperspace_jax.data.images import is_streamed
+from hyperspace_jax.distributed import blocks, memory
+from hyperspace_jax.training import feeds, step
+from hyperspace_jax.training import mesh as meshes
+from hyperspace_jax.training.learner import Inference
+
+Started = Callable[[], Mapping[str, float]]  # Waits for the metrics.
+
+
+@dataclasses.dataclass(frozen=True)
+class Validation:
+    kernel: Callable[[Any, Any, Mesh], Any]  # From the learner and a block to values per example.
+    examples: Any  # A pytree of `[examples, ...]` arrays.
+    metrics: Callable[[Any], Mapping[str, float]]  # From all those values, on the host.
+
+
+@dataclasses.dataclass
+class Validator:
+    """If the examples can live on the devices, one dispatch takes them all, and nothing waits."""
+
+    validation: Validation
+    structure: nnx.GraphDef
+    inference: Inference
+    is_looped: bool
+
+    def __call__(self, state: step.TrainState) -> Started:
+        kernel, examples, mesh = (
+            self.validation.kernel,
+            self.validation.examples,
+            self.inference.mesh,
+        )
+        weights = state.params, state.variables
+        if self._kept is None:
+            found = self.inference.map(
+                kernel, step.with_state(self.structure, *weights), examples, mesh=mesh
+            )
+        else:
+            found = _all_blocks(
+                kernel,
+                self.structure,
+                mesh,
+                self.inference.rows_beside_classes,
+                weights,
+                self._kept,
+            )
+            for array in jax.tree.leaves(found):
+                array.copy_to_host_async()
+        return lambda: self.validation.metrics(jax.device_get(found))
+
+    @functools.cached_property
+    def _kept(self) -> Any:
+        examples = self.validation.examples
+        is_held = not any(map(is_streamed, jax.tree.leaves(examples)))
+        if self.is_looped and is_held and memory.can_keep(examples):
+            return feeds.kept(examples, self.inference.mesh)
+        return None
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
+def _all_blocks(
+    kernel: Callable[..., Any], structure: Any, mesh: Mesh, size: int, weights: Any, examples: Any
+) -> Any:
+    def apply(weights: Any, block: Any) -> Any:
+        block = jax.lax.with_sharding_constraint(block, meshes.by_row(mesh))
+        return kernel(step.with_state(structure, *weights), block, mesh)
+
+    found = blocks.map_rows(apply, weights, examples, size=size)
+    return jax.lax.with_sharding_constraint(found, meshes.replicated(mesh))
