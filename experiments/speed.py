@@ -9,13 +9,14 @@ import importlib.metadata
 import statistics
 
 import numpy as np
-from benchmarks import contests, detectors, distances, losses, memory, training
+from benchmarks import contests, detectors, distances, losses, memory, sweeps, training
 from benchmarks.contests import OURS
 from reporting import RESULTS, data_file, machine, page
 
 from hyperspace_jax.io import files
 
-CONTESTS = losses.CONTESTS | distances.CONTESTS | training.CONTESTS | detectors.CONTESTS
+CONTESTS = losses.CONTESTS | distances.CONTESTS | training.CONTESTS
+CONTESTS |= sweeps.CONTESTS | detectors.CONTESTS
 PEERS = ("torch", "pytorch-metric-learning", "geoopt", "hyperbolix", "pytorch-ood", "faiss-cpu")
 RECORD = RESULTS / "speed.json"
 METHOD = """
@@ -59,16 +60,17 @@ def spread(values: list[float]) -> str:
     return f"{middle} ({low} to {high})"
 
 
+def summary_row(contest: contests.Contest, size: int, sides: dict) -> dict[str, str]:
+    peer = min(contest.peers, key=lambda peer: statistics.median(sides[peer]["seconds"]))
+    ratios = np.divide(sides[peer]["seconds"], sides[OURS]["seconds"]).tolist()
+    if target := contest.targets.get(size, ""):
+        target = f"{target}: {'met' if statistics.median(ratios) >= target else 'missed'}"
+    work = {"work": contest.title, "size": f"{size:,} {contest.unit}", "beside": peer}
+    return work | {"times as fast": spread(ratios), "target": target}
+
+
 def summary_rows(name: str, measured: dict) -> list[dict[str, str]]:
-    contest, rows = CONTESTS[name], []
-    for size, sides in measured.items():
-        peer = min(contest.peers, key=lambda peer: statistics.median(sides[peer]["seconds"]))
-        ratios = np.divide(sides[peer]["seconds"], sides[OURS]["seconds"]).tolist()
-        if target := contest.targets.get(int(size), ""):
-            target = f"{target}: {'met' if statistics.median(ratios) >= target else 'missed'}"
-        work = {"work": contest.title, "size": f"{int(size):,} {contest.unit}", "beside": peer}
-        rows.append(work | {"times as fast": spread(ratios), "target": target})
-    return rows
+    return [summary_row(CONTESTS[name], int(size), sides) for size, sides in measured.items()]
 
 
 def detail_rows(name: str, measured: dict) -> list[dict[str, str]]:

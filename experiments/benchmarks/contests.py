@@ -42,13 +42,17 @@ class Contest:
     # Our largest error. None where the peer is only a yardstick, and computes something else.
     tolerance: float | None
     exact: Callable[[int], Any] | None = None  # What errors are from. None is the first peer.
+    keeps_freed_memory: bool = True
 
 
-def run(contest: Contest, size: int) -> dict[str, dict[str, Any]]:
+def run(
+    contest: Contest, size: int, seconds: float = _SECONDS_FOR_ROUNDS
+) -> dict[str, dict[str, Any]]:
     """Each side's `seconds` per round, `first_call`, `compiling`, `memory` and any `error`."""
     sides = {OURS: contest.ours, **contest.peers}
     with contextlib.ExitStack() as stack:
-        stack.enter_context(mock.patch.dict(os.environ, _KEEP_FREED_MEMORY))
+        if contest.keeps_freed_memory:
+            stack.enter_context(mock.patch.dict(os.environ, _KEEP_FREED_MEMORY))
         workers = {name: stack.enter_context(fresh_process()) for name in sides}
         for prepared in [workers[name].submit(_prepare, sides[name], size) for name in sides]:
             prepared.result()
@@ -57,7 +61,7 @@ def run(contest: Contest, size: int) -> dict[str, dict[str, Any]]:
         times: dict[str, list[float]] = {name: [] for name in sides}
         start = time.perf_counter()
         for done in range(_ROUNDS):
-            if done >= _FEWEST_ROUNDS and time.perf_counter() - start > _SECONDS_FOR_ROUNDS:
+            if done >= _FEWEST_ROUNDS and time.perf_counter() - start > seconds:
                 break
             for name, worker in workers.items():
                 times[name].append(worker.submit(_turn).result())
@@ -73,7 +77,8 @@ def fresh_process() -> ProcessPoolExecutor:
 
 def resident_bytes(kind: str = "VmHWM") -> int:
     """The peak by default. `getrusage` would also count the parent's memory before the fork."""
-    return 1024 * int(re.search(rf"{kind}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+    found = re.search(rf"{kind}:\s*(\d+)", Path("/proc/self/status").read_text())
+    return 1024 * int(found[1]) if found else 0
 
 
 def compilations() -> list[float]:
@@ -134,11 +139,14 @@ def _finished() -> Any:
 
 def _first_call() -> tuple[Any, dict[str, float]]:
     compiling = compilations()
-    Path("/proc/self/clear_refs").write_text("5")  # Resets this process's peak.
+    with contextlib.suppress(OSError):  # Some sandboxes lack it.
+        Path("/proc/self/clear_refs").write_text("5")  # Resets this process's peak.
     before, start = resident_bytes("VmRSS"), time.perf_counter()
     outputs = _finished()
     taken, memory = time.perf_counter() - start, resident_bytes() - before
-    on_host = jax.tree.map(lambda a: np.asarray(a.cpu() if hasattr(a, "cpu") else a), outputs)
+    on_host = jax.tree.map(
+        lambda a: np.asarray(a.double().cpu() if hasattr(a, "cpu") else a), outputs
+    )
     return on_host, {"first_call": taken, "compiling": sum(compiling), "memory": memory}
 
 

@@ -86,9 +86,9 @@ def their_baselines(rows: int) -> Work:
     return work
 
 
-def scoring(name: str, rows: int) -> Work:
+def scoring(name: str, rows: int, most_queries: int | None = None) -> Work:
     x, y, queries = features(rows)
-    return partial(hx.ood.fit(name, x, y).score, queries)
+    return partial(hx.ood.fit(name, x, y).score, queries[:most_queries])
 
 
 def fitting(rows: int) -> Work:
@@ -96,11 +96,11 @@ def fitting(rows: int) -> Work:
     return lambda: hx.ood.fit("hac(k=60)", x, y).dim
 
 
-def with_faiss(rows: int) -> Work:
+def with_faiss(rows: int, most_queries: int | None = None) -> Work:
     import faiss
 
     x, _, queries = features(rows)
-    index, queries = faiss.IndexFlatL2(x.shape[1]), unit(queries)
+    index, queries = faiss.IndexFlatL2(x.shape[1]), unit(queries[:most_queries])
     index.add(unit(x))
     return lambda: np.sqrt(index.search(queries, 50)[0][:, -1])
 
@@ -158,6 +158,17 @@ CONTESTS = {
         sizes=SIZES,
         targets={50_000: 0.85},
         tolerance=1e-4,
+    ),
+    "knn_plain": Contest(
+        title="Scoring with knn, as users run it",
+        method="The same with 3,000 queries, and with no allocator settings on either side.",
+        ours=partial(scoring, "knn", most_queries=3000),
+        peers={"faiss": partial(with_faiss, most_queries=3000)},
+        unit=UNIT,
+        sizes=SIZES[1:],
+        targets={50_000: 1},
+        tolerance=1e-4,
+        keeps_freed_memory=False,
     ),
     "hac_fit": Contest(
         title="Fitting hac(k=60)",

@@ -27,18 +27,19 @@ def labelled(rows: int, dim: int) -> tuple[np.ndarray, np.ndarray]:
     return random.normal(size=(rows, dim)).astype("f") / dim**0.5, random.integers(100, size=rows)
 
 
-def class_loss(name: str, classes: int) -> Work:
-    loss = getattr(hx.losses, name)
+def class_loss(name: str, classes: int, **options: str) -> Work:
+    loss = partial(getattr(hx.losses, name), **options)
     step = jax.jit(jax.value_and_grad(lambda *arrays: loss(*arrays).mean(), argnums=(0, 1)))
     return partial(step, *jax.device_put(with_weights(classes)))
 
 
-def their_arcface(classes: int) -> Work:
+def their_margin_loss(name: str, classes: int) -> Work:
     torch = torch_beside_jax()
-    from pytorch_metric_learning.losses import ArcFaceLoss
+    from pytorch_metric_learning.losses import ArcFaceLoss, CosFaceLoss
 
     embeddings, weights, labels = map(torch.tensor, with_weights(classes))
-    loss = ArcFaceLoss(classes, DIM, margin=math.degrees(0.5), scale=64)
+    kind, margin = (ArcFaceLoss, math.degrees(0.5)) if name == "arcface" else (CosFaceLoss, 0.35)
+    loss = kind(classes, DIM, margin=margin, scale=64)
     loss.W.data = weights.T.contiguous()
     embeddings.requires_grad_()
 
@@ -122,7 +123,7 @@ CONTESTS = {
         method="The loss and its gradients for embeddings and weights, at batch 512 and 512 "
         "dimensions.",
         ours=partial(class_loss, "arcface"),
-        peers={PEER: their_arcface},
+        peers={PEER: partial(their_margin_loss, "arcface")},
         unit="classes",
         sizes=(100, 10_575, 105_750),
         targets={100: 3, 10_575: 1.3},

@@ -1,4 +1,4 @@
-"""Training steps beside the same in plain PyTorch, and the whole loop beside its bare step."""
+"""Training steps beside the same in plain PyTorch, and the whole loop beside its bare steps."""
 
 import dataclasses
 import tempfile
@@ -7,21 +7,28 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from benchmarks.contests import Contest, Work, torch_beside_jax
 
 import hyperspace_jax as hx
+from hyperspace_jax.distributed.blocks import spans
 from hyperspace_jax.training import options, trainer
+from hyperspace_jax.training.feeds import Picks
 from hyperspace_jax.training.folder import RunFolder
 from hyperspace_jax.training.job import Job, prepare
+from hyperspace_jax.training.step import copied
 
 CNN_STEPS = 10
+TINY_ROWS = 10_000
 _COMPARED_STEPS = 4  # Rounding errors grow from step to step.
-_PLAIN = {"schedule.name": "constant", "schedule.warmup_fraction": 0, "data.standardize": "none"}
+PLAIN = {"schedule.name": "constant", "schedule.warmup_fraction": 0, "data.standardize": "none"}
 
 
-def job_on(recipe: str, changes: dict[str, Any], data: tuple[np.ndarray, np.ndarray]) -> Job:
-    return prepare(*trainer.load(options.resolve(hx.get_config(recipe, changes)), data))
+def job_on(
+    recipe: str, changes: dict[str, Any], data: tuple[np.ndarray, np.ndarray], tree: Any = None
+) -> Job:
+    return prepare(*trainer.load(options.resolve(hx.get_config(recipe, changes)), data, tree))
 
 
 def job_on_noise(recipe: str, changes: dict[str, Any], shape: tuple[int, ...]) -> Job:
@@ -31,52 +38,76 @@ def job_on_noise(recipe: str, changes: dict[str, Any], shape: tuple[int, ...]) -
 
 
 def cnn_job(batch_size: int) -> Job:
-    changes = _PLAIN | {"loss.name": "cross_entropy", "batch_size": batch_size}
+    changes = PLAIN | {"loss.name": "cross_entropy", "batch_size": batch_size}
     return job_on_noise("virtual_softmax:images", changes, (12 * batch_size, 28, 28, 1))
 
 
 def autoencoder_job(pairs: int) -> Job:
-    changes = _PLAIN | {"pairs.count": pairs, "epochs": 1, "data.validation_fraction": 0}
+    changes = PLAIN | {"pairs.count": pairs, "epochs": 1, "data.validation_fraction": 0}
     changes |= {"pretrain.steps": 0, "pretrain.layerwise_steps": 0}
     return job_on_noise("sphere_pair:mnist", changes, (6 * pairs, 784))
 
 
+def feeds_of(job: Job, steps: int | None) -> list[Picks]:
+    """Those of the first steps, or of all, in as few dispatches as the loop would take."""
+    (stage,) = job.stages
+    take = stage.feed(0)
+    return [
+        take(span.stop - span.start) for span in spans(steps or stage.last_step, stage.most_steps)
+    ]
+
+
 def our_steps(make_job, steps: int | None, size: int) -> Work:
     job = make_job(size)
-    (stage,), state = job.stages, job.start
+    (stage,), state, feeds = job.stages, job.start, feeds_of(job, steps)
 
     def work():
         nonlocal state
         losses = []
-        for step in range(steps or stage.last_step):
-            batch = jax.device_put(stage.batches(step), stage.batch_sharding)
-            state, metrics = stage.train_step(state, batch)
-            losses.append(metrics["loss"])
-        jax.block_until_ready(state)
-        return losses[:_COMPARED_STEPS]
+        for fed in feeds:
+            state, metrics = stage.advance(state, fed)
+            losses.append((metrics["loss"], fed.steps))
+        return np.concatenate([np.asarray(each)[:count] for each, count in losses])[
+            :_COMPARED_STEPS
+        ]
 
     return work
 
 
-def their_steps(job: Job, steps: int | None, parameters: list, loss_of) -> Work:
-    torch, (stage,), settings = torch_beside_jax(), job.stages, job.settings
-    optimizer = torch.optim.AdamW(
-        parameters, settings["optimizer.learning_rate"], weight_decay=0, fused=True
+def their_steps(job: Job, steps: int | None, optimizer: Any, loss_of) -> Work:
+    """PyTorch also keeps the data on its device, and gathers our batches there."""
+    torch, feeds, clip_norm = (
+        torch_beside_jax(),
+        feeds_of(job, steps),
+        job.settings["optimizer.clip_norm"],
     )
+    tables = {name: torch.tensor(np.array(table)) for name, table in feeds[0].tables.items()}
+    picks = [
+        {name: torch.tensor(at[step]).long() for name, at in fed.positions.items()}
+        for fed in feeds
+        for step in range(fed.steps)
+    ]
+    parameters = [each for group in optimizer.param_groups for each in group["params"]]
 
     def work():
         losses = []
-        for step in range(steps or stage.last_step):
-            loss = loss_of(**jax.tree.map(torch.as_tensor, stage.batches(step)))
+        for positions in picks:
+            loss = loss_of(**{name: tables[name][at] for name, at in positions.items()})
             optimizer.zero_grad()
             loss.backward()
-            if settings["optimizer.clip_norm"]:
-                torch.nn.utils.clip_grad_norm_(parameters, settings["optimizer.clip_norm"])
+            if clip_norm:
+                torch.nn.utils.clip_grad_norm_(parameters, clip_norm)
             optimizer.step()
             losses.append(loss.detach())
-        return losses[:_COMPARED_STEPS]
+        return torch.stack(losses[:_COMPARED_STEPS])
 
     return work
+
+
+def their_adam(job: Job, *modules: Any) -> Any:
+    parameters = [each for module in modules for each in module.parameters()]
+    rate = job.settings["optimizer.learning_rate"]
+    return torch_beside_jax().optim.AdamW(parameters, rate, weight_decay=0, fused=True)
 
 
 def their_linear(weights: np.ndarray, bias: np.ndarray) -> Any:
@@ -108,7 +139,7 @@ def their_cnn(batch_size: int) -> Work:
         maps = blocks(inputs.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
         return nn.functional.cross_entropy(head(maps.flatten(1)), labels.long())
 
-    return their_steps(job, CNN_STEPS, [*blocks.parameters(), *head.parameters()], loss_of)
+    return their_steps(job, CNN_STEPS, their_adam(job, blocks, head), loss_of)
 
 
 def their_autoencoder(pairs: int) -> Work:
@@ -123,39 +154,60 @@ def their_autoencoder(pairs: int) -> Work:
         error = functional.mse_loss(decoder(embeddings[:, 2:]), inputs[:, 2:])
         return -agreement.clamp(min=1e-10).log().mean() + 0.02 * error
 
-    return their_steps(job, None, [*encoder.parameters(), *decoder.parameters()], loss_of)
+    return their_steps(job, None, their_adam(job, encoder, decoder), loss_of)
 
 
-def loop_job(rows: int) -> tuple[Job, Any]:
+def image_job(rows: int) -> Job:
     random = np.random.default_rng(0)
     data = random.integers(0, 256, (rows, 28, 28, 1), np.uint8), random.integers(10, size=rows)
-    job = job_on("distarc:images", {"epochs": 1}, data)
-    return job, partial(jax.tree.map, lambda array: array.copy(), job.start)
+    return job_on("distarc:images", {"epochs": 1}, data)
 
 
-def whole_loop(rows: int) -> Work:
-    job, fresh_state = loop_job(rows)
+def tiny_job(epochs: int, on_device: bool | None = None) -> Job:
+    changes = {"model.hidden": (32,), "model.embedding_dim": 16, "model.dropout": 0}
+    changes |= {"batch_size": 32, "num_devices": 1, "epochs": epochs, "data.on_device": on_device}
+    return job_on_noise(
+        "distarc:vectors", changes | {"loss.name": "cross_entropy"}, (TINY_ROWS, 16)
+    )
+
+
+def whole_loop(make_job, size: int) -> Work:
+    job = make_job(size)
 
     def work():
         with tempfile.TemporaryDirectory() as workdir:
-            fresh = dataclasses.replace(job, start=fresh_state())
+            fresh = dataclasses.replace(job, start=copied(job.start))
             return trainer.fit(fresh, RunFolder(Path(workdir))).step
 
     return work
 
 
 def bare_steps(rows: int) -> Work:
-    job, fresh_state = loop_job(rows)
+    job = image_job(rows)
     (stage,) = job.stages
-    batch = jax.device_put(stage.batches(0), stage.batch_sharding)
+    fed = jax.device_put(stage.feed(0)(1))
 
     def work():
-        state = fresh_state()
+        state = copied(job.start)
         for _ in range(stage.last_step):
-            state, _ = stage.train_step(state, batch)
+            state, _ = stage.advance(state, fed)
         return state.step
 
     return work
+
+
+def bare_scan(epochs: int) -> Work:
+    job = tiny_job(epochs, on_device=False)
+    (stage,) = job.stages
+    take = stage.feed(0)
+    batches = jax.tree.map(lambda *each: jnp.stack(each), *(take(1) for _ in range(256)))
+
+    def step(state, at):
+        state, metrics = stage.advance(state, jax.tree.map(lambda each: each[at % 256], batches))
+        return state, metrics["loss"]
+
+    scanned = jax.jit(lambda state: jax.lax.scan(step, state, jnp.arange(stage.last_step)))
+    return lambda: scanned(job.start)[0].step
 
 
 CONTESTS = {
@@ -184,14 +236,27 @@ CONTESTS = {
     ),
     "loop": Contest(
         title="The whole loop",
-        method="An epoch of `distarc:images`, with shuffling, transfer, the progress bar, the log, "
-        "validation on a tenth of the rows, and two checkpoints. The bare step reuses one batch "
-        "that is already on the device.",
-        ours=whole_loop,
+        method="An epoch of `distarc:images`, with shuffling, the data's transfer, the progress "
+        "bar, the log, validation on a tenth of the rows, and two checkpoints. The bare step "
+        "reuses one batch's positions, which are already on the device.",
+        ours=partial(whole_loop, image_job),
         peers={"its bare step": bare_steps},
         unit="images",
         sizes=(6000, 60_000),
         targets={60_000: 0.9},
+        tolerance=None,
+    ),
+    "tiny_loop": Contest(
+        title="The whole loop on a tiny MLP",
+        method="A 16-32-16 MLP with cross-entropy and Adam at batch 32, so that a step takes "
+        "microseconds, as larger ones do on a GPU. The loop is timed as above on 10,000 rows, and "
+        "validates after each epoch of 282 steps. The yardstick is one `scan` of as many steps, "
+        "over batches that are ready on the device.",
+        ours=partial(whole_loop, tiny_job),
+        peers={"a bare scan": bare_scan},
+        unit="epochs",
+        sizes=(30, 300),
+        targets={300: 0.5},
         tolerance=None,
     ),
 }

@@ -51,7 +51,7 @@ def dry_run(flags: Namespace) -> str:
         _config(flags), flags.topology, classes=flags.classes, input_shape=shape
     ).cells()
     table = formatting.as_text(
-        [{"one step": name, flags.topology: cell} for name, cell in cells.items()]
+        [{"one step": name, flags.topology: cell} for name, cell in cells.items() if cell]
     )
     advice = (
         ""
@@ -61,7 +61,7 @@ def dry_run(flags: Namespace) -> str:
             "compute_dtype=bfloat16 or head.sample_share."
         )
     )
-    return f"{table}\n\nCompiled, not run.{advice}"
+    return f"{table}\n\nCompiled, not run. Data that stays on the devices comes on top.{advice}"
 
 
 def cluster(flags: Namespace) -> str:

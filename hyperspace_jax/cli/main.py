@@ -22,7 +22,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         _connect(flags)
         from hyperspace_jax.cli import commands
         from hyperspace_jax.io import hosts
+        from hyperspace_jax.training import programs
 
+        programs.keep_between_commands()
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             report = commands.COMMANDS[flags.command](flags)

@@ -59,7 +59,7 @@ def _parser() -> argparse.ArgumentParser:
 
     _add_training_flags(command("train", "train a run, or resume it", _OVERRIDES_HELP))
 
-    _add_dry_run_flags(command("dry-run", "compile a config for TPUs, with none", _OVERRIDES_HELP))
+    _add_dry_run_flags(command("dry-run", "compile a config for GPUs or TPUs", _OVERRIDES_HELP))
 
     _add_evaluate_flags(command("evaluate", "judge a file of embeddings, or a run's checkpoint"))
 
@@ -161,7 +161,7 @@ def _add_host_flags(parser: argparse.ArgumentParser) -> None:
 def _add_dry_run_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--config", required=True, metavar="PAPER:RECIPE", help="a recipe, or your own .py file")
-    add("--topology", required=True, metavar="KIND:GRID", help="such as v5e:8x8 or v4:4x4x4")
+    add("--topology", required=True, metavar="KIND:GRID", help="such as h100:8 or v5e:8x8")
     add("--classes", type=int, metavar="N", help="default: those of the recipe's data")
     add("--input-shape", metavar="112,112,3", help="of one row; default: the recipe's data's")
 

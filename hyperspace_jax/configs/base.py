@@ -20,7 +20,7 @@ def get_config() -> ConfigDict:
     config.min_steps = placeholder(int)  # None is 800; on pairs, 2,000 or 10 passes over the rows.
     config.batch_size = 128  # Over all devices of all hosts.
     config.microbatches = 1  # A step adds up the gradients of this many equal parts of its batch.
-    config.compute_dtype = "float32"  # Or "bfloat16". Weights and losses stay in float32.
+    config.compute_dtype = "float32"  # Or "bfloat16", for the network and the loss's large product.
     config.num_devices = placeholder(int)  # None uses all.
 
     config.data = {
@@ -131,6 +131,8 @@ def get_config() -> ConfigDict:
         "every_steps": placeholder(int),  # Also at multiples of this step.
         "keep": 2,  # The newest.
         "keep_best": False,  # Also saves, and keeps, the one that is best on validation rows.
+        # Each as "NAME: OLD -> NEW". A folder that an earlier release started with OLD resumes so.
+        "changed_defaults": (),
     }
     return config
 
@@ -172,6 +174,10 @@ def images() -> ConfigDict:
 
 # Parts of the full settings that two papers share.
 
+BFLOAT16 = {  # As is usual for image networks. The first release had float32.
+    "compute_dtype": "bfloat16",
+    "checkpoint.changed_defaults": ("compute_dtype: float32 -> bfloat16",),
+}
 CIFAR_UNFAMILIAR = ("svhn_cropped", "dtd", "places365_small", "data/LSUN", "data/iSUN")
 SUPCON = {  # Khosla et al., NeurIPS 2020, as HypStructure's code has it.
     "loss.name": "supcon",

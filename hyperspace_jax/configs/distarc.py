@@ -95,7 +95,7 @@ def _objects(name: str, network: str, model: tuple[dict, dict]) -> base.Recipe:
     return base.recipe(
         f"The paper's setting for {title}, with {network}.",
         paper={"data.name": source, **_PAPER, **schedule, **model[0]},
-        ours={**model[1], **augmentation},
+        ours={**base.BFLOAT16, **model[1], **augmentation},
     )
 
 
@@ -105,6 +105,7 @@ def _faces(title: str, paper: dict, ours: dict) -> base.Recipe:
         f"The paper's setting for {title}, with iResNet-50.",
         paper={**_PAPER, **network, "data.image_size": 112, "augment.flip": True, **paper},
         ours={
+            **base.BFLOAT16,
             "data.validation_fraction": 0.002,
             "model.output_scale": 2.5,  # The last batch norm gives lengths near √512.
             "optimizer.learning_rate": 0.1,

@@ -57,6 +57,7 @@ def _paper(classes: int, depth: int, title: str, training: dict) -> base.Recipe:
             **base.resnet(depth, "small"),
         },
         ours={
+            **base.BFLOAT16,
             **schedule,
             "schedule.warmup_fraction": 0.02,
             "logging.validate_every_epochs": 5,

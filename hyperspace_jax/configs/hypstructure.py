@@ -60,7 +60,12 @@ def _paper(title: str, name: str, paper: dict, ours: dict) -> base.Recipe:
             "evaluation.probes": True,
             **paper,
         },
-        ours={"schedule.warmup_fraction": 0.02, "logging.validate_every_epochs": 5, **ours},
+        ours={
+            **base.BFLOAT16,
+            "schedule.warmup_fraction": 0.02,
+            "logging.validate_every_epochs": 5,
+            **ours,
+        },
     )
 
 

@@ -41,6 +41,7 @@ def _paper(
         f"The paper's data and loss for {title}, with a VGG-like CNN.",
         paper={"loss.name": "virtual_softmax", "model.name": "vgg", **data},
         ours={
+            **base.BFLOAT16,
             "model.channels": channels,
             "model.embedding_dim": dim,
             "epochs": epochs,

@@ -23,6 +23,9 @@ def remember(key: bytes, values: np.ndarray) -> None:
         npz.write(_path(key), {"values": values})
 
 
+def folder() -> Path:
+    return files.local_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "hyperspace_jax"
+
+
 def _path(key: bytes) -> Path:
-    root = files.local_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-    return root / "hyperspace_jax" / f"{hashlib.sha256(key).hexdigest()[:32]}.npz"
+    return folder() / f"{hashlib.sha256(key).hexdigest()[:32]}.npz"

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from hyperspace_jax.distributed import memory
+from hyperspace_jax.distributed import memory, meshes
 from hyperspace_jax.io import hosts
 
 Kernel = Callable[..., Any]
@@ -58,7 +58,8 @@ def is_traced(*arrays: Any) -> bool:
 def map_rows(kernel: Kernel, parameters: Any, rows: Any, *, size: int, **options: Any) -> Any:
     """The kernel's results for all rows: JAX arrays under a trace, and else NumPy's."""
     if is_traced(parameters, rows):
-        return _looped(functools.partial(kernel, **options), parameters, rows, size)
+        looped = functools.partial(_looped, functools.partial(kernel, **options), size)
+        return meshes.placed_freely(looped, (parameters, rows), jax.tree.leaves(rows)[0])
     return joined(each_block(kernel, parameters, rows, size=size, **options), _count(rows))
 
 
@@ -105,8 +106,10 @@ def each_block(
 
     running: collections.deque[tuple[slice, Any]] = collections.deque()
     for span, block in each(block_at, list(spans(count, size))):
-        placed = parameters, hosts.assembled(block, sharding)
-        running.append((span, _apply(kernel, tuple(options.items()), sharding, is_local, *placed)))
+        with jax.set_mesh(sharding.mesh):  # The caller may have set another.
+            placed = parameters, hosts.assembled(block, sharding)
+            results = _apply(kernel, tuple(options.items()), sharding, is_local, *placed)
+        running.append((span, results))
         if len(running) > _BLOCKS_IN_FLIGHT:
             yield fetched(*running.popleft())
     yield from (fetched(*block) for block in running)
@@ -135,7 +138,8 @@ def _apply(
     return jax.shard_map(apply, mesh=sharding.mesh, check_vma=False, **specs)(*arrays)
 
 
-def _looped(kernel: Kernel, parameters: Any, rows: Any, size: int) -> Any:
+def _looped(kernel: Kernel, size: int, arrays: tuple[Any, Any]) -> Any:
+    parameters, rows = arrays
     count = _count(rows)
     # Arrays that a jitted function closes over are constants, which XLA would slowly compute on.
     parameters = jax.lax.optimization_barrier(parameters)

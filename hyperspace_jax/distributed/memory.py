@@ -18,9 +18,9 @@ def block_values() -> int:
     return capacity() // 512
 
 
-def can_keep(arrays: Any, device_bytes: int | None = None) -> bool:
+def can_keep(arrays: Any) -> bool:
     """Whether each device has room to keep these beside its work."""
-    return bytes_per_device(arrays) <= (device_bytes or capacity()) // 8
+    return bytes_per_device(arrays) <= capacity() // 8
 
 
 def bytes_per_device(arrays: Any) -> int:

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from hyperspace_jax.distributed.meshes import on_any_mesh
 from hyperspace_jax.geometry import sphere
 from hyperspace_jax.geometry.euclidean import norm
 from hyperspace_jax.losses import rivals
 from hyperspace_jax.losses.classes import checked, of_label
-from hyperspace_jax.losses.meshes import on_any_mesh
 
 Target = Callable[[jax.Array], jax.Array]  # From the true class's angle θ to ψ, in cos θ's place.
 

@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from hyperspace_jax.distributed.meshes import on_any_mesh
 from hyperspace_jax.geometry import sphere
 from hyperspace_jax.losses import blocks
 from hyperspace_jax.losses.classes import checked
-from hyperspace_jax.losses.meshes import on_any_mesh
 from hyperspace_jax.losses.products import products
 
 

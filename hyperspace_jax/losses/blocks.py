@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from hyperspace_jax.losses import meshes
+from hyperspace_jax.distributed import meshes
 
 # Per device. Up to the first, one product is quicker: blocks are computed again for the gradient.
 _MOST_WHOLE_LOGITS = 2**27

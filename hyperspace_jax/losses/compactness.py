@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from hyperspace_jax.distributed.meshes import on_any_mesh
 from hyperspace_jax.geometry import sphere
 from hyperspace_jax.losses.batches import classmates, shared, whole_batch
 from hyperspace_jax.losses.classes import checked, of_label
-from hyperspace_jax.losses.meshes import on_any_mesh
 
 
 @on_any_mesh

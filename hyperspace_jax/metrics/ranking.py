@@ -48,7 +48,7 @@ def retrieval(
     if not len(queries):
         raise UserError("No two rows share a label, so there is nothing to retrieve. Add rows.")
     depth = int(min(max((*ks, sizes.max() - 1)), len(rows) - 1))
-    size = blocks.size_for(len(queries), 4 * len(rows))
+    size = blocks.size_for(len(queries), len(rows))
     search = (rows, codes), (queries, sizes[codes[queries]] - 1)
     if jax.default_backend() == "cpu":  # There, NumPy sorts ten times as fast as XLA.
         keys = blocks.each_block(_keys, *search, size=size, metric=metric)

@@ -83,7 +83,7 @@ def search(cones: Cones, x: jax.Array) -> Best:
         wanted = (cutoffs[at] < bounds) & (bounds <= cutoffs[at + 1]) & (bounds < found[0])
         return _try_tiles(cones, _Tiles(labels, starts), x, wanted, found)
 
-    nothing = jnp.full(len(x), jnp.inf, x.dtype), jnp.full(len(x), -1, jnp.int32)
+    nothing = jnp.full_like(least, jnp.inf), jnp.full_like(least, -1, jnp.int32)
     scores, winners = jax.lax.fori_loop(0, len(cutoffs) - 1, in_round, nothing)
     scores, winners = scores[:count], winners[:count]
     of_cone = jnp.searchsorted(cones.starts, winners, side="right") - 1

@@ -30,7 +30,6 @@ def dispatch_for(
     phase: Phase,
     first: int,
     identity: Hashable | None = None,
-    capacity: int | None = None,
 ) -> Dispatcher:
     """Traces a phase's steps, from `first` on. A known `identity` spares that, and compiling."""
     mesh = like.step.sharding.mesh  # type: ignore[attr-defined]
@@ -48,7 +47,7 @@ def dispatch_for(
     traced = train_step.trace(like, rate, feeds.batch_shapes(phase.batches, mesh))
     # In a loop, a CPU's convolutions take ten times as long.
     is_looped = mesh.devices.flat[0].platform != "cpu" or not _convolves(traced.jaxpr.jaxpr)
-    feed = _feed_for(settings, phase, mesh, is_looped, capacity)
+    feed = _feed_for(settings, phase, mesh, is_looped)
     shapes = like, rate, feed.shapes()
     jitted = step.make_dispatch(train_step, like, shapes[2])
     known = train_step if identity is not None else programs.identity_by_text(jitted, *shapes)
@@ -62,7 +61,7 @@ def _convolves(program: Any) -> bool:
 
 
 def _feed_for(
-    settings: options.Settings, phase: Phase, mesh: Mesh, is_looped: bool, capacity: int | None
+    settings: options.Settings, phase: Phase, mesh: Mesh, is_looped: bool
 ) -> feeds.Sent | feeds.Gathered:
     batches, wanted = phase.batches, settings["data.on_device"]
     if wanted and batches.streams:
@@ -70,7 +69,7 @@ def _feed_for(
             "data.on_device is true, but these images are decoded or cropped on the host. Leave it "
             "unset, or save them as an .npz file."
         )
-    fits = not batches.streams and memory.can_keep(batches.tables, capacity)
+    fits = not batches.streams and memory.can_keep(batches.tables)
     if fits if wanted is None else wanted:
         return feeds.Gathered(batches, mesh, is_looped)
     return feeds.Sent(batches, mesh)

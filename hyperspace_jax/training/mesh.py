@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import jax
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from hyperspace_jax.distributed.meshes import CLASSES
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.io import hosts
-from hyperspace_jax.losses.meshes import CLASSES
 
 DATA = "data"
 

@@ -21,6 +21,7 @@ from hyperspace_jax.objectives.tree_terms import TREE_LOSSES
 from hyperspace_jax.training.optimizers import OPTIMIZERS, SCHEDULES
 
 Settings = dict[str, Any]  # A whole config, flat: {"loss.margin": 0.5, ...}.
+CHANGED_DEFAULTS = "checkpoint.changed_defaults"
 
 COMPONENTS: dict[str, Mapping[str, Callable[..., Any]]] = {
     "loss": registry.BUILT_IN,
@@ -116,7 +117,8 @@ def resolve(config: ConfigDict | Mapping[str, Any]) -> Settings:
 
 def override(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
     """Applies overrides. Naming another component first resets that component's options."""
-    kept = dict(settings)
+    standing = (each for each in settings[CHANGED_DEFAULTS] if each.split(":")[0] not in overrides)
+    kept = settings | {CHANGED_DEFAULTS: tuple(standing)}
     for section in COMPONENTS:
         name = f"{section}.name"
         if overrides.get(name, settings[name]) != settings[name]:

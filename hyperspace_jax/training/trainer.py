@@ -13,6 +13,7 @@ from hyperspace_jax.io import files, formatting, hosts
 from hyperspace_jax.objectives import registry, source
 from hyperspace_jax.plots import canvas
 from hyperspace_jax.training import (
+    changed_defaults,
     detector_plots,
     face_inputs,
     image_inputs,
@@ -54,7 +55,12 @@ def train(
         DivergenceError: If the loss stops being finite. The last good checkpoint is kept.
         SystemExit: On SIGTERM, once the current step is saved.
     """
-    return train_on(*load(options.resolve(config), data, tree, pairs), RunFolder(workdir))
+    settings, folder = options.resolve(config), RunFolder(workdir)
+    former = changed_defaults.former_values(settings, folder)
+    manifest, dataset = load(changed_defaults.reverted(settings, former), data, tree, pairs)
+    folder.check_available(manifest)
+    changed_defaults.announce(former, folder.path)
+    return train_on(manifest, dataset, folder)
 
 
 def load(
@@ -95,7 +101,7 @@ def load(
 
 
 def train_on(manifest: Manifest, dataset: Dataset, folder: RunFolder) -> Run:
-    folder.check_available(manifest)
+    """For a folder that has been found available."""
     if hosts.from_writer(folder.results() is None):
         job = prepare(manifest, dataset)
         with folder.claimed(manifest):

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hyperspace_jax.errors import UserError, require
-from hyperspace_jax.training import options, outputs, recipes
+from hyperspace_jax.training import changed_defaults, options, outputs, recipes
 
 Grid = Mapping[str, Sequence[Any]]
 Trials = Grid | Sequence[Mapping[str, Any]]
@@ -39,13 +39,16 @@ class Base:
 
     config: options.Settings | None
     overrides: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    # The recipes' old values with which an earlier release started the sweep.
+    former: options.Settings = dataclasses.field(default_factory=dict)
 
     def with_(self, chosen: Mapping[str, Any]) -> options.Settings:
         own = dict(chosen)
         start = options.resolve(recipes.get_config(own.pop(RECIPE))) if RECIPE in own else None
         if not (start := start or self.config):
             raise UserError("The sweep names no config. Add one, such as distarc:vectors.")
-        return options.override(start, {**self.overrides, **own})
+        settings = options.override(start, {**self.overrides, **own})
+        return changed_defaults.reverted(settings, self.former)
 
 
 class Setting(NamedTuple):

@@ -12,7 +12,8 @@ from ml_collections import ConfigDict
 from hyperspace_jax.data import sources
 from hyperspace_jax.errors import UserError, require, suggest
 from hyperspace_jax.io import files, formatting, hosts, locks, values
-from hyperspace_jax.training import inputs, options, outputs, pair_inputs
+from hyperspace_jax.training import changed_defaults, inputs, options, outputs, pair_inputs
+from hyperspace_jax.training.folder import RunFolder
 from hyperspace_jax.workflows import sweep_files, sweep_tables
 from hyperspace_jax.workflows.sweep_plan import Base, Grid, Point, Setting, Study, Trials, plan
 from hyperspace_jax.workflows.sweep_runs import Runner
@@ -119,7 +120,7 @@ def run_sweep(
     require(len(pair) == 2 and 0 <= pair[0] < pair[1], "job", job, "an index from 0, and a count")
     index, count = pair
     runner = Runner(files.any_path(workdir), data, tree, pairs, count > 1)
-    rows = [_Row(study, point, runner) for study in studies for point in plan(base, study)]
+    rows = _rows(base, studies, runner)
     if any(s.select for s in studies) and not any(row.point.is_tuned for row in rows):
         raise UserError("select has no effect, since nothing is tuned. Add --tune (or tune=).")
     sweep_tables.check_available(runner.root)
@@ -145,6 +146,20 @@ def run_sweep(
         with contextlib.suppress(locks.InUseError), locks.held(runner.root):
             sweep_tables.save(tables, runner.root)
     return Outcome(tables, waiting)
+
+
+def _rows(base: Base, studies: Sequence[Study], runner: Runner) -> list["_Row"]:
+    """If its runs began with a recipe's old values, so do the rest: a table never mixes them."""
+
+    def planned(base: Base) -> list[_Row]:
+        return [_Row(study, point, runner) for study in studies for point in plan(base, study)]
+
+    rows, former = planned(base), options.Settings()
+    for row in rows:
+        for name, settings in row.first_runs.items():
+            former |= changed_defaults.former_values(settings, RunFolder(runner.root / name))
+    changed_defaults.announce(former, runner.root)
+    return planned(dataclasses.replace(base, former=former)) if former else rows
 
 
 @dataclasses.dataclass(frozen=True)

@@ -126,3 +126,16 @@ except SystemExit:
 """)
     assert "--workdir" in printed
     assert printed.endswith("set()\n")
+
+
+def test_a_second_command_with_another_seed_and_rate_compiles_nothing(tmp_path):
+    settings = {name: value for name, value in ONE_DEVICE.items() if "_CACHE_" not in name}
+    settings |= {"XDG_CACHE_HOME": str(tmp_path / "cache")}
+    np.savez("blobs.npz", **blobs())
+    kept = []
+    for seed in (1, 2):
+        flags = tiny_flags({"epochs": 1, "seed": seed, "optimizer.learning_rate": seed / 100})
+        command = [*COMMAND, "train", "--config=distarc:vectors", "--data=blobs.npz", *flags]
+        subprocess.run([*command, f"--workdir={seed}"], check=True, env=settings)
+        kept.append({path.name for path in tmp_path.glob("cache/hyperspace_jax/compiled/*")})
+    assert any("train_steps" in name for name in kept[0]) and kept[1] == kept[0]

@@ -68,6 +68,29 @@ def test_a_benchmark_stops_when_the_outputs_disagree():
         contests.run(dataclasses.replace(contest, peers={"other": cosface}), 3)
 
 
+def test_traffic_counts_each_kernels_operands_and_results():
+    import h100
+
+    program = """
+ENTRY %main (x: bf16[4,8]) -> f32[8] {
+  %x = bf16[4,8]{1,0} parameter(0)
+  %c = (bf16[4,8]{1,0}, u8[0]{0}) custom-call(%x, %x), custom_call_target="__cudnn$convForward"
+  %y = bf16[4,8]{1,0} get-tuple-element(%c), index=0
+  ROOT %sum = f32[8]{0} fusion(%y), kind=kInput, calls=%fused_reduce
+}"""
+    assert h100.traffic(program) == {"convolutions": 3 * 64, "the rest": 64 + 32}
+
+
+@pytest.mark.long
+def test_the_accelerator_benchmark_saves_its_parts_and_ends_in_time(tmp_path):
+    command = [sys.executable, ROOT / "experiments/accelerator.py", "--small"]
+    command += [f"--out={tmp_path / 'found.json'}"]
+    subprocess.run([*command, "large_losses"], env=ONE_DEVICE, check=True)
+    assert subprocess.run([*command, "--minutes=0.25"], env=ONE_DEVICE, timeout=15).returncode == 75
+    written = (tmp_path / "found.md").read_text()
+    assert "| supcon |" in written and "Not measured: tests, arcface" in written
+
+
 @pytest.mark.long
 def test_the_full_scale_script_stops_in_time_and_goes_on_from_its_step(tmp_path):
     random = np.random.default_rng(0)

@@ -39,6 +39,7 @@ def test_pairwise_distance_keeps_float64():
 
 
 @pytest.mark.parametrize("dim", [3, 128, 1024])
+@pytest.mark.backend
 def test_close_points_far_from_the_origin_keep_their_distance(dim):
     x = 100 * points(50, dim)
     y = x + 0.1 * points(50, dim, seed=1)
@@ -46,6 +47,7 @@ def test_close_points_far_from_the_origin_keep_their_distance(dim):
     np.testing.assert_allclose(distances, cdist(x, y), rtol=5e-4)
 
 
+@pytest.mark.backend
 def test_equal_rows_are_exactly_zero_apart_with_a_finite_gradient():
     x = 37 * points(40, 300) + 5
     np.testing.assert_array_equal(np.diag(jax.jit(euclidean.pairwise_distance)(x, x)), 0)

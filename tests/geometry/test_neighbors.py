@@ -7,6 +7,7 @@ import hyperspace_jax as hx
 from hyperspace_jax.geometry import neighbors
 from tests.helpers import assert_close, on_a_small_device
 
+pytestmark = pytest.mark.backend
 RANDOM = np.random.default_rng(0)
 
 

@@ -47,6 +47,7 @@ def exact_midpoint(rows, weights):
 
 
 @pytest.mark.parametrize("at", range(3))
+@pytest.mark.backend
 def test_maps_addition_and_distances_match_geoopt(at):
     u, v, c = REFERENCE["u"], REFERENCE["v"], float(REFERENCE["curvatures"][at])
     x, y = REFERENCE["expmap0_u"][at], REFERENCE["expmap0_v"][at]
@@ -62,6 +63,7 @@ def test_maps_addition_and_distances_match_geoopt(at):
         assert_close(distances, REFERENCE["distance"][at])
 
 
+@pytest.mark.backend
 def test_each_far_distance_is_right_to_four_digits_in_float32():
     u, v, expected = REFERENCE["far_u"], REFERENCE["far_v"], REFERENCE["far_distance"]
     np.testing.assert_allclose(paired(u, v), expected, rtol=1e-5)
@@ -79,6 +81,7 @@ def test_directions_a_thousandth_of_a_radian_apart_keep_four_digits(dim, norm):
 
 
 @pytest.mark.parametrize("angle", [0.005, 0.03, 1])  # Only the first needs the finer grid.
+@pytest.mark.backend
 def test_all_pairs_keep_five_digits_between_any_two_lengths(angle):
     lengths = np.array([1e-9, 1e-4, 0.3, 4, 10, 11, 60, 300])[:, None]
     plane = np.linalg.qr(np.random.default_rng(0).normal(size=(16, 2)))[0]

@@ -19,6 +19,7 @@ CASES = {
 }
 
 
+@pytest.mark.backend
 def test_distarc_matches_the_authors_code():
     def mean(x):
         return losses.distarc(x, W, Y, radii=RADII, scale=2.0, resultant_weight=0.0).mean()

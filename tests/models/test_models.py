@@ -54,6 +54,7 @@ def test_poolings_gradient_equals_flaxs_when_it_is_compiled_with_batch_norm(monk
 
 @pytest.mark.parametrize("relu", [False, True])
 @pytest.mark.parametrize("is_summed", [False, True])
+@pytest.mark.backend
 def test_batch_norm_its_gradients_and_its_statistics_equal_flaxs(relu, is_summed):
     maps, plus, weights = 1 + 3 * jax.random.normal(jax.random.key(0), (3, 5, 4, 4, 6))
     norm = Norm(6, jnp.float32, nnx.Rngs(0))

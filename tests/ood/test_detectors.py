@@ -16,6 +16,7 @@ from hyperspace_jax.metrics.probes import fit_linear_head
 from tests.helpers import (
     assert_close,
     assert_highest_precision,
+    needs_eight_devices,
     on_a_small_device,
     real_data,
     reference,
@@ -35,6 +36,7 @@ def with_k(name, k):
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if name in DATA])
+@pytest.mark.backend
 def test_scores_match_the_reference(name):
     assert_close(hx.ood.fit(with_k(name, 10), X, Y, head=HEAD).score(QUERIES), DATA[name], 1e-4)
 
@@ -136,6 +138,7 @@ def test_a_traced_score_is_the_same_and_asks_for_the_highest_precision(name):
 
 
 @pytest.mark.parametrize("name", ["hac_she", "knn", "scale", "msp"])
+@pytest.mark.backend
 def test_a_detector_is_an_argument_of_jit_and_takes_any_number_of_blocks(name):
     detector = hx.ood.fit(name, X, Y, head=HEAD, calibration=X[:100] + 0.1)
     rows = np.tile(QUERIES, (5, 1))
@@ -144,6 +147,22 @@ def test_a_detector_is_an_argument_of_jit_and_takes_any_number_of_blocks(name):
         assert_close(detector.score(jnp.asarray(rows)), scores)
         assert_close(jax.jit(type(detector).score)(detector, rows), scores)
         assert jax.jit(detector.is_ood)(np.r_[rows, np.inf * rows[:1]]).tolist() == [*flags, True]
+
+
+@needs_eight_devices
+@pytest.mark.parametrize("name", ["hac_she", "nnguide", "mahalanobis"])
+def test_scores_are_the_same_under_pmap_on_a_users_mesh_and_with_float64(name):
+    detector, rows = hx.ood.fit(name, X, Y, head=HEAD), QUERIES[:64].astype("f")
+    expected, spec = detector.score(rows), jax.sharding.PartitionSpec("d")
+    mesh = jax.sharding.Mesh(jax.devices(), ("d",))
+    mapped = jax.jit(jax.shard_map(detector.score, mesh=mesh, in_specs=spec, out_specs=spec))
+    assert_close(np.ravel(jax.pmap(detector.score)(rows.reshape(8, 8, -1))), expected)
+    assert_close(mapped(rows), expected)
+    with jax.set_mesh(jax.make_mesh((8,), ("d",))):  # Its axis is explicit.
+        for score in (detector.score, jax.jit(detector.score)):
+            assert_close(score(jax.device_put(rows, spec)), expected)
+    with jax.enable_x64():
+        assert_close(hx.ood.fit(name, X, Y, head=HEAD).score(rows), expected)
 
 
 def test_a_users_scorer_is_traced_if_it_can_be():

@@ -25,6 +25,7 @@ from tests.helpers import (
     tiny_config,
 )
 
+pytestmark = pytest.mark.backend
 RANDOM_PARTS = {"augment.noise": 0.1, "model.dropout": 0.2}
 QUIET = Reporting.unsaved(progress=False)
 

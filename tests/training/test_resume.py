@@ -59,6 +59,7 @@ def test_a_killed_run_ends_with_the_same_bits_as_an_unbroken_one(tmp_path):
     assert untimed(tmp_path / "killed") == untimed(tmp_path / "unbroken")
 
 
+@pytest.mark.backend
 def test_a_half_written_checkpoint_and_log_line_are_written_again(tmp_path):
     overrides = EVERYTHING | {"epochs": 1, "checkpoint.every_steps": 2}
     config = tiny_config(overrides, "distarc:images")

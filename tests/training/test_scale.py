@@ -16,7 +16,6 @@ from hyperspace_jax.objectives.radial import DistArc
 from hyperspace_jax.training import abstract, checkpoints, heads, options
 from hyperspace_jax.training import mesh as meshes
 from hyperspace_jax.training.folder import RunFolder
-from hyperspace_jax.workflows import dry_run
 from tests.helpers import (
     assert_close,
     blobs,
@@ -136,15 +135,6 @@ def test_steps_lower_for_tpu_and_cuda_with_the_geometrys_precision(recipe):
     of_geometry = {"distarc": "8576", "hypstructure": "1024x1024"}.get(recipe.partition(":")[0])
     exact = ["HIGHEST, HIGHEST" in line for line in products if of_geometry and of_geometry in line]
     assert products and all(exact) and bool(exact) == bool(of_geometry)
-
-
-def test_collectives_are_counted_with_their_bytes():
-    program = """
-      %a = (f32[8,4]{1,0:T(8,128)}, bf16[10]{0}) all-reduce(%x, %y), replica_groups=[1,8]<=[8]
-      %b = (f32[2], f32[16]) all-gather-start(%x)
-      %c = f32[16]{0} all-gather-done(%b)
-      %d = f32[] all-reduce(%z)"""
-    assert dry_run.collectives(program) == {"all-gather": (1, 64), "all-reduce": (2, 152)}
 
 
 def test_a_run_keeps_its_best_checkpoint_curves_and_a_profile(tmp_path):

@@ -31,6 +31,7 @@ class Page(html.parser.HTMLParser):
 
 @pytest.mark.parametrize("metric", ["cosine", "euclidean"])
 @pytest.mark.parametrize("backend", ["cpu", "gpu"])
+@pytest.mark.backend
 def test_retrieval_matches_its_definition(metric, backend, monkeypatch):
     monkeypatch.setattr("hyperspace_jax.distributed.memory.capacity", lambda: 2**20)
     monkeypatch.setattr("jax.default_backend", lambda: backend)  # It chooses who sorts.
