@@ -2,6 +2,7 @@
 
 import itertools
 import tempfile
+import warnings
 from functools import partial
 
 import jax
@@ -16,6 +17,8 @@ def runs(plots: bool, is_first: bool, examples: int) -> Work:
     random, seeds = np.random.default_rng(0), itertools.count()
     labels = np.arange(examples) % 10
     data = random.normal(size=(10, 32))[labels] + random.normal(size=(examples, 32)), labels
+
+    warnings.filterwarnings("ignore", "Prediction by distance")  # Three epochs are too few.
 
     def work():
         if is_first:

@@ -24,9 +24,12 @@ _BLOCKS_IN_FLIGHT = 2  # The host fetches results this far behind, so the device
 _FEWEST_SHARED_ROWS = 64  # Per device. Fewer are not worth a copy of the parameters on each.
 
 
-def size_for(count: int, values_per_row: int) -> int:
+def size_for(count: int, values_per_row: int, *, gathered: bool = False) -> int:
     """The rows of a block that fits the device, where `count` rows are to be cut evenly."""
-    most = 1 << max(memory.block_values() // max(values_per_row, 1), 1).bit_length() - 1
+    most = (
+        1
+        << max(memory.block_values(gathered=gathered) // max(values_per_row, 1), 1).bit_length() - 1
+    )
     blocks = max(-(-count // most), 1)
     return min(bucket(-(-count // blocks)), most)
 

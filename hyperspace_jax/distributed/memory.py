@@ -13,9 +13,12 @@ def capacity() -> int:
     return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", _HOST_BYTES)
 
 
-def block_values() -> int:
-    """How many float32 values a block's largest array may hold. A kernel has several."""
-    return capacity() // 512
+def block_values(*, gathered: bool = False) -> int:
+    """How many float32 values a block's largest array may hold. A kernel has several.
+
+    A CPU is quickest with `gathered` values in its cache. An accelerator would only launch more.
+    """
+    return capacity() // (512 * 32 if gathered and jax.default_backend() == "cpu" else 512)
 
 
 def can_keep(arrays: Any) -> bool:

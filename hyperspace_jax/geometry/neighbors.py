@@ -73,7 +73,7 @@ def _search(
     queries, own = block
     count = min(k + 1 + _SPARE, len(stored))
     rows = queries, own, _candidates(queries, stored, count, metric)
-    size = blocks.size_for(len(queries), 32 * count * stored.shape[1])  # Small, to stay in cache.
+    size = blocks.size_for(len(queries), count * stored.shape[1], gathered=True)
     return blocks.map_rows(_ranked, stored, rows, size=size, k=k, metric=metric)
 
 

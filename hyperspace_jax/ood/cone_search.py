@@ -99,7 +99,7 @@ def _try_tiles(cones: Cones, tiles: _Tiles, x: jax.Array, wanted: jax.Array, fou
     seated = jnp.cumsum(groups.sum(axis=2, dtype=jnp.int32), axis=1)
     jobs = -(-seated[:, -1] // _SEATS)
     ends = jnp.cumsum(jobs)
-    at_once = blocks.size_for(cones.tiles, 32 * cones.width * x.shape[1])
+    at_once = blocks.size_for(cones.tiles, cones.width * x.shape[1], gathered=True)
 
     def seats_of(job: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The job's tile and its queries. An empty seat has a number past the last query's."""
