@@ -38,7 +38,7 @@ PARTS = ("tests", "large_losses", *CONTESTS)
 SMALL = {"search": 500, "resnet18": 4, "tiny_loop": 2, "sweep": 200, "hypstructure": 4}
 LARGE_LOSSES = ("arcface", "distarc", "virtual_softmax", "supcon")
 UNFINISHED = 75
-_MOST_SECONDS = {"tests": 150}  # Unless they are asked for, so that they leave time for the rest.
+_MOST_SECONDS = {"tests": 150}  # While other parts wait for their turn.
 _SECONDS_FOR_ROUNDS, _SECONDS_TO_END = 3, 10
 METHOD = """
 Each side has a process of its own on the same device, and they take turns on the same inputs.
@@ -59,12 +59,13 @@ def tests(is_small: bool) -> str:
     # Only deterministic kernels give a resumed run the same bits.
     settings = {"XLA_FLAGS": "--xla_gpu_deterministic_ops=true"}
     settings["JAX_PLATFORMS"] = "cpu" if jax.default_backend() == "cpu" else "cuda,cpu"
-    done = subprocess.run(
-        command, cwd=ROOT, env=os.environ | settings, capture_output=True, text=True
-    )
-    if done.returncode:
-        raise SystemExit(done.stdout + done.stderr)
-    return done.stdout.strip().splitlines()[-1]
+    piped = {"stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=ROOT, env=os.environ | settings, **piped) as process:
+        for line in process.stdout:  # As they come, in case time runs out.
+            print(line, end="", flush=True)
+    if process.returncode:
+        raise SystemExit(process.returncode)
+    return line.strip()
 
 
 def large_losses(is_small: bool) -> list[dict[str, str]]:
@@ -146,10 +147,10 @@ def main() -> int:
         measure(flags.part, flags)
         return 0
     files.make_folder(flags.out.parent)
-    statuses = {}
-    for name in flags.names or [name for name in PARTS if name not in read(flags.out)]:
+    statuses, names = {}, flags.names or [name for name in PARTS if name not in read(flags.out)]
+    for name in names:
         left = start + 60 * flags.minutes - _SECONDS_TO_END - time.monotonic()
-        left = left if flags.names else min(left, _MOST_SECONDS.get(name, left))
+        left = min(left, _MOST_SECONDS.get(name, left)) if len(names) > 1 else left
         statuses[name] = outcome(name, flags, left) if left > 0 else UNFINISHED
         files.write_text(flags.out.with_suffix(".md"), rendered(read(flags.out), flags.small))
         state = {0: "done", 1: "failed", UNFINISHED: "out of time"}[statuses[name]]

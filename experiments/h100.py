@@ -1,6 +1,5 @@
 """What XLA's H100 compiler makes of the losses and the recipes. It needs the `cuda` extra."""
 
-import math
 import re
 from collections import Counter
 from functools import partial
@@ -33,8 +32,8 @@ RECIPES = """
 ## Each paper's CIFAR-100 recipe
 
 Each row is `hyperspace dry-run --config RECIPE --topology h100:N`, at the recipe's own batch size.
-SpherePair's inputs have 512 features. JAX takes 59.33 GiB of a card by default, and CIFAR-100's
-training images add 0.13 GiB to each.
+A dry run gives all matrix products to cuBLAS. SpherePair's inputs have 512 features. JAX takes
+59.33 GiB of a card by default, and CIFAR-100's training images add 0.13 GiB to each.
 """
 TRAFFIC = """
 ## ResNet-18's memory traffic
@@ -62,17 +61,10 @@ _INSTRUCTION = re.compile(r"^ +(?:ROOT )?%(\S+) = (.+?) ([a-z-]+)\((.*)$", re.M)
 _FREE = ("parameter", "constant", "tuple", "get-tuple-element", "bitcast")
 
 
-def size_of(shapes: str) -> int:
-    arrays = re.findall(r"\b(?:pred|[a-z]+(\d+))\[([\d,]*)\]", shapes)
-    return sum(
-        int(bits or 8) // 8 * math.prod(map(int, re.findall(r"\d+", n))) for bits, n in arrays
-    )
-
-
 def traffic(program: str) -> Counter[str]:
     """The bytes of a program that has no loop, by whether they are a convolution's."""
     instructions, found = _INSTRUCTION.findall(program[program.index("\nENTRY ") :]), Counter()
-    sizes = {name: size_of(shapes) for name, shapes, _, _ in instructions}
+    sizes = {name: dry_run.bytes_of(shapes) for name, shapes, _, _ in instructions}
     for name, _, kind, rest in instructions:
         operands = re.findall(r"%([\w.-]+)", rest.partition(")")[0])
         moved = (sizes[name] + sum(sizes[each] for each in operands)) * (kind not in _FREE)

@@ -61,7 +61,8 @@ def dry_run(flags: Namespace) -> str:
             "compute_dtype=bfloat16 or head.sample_share."
         )
     )
-    return f"{table}\n\nCompiled, not run. Data that stays on the devices comes on top.{advice}"
+    left_out = "Data on the devices and copies for checkpoints are not counted."
+    return f"{table}\n\nCompiled, not run. {left_out}{advice}"
 
 
 def cluster(flags: Namespace) -> str:

@@ -9,7 +9,7 @@ program, and so a kernel may use the driver itself.
 import collections
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -109,7 +109,7 @@ def each_block(
 
     running: collections.deque[tuple[slice, Any]] = collections.deque()
     for span, block in each(block_at, list(spans(count, size))):
-        with jax.set_mesh(sharding.mesh):  # The caller may have set another.
+        with jax.set_mesh(cast(Mesh, sharding.mesh)):  # The caller may have set another.
             placed = parameters, hosts.assembled(block, sharding)
             results = _apply(kernel, tuple(options.items()), sharding, is_local, *placed)
         running.append((span, results))

@@ -4,13 +4,24 @@ import math
 from typing import Any
 
 import jax
+import numpy as np
+
+from hyperspace_jax.io import hosts
 
 _HOST_BYTES = 2**34  # A CPU states no limit. This is also what the smallest accelerators have.
+_agreed: list[int] = []
 
 
 def capacity() -> int:
     """The bytes that JAX may use on one device. What is free would differ from run to run."""
-    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", _HOST_BYTES)
+    own = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", _HOST_BYTES)
+    return min([own, *_agreed])
+
+
+def agree_on_capacity() -> None:
+    """Takes the least of any host, since all must make the same choices by it."""
+    if hosts.count() > 1 and not _agreed:
+        _agreed.append(int(hosts.from_each(np.array(capacity() >> 10, np.int32)).min()) << 10)
 
 
 def block_values(*, gathered: bool = False) -> int:
@@ -24,6 +35,11 @@ def block_values(*, gathered: bool = False) -> int:
 def can_keep(arrays: Any) -> bool:
     """Whether each device has room to keep these beside its work."""
     return bytes_per_device(arrays) <= capacity() // 8
+
+
+def is_slight(arrays: Any) -> bool:
+    """Whether these are small enough for each device to hold a few copies."""
+    return bytes_per_device(arrays) <= capacity() // 32
 
 
 def bytes_per_device(arrays: Any) -> int:

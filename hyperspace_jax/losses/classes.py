@@ -33,7 +33,7 @@ def checked_labels(embeddings: jax.Array, labels: ArrayLike) -> jax.Array:
             f"labels must be integers of shape {embeddings.shape[:-1]}, one per embedding, but "
             f"are {labels.dtype} of shape {labels.shape}."
         )
-    return labels
+    return labels.astype(jnp.int32) if labels.itemsize < 4 else labels  # To hold any class's index.
 
 
 def of_label(per_class: jax.Array, labels: jax.Array) -> jax.Array:

@@ -49,7 +49,9 @@ def traced(
     phase = job.phases_of(manifest, dataset, learner, augment, inference)[-1]
     key = jax.eval_shape(jax.random.key, 0)
     state = step.abstract_state(learner, dispatching.descent_for(settings, phase), key, mesh)
-    return dispatching.dispatch_for(settings, nnx.graphdef(learner), state, phase, 0).traced
+    unlike_any = object()
+    structure = nnx.graphdef(learner)
+    return dispatching.dispatch_for(settings, structure, state, phase, 0, unlike_any).traced
 
 
 def _stand_ins(

@@ -4,7 +4,6 @@ from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import jax
-import jax.extend
 import numpy as np
 from flax import nnx
 from jax.sharding import Mesh
@@ -29,7 +28,7 @@ def dispatch_for(
     like: step.TrainState,
     phase: Phase,
     first: int,
-    identity: Hashable | None = None,
+    identity: Hashable | None,
 ) -> Dispatcher:
     """Traces a phase's steps, from `first` on. A known `identity` spares that, and compiling."""
     mesh = like.step.sharding.mesh  # type: ignore[attr-defined]
@@ -46,18 +45,14 @@ def dispatch_for(
         train_step = programs.reused(train_step, (identity, first, phase.steps))
     traced = train_step.trace(like, rate, feeds.batch_shapes(phase.batches, mesh))
     # In a loop, a CPU's convolutions take ten times as long.
-    is_looped = mesh.devices.flat[0].platform != "cpu" or not _convolves(traced.jaxpr.jaxpr)
+    names = (operation.primitive.name for operation in programs.operations(traced.jaxpr.jaxpr))
+    is_looped = mesh.devices.flat[0].platform != "cpu" or "conv_general_dilated" not in names
     feed = _feed_for(settings, phase, mesh, is_looped)
     shapes = like, rate, feed.shapes()
     jitted = step.make_dispatch(train_step, like, shapes[2])
     known = train_step if identity is not None else programs.identity_by_text(jitted, *shapes)
     jitted = programs.reused(jitted, (known, isinstance(feed, feeds.Sent), mesh))
     return Dispatcher(jitted, jitted.trace(*shapes), feed, is_looped)
-
-
-def _convolves(program: Any) -> bool:
-    own = any(each.primitive.name == "conv_general_dilated" for each in program.eqns)
-    return own or any(map(_convolves, jax.extend.core.subjaxprs(program)))
 
 
 def _feed_for(

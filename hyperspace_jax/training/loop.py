@@ -60,7 +60,7 @@ def _run_stage(
     step = int(state.step)
     if step == stage.first_step:
         state = stage.begin(state)
-    take, saved_at, can_copy = stage.feed(step), 0.0, memory.can_keep(state)
+    take, saved_at, can_copy = stage.feed(step), 0.0, memory.is_slight(state)
     validated = set(stage.validation_steps)
     stops = sorted({*validated, *reporting.pauses, stage.last_step})
     span = range(stage.first_step, stage.last_step)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import jax
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from hyperspace_jax.distributed import memory
 from hyperspace_jax.distributed.meshes import CLASSES
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.io import hosts
@@ -22,6 +23,7 @@ def make_mesh(num_devices: int | None = None, class_shards: int = 1) -> Mesh:
         )
     if hosts.count() > 1 and num_devices not in (None, len(devices)):
         raise UserError(f"{hosts.count()} hosts must use all their devices. Unset num_devices.")
+    memory.agree_on_capacity()
     return mesh_of(devices[:num_devices], class_shards)
 
 

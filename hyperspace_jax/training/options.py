@@ -5,7 +5,7 @@ parameters are the rest of that section's options.
 """
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -117,8 +117,7 @@ def resolve(config: ConfigDict | Mapping[str, Any]) -> Settings:
 
 def override(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
     """Applies overrides. Naming another component first resets that component's options."""
-    standing = (each for each in settings[CHANGED_DEFAULTS] if each.split(":")[0] not in overrides)
-    kept = settings | {CHANGED_DEFAULTS: tuple(standing)}
+    kept = settings | {CHANGED_DEFAULTS: still_defaults(settings[CHANGED_DEFAULTS], overrides)}
     for section in COMPONENTS:
         name = f"{section}.name"
         if overrides.get(name, settings[name]) != settings[name]:
@@ -128,6 +127,11 @@ def override(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
     if "min_steps" in overrides and changed["min_steps"] and changed["epochs"]:
         raise UserError("min_steps has no effect while epochs is set. Set epochs to none.")
     return changed
+
+
+def still_defaults(changes: Iterable[str], overridden: Container[str]) -> tuple[str, ...]:
+    """Those of a recipe's changed defaults that the user has not set."""
+    return tuple(change for change in changes if change.partition(":")[0] not in overridden)
 
 
 def options_for(given: Mapping[str, Any]) -> dict[str, Option]:

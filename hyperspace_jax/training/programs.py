@@ -3,13 +3,17 @@
 import collections
 import contextlib
 import hashlib
+import itertools
 import os
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+from jax.extend import core
 
 from hyperspace_jax.data import cache
+from hyperspace_jax.io import hosts
 
 _MOST_KEPT = 32
 _kept: collections.OrderedDict[Hashable, Any] = collections.OrderedDict()
@@ -39,9 +43,27 @@ def keep_between_commands() -> None:
 
 def identity_by_text(jitted: Any, *arguments: Any) -> Hashable:
     """For a user's code, which may read anything, and so has to be traced again."""
-    lowered = jitted.lower(*arguments)
+    traced = jitted.trace(*arguments)
+    lowered = traced.lower()
     text = lowered.as_text()
     if "callback" in text:  # The text does not say which Python function it calls.
         return jitted
-    trees = lowered.in_tree, jax.tree.structure(lowered.out_info)
-    return hashlib.sha256(text.encode()).digest(), *trees
+    digest = hashlib.sha256(text.encode())
+    # In JAX 0.12, each jaxpr holds its constants, and the text leaves out the large ones.
+    constants = (getattr(program, "consts", ()) for program in _programs(traced.jaxpr))
+    for array in map(jnp.asarray, itertools.chain(*constants)):
+        is_key = jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+        digest.update(hosts.fetched(jax.random.key_data(array) if is_key else array).tobytes())
+    return digest.digest(), lowered.in_tree, jax.tree.structure(lowered.out_info)
+
+
+def operations(program: Any) -> Iterator[Any]:
+    """Those of a jaxpr, and of all the jaxprs inside it."""
+    for inner in _programs(program):
+        yield from inner.eqns
+
+
+def _programs(program: Any) -> Iterator[Any]:
+    yield program
+    for inner in core.subjaxprs(program):
+        yield from _programs(inner)

@@ -34,7 +34,7 @@ def get_config(name: files.PathLike, overrides: Mapping[str, Any] | None = None)
 
 def as_config(settings: options.Settings) -> ConfigDict:
     # `options.resolve` checks types, with better messages and for None defaults too.
-    config = ConfigDict(options.nest(settings), type_safe=False)
+    config = _Config(options.nest(settings), type_safe=False)
     for section in options.COMPONENTS:
         config[section] = _Choice(config[section].to_dict(), type_safe=False)
         vars(config[section])["_section"] = section
@@ -48,6 +48,16 @@ def papers() -> dict[str, Recipes]:
         for name in names
         if name != "base"
     }
+
+
+class _Config(ConfigDict):
+    """An option that is assigned is the user's own value, as an override is."""
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        super().__setitem__(key, value)
+        if self.is_locked:
+            changes = self.checkpoint.changed_defaults
+            self.checkpoint.changed_defaults = options.still_defaults(changes, [key])
 
 
 class _Choice(ConfigDict):

@@ -62,7 +62,7 @@ class Validator:
     def _kept(self) -> Any:
         examples = self.validation.examples
         is_held = not any(map(is_streamed, jax.tree.leaves(examples)))
-        if self.is_looped and is_held and memory.can_keep(examples):
+        if self.is_looped and is_held and memory.is_slight(examples):
             return feeds.kept(examples, self.inference.mesh)
         return None
 

@@ -55,12 +55,12 @@ def dry_run(
 ) -> Estimate:
     settings = options.resolve(config)
     options.refuse_unless_default(settings, ["num_devices"], "the topology gives the devices.")
-    devices, limit = topologies.named(topology)
+    devices, limit, compiler_options = topologies.named(topology)
     mesh = meshes.mesh_of(devices, settings["head.shards"])
     traced = abstract.traced(settings, mesh, classes=classes, input_shape=input_shape)
     state = bytes_per_device(traced.out_info[0])
     try:
-        compiled = traced.lower().compile()
+        compiled = traced.lower().compile(compiler_options)
     except jax.errors.JaxRuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
@@ -78,7 +78,13 @@ def dry_run(
 def collectives(program: str) -> dict[str, tuple[int, int]]:
     sizes = collections.defaultdict(list)
     for shapes, kind, _ in _COLLECTIVE.findall(program):
-        arrays = _SHAPE.findall(shapes)
-        bits = (int(b or 8) * math.prod(map(int, filter(None, n.split(",")))) for b, n in arrays)
-        sizes[kind].append(sum(bits) // 8)
+        sizes[kind].append(bytes_of(shapes))
     return {kind: (len(each), sum(each)) for kind, each in sorted(sizes.items())}
+
+
+def bytes_of(shapes: str) -> int:
+    """Of the arrays in a compiled program's text, such as `(f32[8,4], pred[2])`."""
+    arrays = _SHAPE.findall(shapes)
+    return (
+        sum(int(b or 8) * math.prod(map(int, filter(None, n.split(",")))) for b, n in arrays) // 8
+    )

@@ -4,7 +4,7 @@ import importlib.util
 import os
 import pkgutil
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 
@@ -41,6 +41,7 @@ _GPU_FRACTION = 0.75  # Of a card's memory, which JAX takes unless it is told ot
 class Topology(NamedTuple):
     devices: list[jax.Device]
     memory: int  # The bytes that a program may use on each.
+    compiler_options: dict[str, Any]
 
 
 def named(name: str) -> Topology:
@@ -71,7 +72,8 @@ def _gpus(count: int) -> Topology:
     )
     devices = _described("", platform="cuda", target_config=target, topology=f"1x{hosts}x{each}")
     fraction = float(os.environ.get("XLA_PYTHON_CLIENT_MEM_FRACTION", _GPU_FRACTION))
-    return Topology(devices, int(fraction * _H100_BYTES))
+    # With no card to try tilings on, XLA fails on some of its own products. cuBLAS takes them all.
+    return Topology(devices, int(fraction * _H100_BYTES), {"xla_gpu_enable_triton_gemm": False})
 
 
 def _tpus(kind: str, grid: str) -> Topology:
@@ -85,7 +87,7 @@ def _tpus(kind: str, grid: str) -> Topology:
     os.environ.setdefault("TPU_ACCELERATOR_TYPE", "v5litepod-64")
     os.environ.setdefault("TPU_WORKER_HOSTNAMES", "localhost")
     try:
-        return Topology(_described(f"{kind}:{grid}", platform="tpu"), _TPU_MEMORY[kind] * 2**30)
+        return Topology(_described(f"{kind}:{grid}", platform="tpu"), _TPU_MEMORY[kind] * 2**30, {})
     except jax.errors.JaxRuntimeError as error:
         raise UserError(f"There is no topology {kind}:{grid} ({error}). Try v5e:8x8.") from error
 

@@ -69,6 +69,11 @@ def test_half_precision_inputs_are_computed_in_float32(loss, dtype):
     np.testing.assert_array_equal(values, loss(x.astype(jnp.float32), w.astype(jnp.float32), Y))
 
 
+def test_narrow_labels_name_the_same_classes_among_more_than_they_can_count(loss):
+    weights, labels = RANDOM.normal(size=(300, 6)), 8 * np.arange(16)
+    assert_close(loss(X, weights, labels.astype(np.int8)), loss(X, weights, labels))
+
+
 def test_shapes_that_would_broadcast_are_refused(loss):
     for arguments in ((X, W, Y[:, None]), (X, W, Y[:1]), (X, W, Y * 1.0), (X, W.T, Y)):
         with pytest.raises(ValueError, match="must be"):

@@ -38,6 +38,10 @@ def test_a_run_goes_on_with_its_stored_value_unless_the_user_names_the_new_one(t
     for other in ({"compute_dtype": "bfloat16"}, {"seed": 1}):
         with pytest.raises(hx.UserError, match=f"another run: {next(iter(other))} was [^;]*$"):
             hx.train(hx.get_config(RECIPE, SMALL | other), stopped, data=blobs())
+    assigned = hx.get_config(RECIPE, SMALL)
+    assigned.compute_dtype = "bfloat16"
+    with pytest.raises(hx.UserError, match="compute_dtype was"):
+        hx.train(assigned, stopped, data=blobs())
     with pytest.warns(UserWarning, match="keeps compute_dtype=float32"):
         hx.train(hx.get_config(RECIPE, SMALL), stopped, data=blobs())
     assert_same_bits(stored_arrays(stopped), stored_arrays(tmp_path / "whole"))

@@ -6,6 +6,7 @@ import time
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 import hyperspace_jax as hx
@@ -139,12 +140,12 @@ def test_scores_for_many_classes_are_taken_a_few_rows_at_a_time():
 
 
 def pulled(embeddings, weights, labels):
-    return hx.losses.cross_entropy(embeddings, weights, labels) + STRENGTH["pull"] * jnp.sum(
-        (embeddings - weights[labels]) ** 2, axis=-1
-    )
+    return hx.losses.cross_entropy(embeddings, weights, labels) + jnp.mean(
+        STRENGTH["pull"]
+    ) * jnp.sum((embeddings - weights[labels]) ** 2, axis=-1)
 
 
-STRENGTH = {"pull": 0.01}
+STRENGTH = {"pull": np.full(400, 0.01, "f")}  # Large enough for JAX to keep it out of the text.
 
 
 @pytest.mark.parametrize(
@@ -178,7 +179,7 @@ def test_a_program_is_not_reused_for_other_options_data_or_users_globals(tmp_pat
         return hx.train(config, tmp_path / name, data=data).history[-1]["loss"]
 
     before = last_loss({"loss.name": "pulled"}, blobs())
-    monkeypatch.setitem(STRENGTH, "pull", 1.0)
+    monkeypatch.setitem(STRENGTH, "pull", np.ones(400, "f"))
     assert last_loss({"loss.name": "pulled"}, blobs()) > 2 * before
 
     noisy = {"augment.noise": 1.0}
