@@ -1,11 +1,11 @@
-"""Writes docs/results.md and the README's table from the result files. It trains nothing."""
+"""Writes docs/results.md, and the tables of two other pages, from the result files."""
 
 import re
 from collections.abc import Sequence
 
 from claims import PAPERS
 from reporting import ROOT, page
-from result_files import cell, figure
+from result_files import cell, figure, rows
 from verdicts import RULES, Claim
 
 from hyperspace_jax.io import files
@@ -26,8 +26,8 @@ AGAIN = """
 Each command writes its file in `experiments/results`, and reads [these data
 files](data.md#the-data-of-the-results). Finished runs are kept in `runs/`, so a command can be
 stopped and repeated. Another CPU or JAX version rounds differently, so the last digits may
-differ. `python experiments/results_page.py` then writes this page and the
-README's table.
+differ. `python experiments/results_page.py` then writes this page, and the tables in the
+README and in [Accelerators](accelerators.md).
 
 ## At full scale
 
@@ -43,9 +43,9 @@ never run on a GPU, or to its end.
 HEADINGS = ("Claim", "The paper", "Ours", "Our setting", "Command", "Verdict")
 
 
-def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+def table(headings: Sequence[str], body: Sequence[Sequence[str]]) -> str:
     """These cells are our own Markdown, so they are not escaped."""
-    return "".join(f"| {' | '.join(row)} |\n" for row in (headings, ["---"] * len(headings), *rows))
+    return "".join(f"| {' | '.join(row)} |\n" for row in (headings, ["---"] * len(headings), *body))
 
 
 def tally(claims: Sequence[Claim]) -> list[str]:
@@ -71,7 +71,7 @@ def headlines() -> str:
         return next(found.ours for found in PAPERS[paper]() if found.claim.startswith(claim))
 
     held, failed, untried = tally([claim for claims in PAPERS.values() for claim in claims()])
-    rows = {
+    shown = {
         "The papers' claims": f"{held} hold, {failed} do not at this scale, and {untried} not run",
         "Fit to CIFAR-100's tree, with HypStructure (CPCC)": quoted("HypStructure", "Follows"),
         "CIFAR-100's groups from 10,000 pairs, with SpherePair (ACC)": quoted(
@@ -87,14 +87,71 @@ def headlines() -> str:
         "Speed of the 16 OOD baselines": times("The 16 OOD baselines", "50,000 stored rows"),
         "Speed of hypercone scoring": times("Scoring with hac(k=60)", "50,000 stored rows"),
     }
-    return table(("What", "Measured"), list(rows.items()))
+    return table(("What", "Measured"), list(shown.items()))
 
 
-def readme() -> str:
-    text = (ROOT / "README.md").read_text(encoding="utf-8")
-    return re.sub(r"\| What \| Measured \|\n(\|.*\n)+", lambda _: headlines(), text)
+def accelerator_tables() -> list[str]:
+    def times(work: str, size: str) -> str:
+        return f"{cell('speed', '', (work, size), 'times as fast')} times as fast"
+
+    def most_memory(device: str) -> str:
+        cells = " ".join(row[f"memory, {device}"] for row in losses)
+        return f"At most {max(map(float, re.findall(r'[0-9.]+', cells))):.2f} GB"
+
+    losses, (step,) = rows("h100", "Losses"), rows("h100", "ResNet-18's memory traffic")
+    measured = [
+        ("Compiled for a CPU: a large loss's temporary memory", most_memory("CPU"), "1.5 GB"),
+        ("Compiled for an H100: the same", most_memory("H100"), "1.5 GB"),
+        (
+            "Compiled for an H100: the types of their products in bfloat16",
+            ", ".join(sorted({row["products"] for row in losses})),
+            "No float32",
+        ),
+        (
+            "The cosine of their gradients in bfloat16 with the exact ones",
+            f"At least {min(row['gradient cosine'] for row in losses)}",
+            "0.999",
+        ),
+        ("Compiled for an H100: ResNet-18's memory traffic at batch 512", step["all"], "9 GB"),
+        (
+            "The whole loop on a tiny MLP, beside a bare `scan`",
+            times("The whole loop on a tiny MLP", "300 epochs"),
+            "0.5",
+        ),
+        *(
+            (f"{work}, beside its first", times(work, "1,000 examples"), "10")
+            for work in (f"A sweep's later run, {kind} plots" for kind in ("without", "with its"))
+        ),
+        (
+            "`knn` beside faiss, with no allocator settings",
+            times("Scoring with knn, as users run it", "50,000 stored rows"),
+            "1",
+        ),
+    ]
+    compiled = rows("h100", "Each paper's CIFAR-100 recipe")
+    memory = [
+        (f"`{one['recipe']}`", one["batch"], one["memory per chip"], eight["memory per chip"])
+        for one, eight in zip(compiled[::2], compiled[1::2], strict=True)
+    ]
+    return [
+        table(("What", "Figure", "Target"), measured),
+        table(("Recipe", "Batch", "Compiled for one H100", "For each of eight"), memory),
+    ]
+
+
+def with_tables(name: str, tables: Sequence[str]) -> str:
+    """The page, with each table in place of the one that has its headings."""
+    text = (ROOT / name).read_text(encoding="utf-8")
+    for new in tables:
+        old = re.search(re.escape(new.partition("\n")[0]) + r"\n(\|.*\n)*", text)[0]
+        text = text.replace(old, new)
+    return text
 
 
 if __name__ == "__main__":
     files.write_text(ROOT / "docs" / "results.md", results())
-    files.write_text(ROOT / "README.md", readme())
+    for name, tables in (
+        ("README.md", [headlines()]),
+        ("docs/accelerators.md", accelerator_tables()),
+    ):
+        files.write_text(ROOT / name, with_tables(name, tables))

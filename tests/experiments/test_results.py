@@ -24,6 +24,8 @@ def test_the_pages_and_the_readme_say_what_the_result_files_do():
 
     assert (ROOT / "docs/results.md").read_text() == results_page.results()
     assert results_page.headlines() in (ROOT / "README.md").read_text()
+    for table in results_page.accelerator_tables():
+        assert table in (ROOT / "docs/accelerators.md").read_text()
     record = json.loads(speed.RECORD.read_text())
     assert speed.RECORD.with_suffix(".md").read_text() == speed.rendered(record)
 
