@@ -4,9 +4,12 @@ It needs Linux, Python 3.12 and the `benchmarks` extra. Give names to measure on
 """
 
 import argparse
+import collections
 import contextlib
 import importlib.metadata
+import re
 import statistics
+from pathlib import Path
 
 import numpy as np
 from benchmarks import contests, detectors, distances, losses, memory, sweeps, training
@@ -26,10 +29,10 @@ peer's time over ours, round by round, and the peer is the fastest one. The comm
 output disagrees. [`speed.json`](speed.json) has every round. It needs Linux, Python 3.12 or newer
 (for hyperbolix) and `pip install '.[benchmarks]'`, and takes about half an hour.
 
-Every side's allocator is told to keep freed memory. By default, glibc hands large arrays back to
-the system, which slows one side or the other by chance, and PyTorch most, so most of our ratios
-would be higher. The machine is noisy: a ratio whose range holds its target may fall on either side
-of it in another run.
+Unless a benchmark says otherwise, every side's allocator is told to keep freed memory. By default,
+glibc hands large arrays back to the system, which slows one side or the other by chance, and
+PyTorch most. The machine is noisy: a ratio whose range holds its target may fall on either side of
+it in another run. Ratios also depend on the processor, since each side's kernels suit some better.
 """
 CAUSES = """
 ## Where our time goes
@@ -45,6 +48,9 @@ CAUSES = """
 - **The small CNN.** A narrow convolution and its pooling are one matmul over 4 x 4 patches. That
   is 1.8 times the arithmetic of PyTorch's direct kernels, yet quicker than XLA's convolution.
 - **The whole loop.** Checkpoints cost the same for any epoch, so they weigh on a short one.
+- **A sweep's later run.** It compiles nothing. Matplotlib takes most of its time, if it has plots.
+- **knn.** Its product takes about three quarters of faiss's whole time. The rest is `top_k`, which
+  has one core, the exact distances, and by default the allocator's fresh pages.
 - **The OOD baselines.** The exact searches of `knn` and `nnguide` take most of the time.
 """
 DETAILS = """
@@ -113,8 +119,11 @@ def rendered(record: dict) -> str:
         {name: record[name]["measured"] for name in names if name in record}
         for names in (CONTESTS, memory.LOADS)
     )
-    setups = " And on ".join(dict.fromkeys(entry["setup"] for entry in record.values()))
-    parts = [f"`python experiments/speed.py` on {setups} Give names to run only those.", METHOD]
+    setups = collections.defaultdict(list)
+    for name, entry in record.items():
+        setups[entry["setup"]].append(f"`{name}`")
+    parts = ["`python experiments/speed.py` runs them all. Give names to run only those."]
+    parts += [f"{', '.join(names)}: on {setup}" for setup, names in setups.items()] + [METHOD]
     parts += [[row for name in timed for row in summary_rows(name, timed[name])]]
     parts += [CAUSES, "## Each benchmark", DETAILS]
     for name, measured in timed.items():
@@ -136,7 +145,9 @@ def setup() -> str:
             f"{', '.join(missing)} not found. With Python 3.12 or newer, run: "
             "pip install '.[benchmarks]'"
         )
-    return f"{machine()}, with {', '.join(f'{peer} {at}' for peer, at in versions.items())}."
+    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    peers = ", ".join(f"{peer} {at}" for peer, at in versions.items())
+    return f"{machine()}{f' ({processor[1]})' if processor else ''}, with {peers}."
 
 
 def main() -> None:

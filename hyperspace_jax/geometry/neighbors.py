@@ -108,11 +108,11 @@ def _keys(
     first = jnp.minimum(start, len(stored) - size)  # The last block overlaps the one before.
     rows = jax.lax.dynamic_slice_in_dim(stored, first, size) - centre
     rows = sphere.normalize(rows) if metric == "cosine" else rows
-    rows = jnp.pad(rows, [(0, -size % _LARGEST_GROUP), (0, 0)])
+    rows = jnp.pad(rows, [(0, -size % _LARGEST_GROUP), (0, 1)])
     places = jnp.arange(len(rows))
     offsets = -jnp.sum(rows**2, axis=1) / 2 if metric == "euclidean" else jnp.float32(0)
     offsets = jnp.where((first + places < start) | (places >= size), _NEVER, offsets)
-    return jnp.column_stack([rows, offsets]), first
+    return rows.at[:, -1].set(offsets), first  # In place, where joining them would copy.
 
 
 def _closest(keys: jax.Array, queries: jax.Array, *, count: int) -> Best:
