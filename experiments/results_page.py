@@ -109,7 +109,7 @@ def accelerator_tables() -> list[str]:
         ),
         (
             "The cosine of their gradients in bfloat16 with the exact ones",
-            f"At least {min(row['gradient cosine'] for row in losses)}",
+            f"{min(row['gradient cosine'] for row in losses)} for the worst",
             "0.999",
         ),
         ("Compiled for an H100: ResNet-18's memory traffic at batch 512", step["all"], "9 GB"),

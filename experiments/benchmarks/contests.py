@@ -118,7 +118,11 @@ def _errors(contest: Contest, size: int, outputs: dict[str, Any]) -> dict[str, f
     expected = contest.exact(size) if contest.exact else outputs.pop(next(iter(contest.peers)))
     errors = {name: error(found, expected) for name, found in outputs.items() if found is not None}
     if not errors[OURS] <= contest.tolerance:
-        raise SystemExit(f"{contest.title}: the outputs disagree at size {size}: {errors}.")
+        pairs = zip(
+            jax.tree.leaves_with_path(outputs[OURS]), jax.tree.leaves(expected), strict=True
+        )
+        each = {jax.tree_util.keystr(path): error(ours, theirs) for (path, ours), theirs in pairs}
+        raise SystemExit(f"{contest.title}: the outputs disagree at size {size}, by {each}.")
     return errors
 
 
