@@ -128,13 +128,23 @@ def test_the_rate_follows_the_batch(name, factor):
 @pytest.mark.parametrize("recipe", ["distarc:ms1mv2", "hypstructure:cifar10", "sphere_pair:mnist"])
 def test_steps_lower_for_tpu_and_cuda_with_the_geometrys_precision(recipe):
     sharded = {"head.shards": 8, "head.sample_share": 0.1} if "distarc" in recipe else {}
-    settings = options.resolve(hx.get_config(recipe, sharded))
+    settings = options.resolve(hx.get_config(recipe, sharded | {"compute_dtype": "float32"}))
     traced = abstract.traced(settings, meshes.make_mesh(8, settings["head.shards"]))
     program = traced.lower(lowering_platforms=("tpu", "cuda")).as_text()
     products = [line for line in program.splitlines() if "dot_general %" in line]
     of_geometry = {"distarc": "8576", "hypstructure": "1024x1024"}.get(recipe.partition(":")[0])
     exact = ["HIGHEST, HIGHEST" in line for line in products if of_geometry and of_geometry in line]
     assert products and all(exact) and bool(exact) == bool(of_geometry)
+
+
+@pytest.mark.parametrize("loss", ["distarc", "arcface", "sphereface2", "sphereface", "supcon"])
+def test_a_bfloat16_run_has_its_large_products_in_bfloat16(loss):
+    settings = options.resolve(tiny_config({"loss.name": loss, "compute_dtype": "bfloat16"}))
+    traced = abstract.traced(settings, meshes.make_mesh(1), classes=997, input_shape=(6,))
+    program = traced.lower(lowering_platforms=("tpu", "cuda")).as_text()
+    products = [line for line in program.splitlines() if "dot_general %" in line]
+    large = [line for line in products if "997" in line or "32x32" in line]
+    assert large and all(line.partition("->")[0].count("bf16>") == 2 for line in large)
 
 
 def test_a_run_keeps_its_best_checkpoint_curves_and_a_profile(tmp_path):
