@@ -1,0 +1,89 @@
+"""Every name, parameter, option and flag that a release had still works, with its default.
+
+Never edit a `surface_*.json` file. A new release adds one beside it.
+"""
+
+import argparse
+import functools
+import inspect
+import json
+from pathlib import Path
+
+import pytest
+
+import hyperspace_jax as hx
+from hyperspace_jax.cli import parsing
+from hyperspace_jax.io.values import frozen
+from hyperspace_jax.ood.registry import choose
+
+RELEASES = sorted(Path(__file__).parent.glob("surface_*.json"))
+
+
+@pytest.fixture(params=RELEASES, ids=lambda path: path.stem)
+def released(request):
+    return json.loads(request.param.read_text())
+
+
+def assert_takes(function, released, name):
+    """`released` is as in a signature: `["x", "*", "k=5"]`."""
+    function = function.__init__ if inspect.isclass(function) else function
+    now = dict(inspect.signature(function).parameters)
+    now.pop("self", None)
+    renamed, by_position, matched = getattr(function, "aliases", {}), True, set()
+    for at, text in enumerate(released):
+        if text == "*":
+            by_position = False
+            continue
+        old, _, default = text.partition("=")
+        parameter = now[renamed.get(old, old)]
+        matched.add(parameter.name)
+        assert not default or repr(parameter.default) == default, (name, old)
+        if by_position:
+            assert parameter.kind is not parameter.KEYWORD_ONLY, (name, old)
+            assert list(now).index(parameter.name) == at, (name, old)
+    added = [p for n, p in now.items() if n not in matched and p.kind is not p.VAR_KEYWORD]
+    assert all(parameter.default is not parameter.empty for parameter in added), name
+
+
+def test_names_and_their_parameters(released):
+    for name, parameters in released["names"].items():
+        *path, last = name.split(".")
+        owner = functools.reduce(getattr, path, hx)
+        assert hasattr(owner, last) or last in owner.__dataclass_fields__, name
+        if parameters is not None:
+            assert_takes(getattr(owner, last), parameters, name)
+
+
+def test_options_can_be_read_assigned_and_overridden(released, tmp_path):
+    (tmp_path / "bare.py").write_text("from hyperspace_jax.configs.base import get_config")
+    for choice, options in {"seed=0": released["options"], **released["components"]}.items():
+        config = hx.get_config(tmp_path / "bare.py", dict([choice.split("=")]) | options)
+        bare = hx.get_config(tmp_path / "bare.py", dict([choice.split("=")]))
+        assert config.to_dict() == bare.to_dict()
+        for name, default in options.items():
+            *section, field = name.split(".")
+            owner = functools.reduce(getattr, section, bare)
+            assert getattr(owner, field) == bare[name] == frozen(default), name
+            setattr(owner, field, frozen(default))
+
+
+def test_recipes(released):
+    for paper, names in released["recipes"].items():
+        assert all(hx.get_config(f"{paper}:{name}").is_locked for name in names)
+
+
+def test_detectors_and_their_options(released):
+    for name, options in released["detectors"].items():
+        assert choose(name) == choose(name, options), name
+
+
+def test_commands_and_their_flags(released):
+    (commands,) = (a for a in parsing._parser()._actions if type(a) is argparse._SubParsersAction)
+    for name, flags in released["commands"].items():
+        actions = [action for action in commands.choices[name]._actions if action.dest != "help"]
+        now = {str(at): a for at, a in enumerate(a for a in actions if not a.option_strings)}
+        now |= {flag: action for action in actions for flag in action.option_strings}
+        for flag, (count, default, was_required) in flags.items():
+            assert (now[flag].nargs, now[flag].default) == (count, default), (name, flag)
+            assert was_required or not now[flag].required, (name, flag)
+        assert not [flag for flag in now.keys() - flags.keys() if now[flag].required], name
