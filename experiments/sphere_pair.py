@@ -107,7 +107,7 @@ def count_row(name: str, recipe: str, pairs: int) -> dict:
         embeddings, used = run.embed(dataset.train.inputs), dataset.pairs.train
         for share in SHARES:
             estimate = hx.clustering.infer_count(
-                embeddings, used.rows[~used.linked], tail_share=share
+                embeddings, used.rows[~used.linked], tail_fraction=share
             )
             knees[share].append(str(estimate.count or "–"))
     return {

@@ -21,7 +21,7 @@ MANY_CLASSES = """
 ## Thirty million classes
 
 `distarc:ms1mv2` (iResNet-50, 512 dimensions, SGD with momentum) with 30,000,000 classes, a batch of
-4,096, `head.shards` equal to the chips, and `head.sample_share=0.1`.
+4,096, `head.shards` equal to the chips, and `head.sample_fraction=0.1`.
 """
 TOPOLOGIES = {8: "v5e:2x4", 64: "v5e:8x8", 256: "v5e:16x16"}
 LARGEST = {
@@ -47,7 +47,7 @@ def compiled(recipe: str, chips: int, options: dict, **sizes: object) -> dict[st
 
 
 def main() -> None:
-    sampled = {"batch_size": 4096, "head.sample_share": 0.1}
+    sampled = {"batch_size": 4096, "head.sample_fraction": 0.1}
     many = [
         compiled("distarc:ms1mv2", chips, sampled | {"head.shards": chips}, classes=30_000_000)
         for chips in TOPOLOGIES

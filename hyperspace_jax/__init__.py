@@ -1,4 +1,4 @@
-"""Learn and judge embeddings with geometry.
+"""Learn and evaluate embeddings with geometry.
 
 Every name loads on first use, so importing the package starts no device, and a program that
 wants only the losses never loads Flax, Orbax, TFDS or Matplotlib.

@@ -11,7 +11,7 @@ from tests.helpers import PAIR_TINY, TINY, blobs
 EACH_STEP = {"num_devices": None, "logging.every_steps": 1, "logging.validate_every_epochs": 9}
 EACH_STEP |= {"epochs": 3, "optimizer.name": "sgd", "augment.noise": 0.1, "checkpoint.keep": 9}
 EACH_STEP |= {"optimizer.learning_rate": 0.003}
-UNFAMILIAR = {"x_ood_far": 9 + blobs(seed=1)["x_test"][:13]}
+OOD_SETS = {"x_ood_far": 9 + blobs(seed=1)["x_test"][:13]}
 RUNS = {
     "distarc": {"augment.crop_area": 0.5, "augment.flip": True, "model.channels": (4,)},
     "virtual_softmax": {"checkpoint.every_steps": 8},
@@ -34,7 +34,7 @@ def config(paper, shards=1):
 
 def main(folder, photos, papers, shards=1):
     for paper in papers:
-        data = photos if paper == "distarc" else blobs() | UNFAMILIAR
+        data = photos if paper == "distarc" else blobs() | OOD_SETS
         tree = hx.LabelTree.from_paths(["a/0", "a/1", "b/2"], range(3))
         given = {"tree": tree} if paper == "hypstructure" else {}
         hx.train(config(paper, shards), folder / paper, data=data, **given)

@@ -16,6 +16,7 @@ PACKAGE = ROOT / "hyperspace_jax"
 # Each layer may import only from itself and those before it.
 LAYERS = [
     "errors",
+    "aliases",
     "io",
     "distributed",
     "configs",

@@ -19,7 +19,7 @@ TREE = hx.LabelTree.from_paths([f"group {j // 5}/{j}" for j in range(CLASSES)], 
 # Neither side augments, and the rate is low, so that their losses can be compared.
 _COMPARABLE = PLAIN | {"ood.detectors": (), "ood.sets": (), "optimizer.learning_rate": 1e-3}
 _COMPARABLE |= {"augment.shift": 0, "augment.flip": False, "augment.crop_area": None}
-_COMPARABLE |= {"augment.color": (), "augment.gray_share": 0, "num_devices": 1}
+_COMPARABLE |= {"augment.color": (), "augment.gray_fraction": 0, "num_devices": 1}
 
 
 def steps_for(batch_size: int) -> int:

@@ -19,7 +19,7 @@ from hyperspace_jax.workflows import (
     applying,
     catalog,
     compare_detectors,
-    judging,
+    evaluating,
     reports,
     sweep_tables,
     sweeps,
@@ -58,7 +58,7 @@ def dry_run(flags: Namespace) -> str:
         if cells["fits"] == "yes"
         else (
             " To fit, raise microbatches or head.shards, or set model.rematerialize, "
-            "compute_dtype=bfloat16 or head.sample_share."
+            "compute_dtype=bfloat16 or head.sample_fraction."
         )
     )
     left_out = "Data on the devices and copies for checkpoints are not counted."
@@ -89,11 +89,11 @@ def evaluate(flags: Namespace) -> str:
         f"{flags.source}, which is not a run folder",
     )
     columns = {"label_column": flags.label_column, "id_column": flags.id_column}
-    results = judging.evaluate(
+    results = evaluating.evaluate(
         flags.source, tree=flags.tree, metric=flags.metric or "cosine", out=flags.out, **columns
     )
     saved = f"See {Path(flags.out, 'report.html')}." if flags.out else "--out DIR adds plots."
-    return f"{_figures(results)}\n\n{saved}"
+    return f"{_metrics(results)}\n\n{saved}"
 
 
 def report(flags: Namespace) -> str:
@@ -111,7 +111,7 @@ def _evaluate_run(flags: Namespace) -> str:
         )
     if flags.against_loss:
         raise UserError("--against-loss has no effect without --against. Leave it out.")
-    return f"At step {run.step}:\n\n{_figures(run.evaluate(flags.data, tree=flags.tree))}"
+    return f"At step {run.step}:\n\n{_metrics(run.evaluate(flags.data, tree=flags.tree))}"
 
 
 def embed(flags: Namespace) -> str:
@@ -137,9 +137,9 @@ def identify(flags: Namespace) -> str:
 
 
 def sweep(flags: Namespace) -> str:
-    seeds, figures = (text and split_list(",".join(text)) for text in (flags.seeds, flags.figures))
+    seeds, metrics = (text and split_list(",".join(text)) for text in (flags.seeds, flags.metrics))
     grid, tune = _axes(flags, "grid"), _axes(flags, "tune")
-    study = Study("summary", {}, None, grid, tune, flags.select, flags.refit, seeds, figures)
+    study = Study("summary", {}, None, grid, tune, flags.select, flags.refit, seeds, metrics)
     _allow_local_modules()
     if flags.file:
         config = flags.config and training.get_config(flags.config)
@@ -182,10 +182,10 @@ def ood(flags: Namespace) -> str:
     lines = [formatting.as_text(summary.of_detectors(results))] if results else []
     if not any(name.endswith("/auroc") for name in results):
         lines.append(
-            "A ranking needs held-out rows, and an x_ood_NAME array or --hold-out-classes N."
+            "A ranking needs held-out examples, and an x_ood_NAME array or --hold-out-classes N."
         )
     saved = Path(flags.out, "detectors")
-    lines.append(f"The detectors are in {saved}. `hyperspace flag` applies one to new rows.")
+    lines.append(f"The detectors are in {saved}. `hyperspace flag` applies one to new examples.")
     return "\n\n".join(lines)
 
 
@@ -287,7 +287,7 @@ def _report(run: training.Run) -> str:
     folder = RunFolder(run.workdir)
     outputs = {
         "The plots are in": folder.plots_path,
-        "Each row's cluster is in": folder.table_path("train"),
+        "Each example's cluster is in": folder.table_path("train"),
         "Pairs that contradict each other are listed in": folder.contradictions_path,
     }
     lines = [
@@ -295,15 +295,17 @@ def _report(run: training.Run) -> str:
         for words, path in outputs.items()
         if path.exists()
     ]
-    return "\n".join([_figures(run.results), "", f"The run is in {run.workdir}.", *lines])
+    return "\n".join([_metrics(run.results), "", f"The run is in {run.workdir}.", *lines])
 
 
-def _figures(results: Mapping[str, float]) -> str:
+def _metrics(results: Mapping[str, float]) -> str:
     if not results:
-        return "The data has neither validation nor test rows, so there are no figures."
+        return "The data has neither validation nor test examples, so there are no metrics."
     table = formatting.as_text(summary.of_run(results))
     if ranking := summary.of_detectors(results):
         table += f"\n\n{formatting.as_text(ranking)}"
     if "accuracy" in results or "num_clusters" in results or "val/accuracy" not in results:
         return table
-    return f"{table}\n\nThe data has no test rows; the val/ figures are from validation rows."
+    return (
+        f"{table}\n\nThe data has no test examples; the val/ metrics are from validation examples."
+    )

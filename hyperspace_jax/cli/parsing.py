@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import hyperspace_jax
+from hyperspace_jax import aliases
 from hyperspace_jax.errors import UserError
 
 _OVERRIDE = "--config."
@@ -14,7 +15,7 @@ _OVERRIDES_HELP = (
 )
 _ARRAY_HELP = "which array of an .npz file, if it has several"
 _FILES = ".npz, .npy, .csv, .tsv, .xlsx or .parquet"
-_ROWS_HELP = f"the rows, as {_FILES}, or a folder of images"
+_DATA_HELP = f"the examples, as {_FILES}, or a folder of images"
 _BEST_HELP = "use the run's best checkpoint, and not its last"
 _PAIRS_HELP = "a table of first, second (ids, or else row numbers from 0) and linked (1 or 0)"
 
@@ -47,7 +48,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="hyperspace", description="Learn and judge embeddings with geometry.")
+    parser = _Parser(prog="hyperspace", description="Learn and evaluate embeddings with geometry.")
     parser.add_argument("--version", action="version", version=hyperspace_jax.__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
@@ -61,7 +62,7 @@ def _parser() -> argparse.ArgumentParser:
 
     _add_dry_run_flags(command("dry-run", "compile a config for GPUs or TPUs", _OVERRIDES_HELP))
 
-    _add_evaluate_flags(command("evaluate", "judge a file of embeddings, or a run's checkpoint"))
+    _add_evaluate_flags(command("evaluate", "evaluate a file of embeddings, or a run's checkpoint"))
 
     report = command("report", "write one HTML page about a run, or comparing several")
     report.add_argument("runs", nargs="+", metavar="RUN", help="a run folder, or a folder of runs")
@@ -69,12 +70,12 @@ def _parser() -> argparse.ArgumentParser:
 
     embed = command("embed", "write a data file's embeddings, with its labels and ids")
     _add_applying_flags(embed, "the .npz file to write")
-    predict = command("predict", "write each row's label and confidence, or its cluster")
+    predict = command("predict", "write each example's label and confidence, or its cluster")
     _add_applying_flags(predict, "the CSV file to write")
     predict.add_argument("--array", metavar="NAME", help=_ARRAY_HELP)
     predict.add_argument("--loss", metavar="MODULE:ATTRIBUTE", help="your own loss, if it has one")
 
-    _add_face_flags(verify := command("verify", "judge whether pairs of faces show one person"))
+    _add_face_flags(verify := command("verify", "test whether pairs of faces show one person"))
     verify.add_argument(
         "pairs", nargs="+", metavar="PAIRS", help="pair lists, tables or .bin files"
     )
@@ -84,9 +85,9 @@ def _parser() -> argparse.ArgumentParser:
     identify.add_argument("probes", metavar="PROBES", help="the images to identify, likewise")
 
     _add_sweep_flags(command("sweep", "train a grid of options over seeds", _OVERRIDES_HELP))
-    _add_cluster_flags(command("cluster", "cluster rows from judged pairs", _OVERRIDES_HELP))
-    _add_ood_flags(command("ood", "fit, rank and save detectors of unfamiliar inputs"))
-    _add_flag_flags(command("flag", "flag unfamiliar rows with a saved detector"))
+    _add_cluster_flags(command("cluster", "cluster examples from labelled pairs", _OVERRIDES_HELP))
+    _add_ood_flags(command("ood", "fit, rank and save detectors of OOD inputs"))
+    _add_flag_flags(command("flag", "flag OOD examples with a saved detector"))
 
     listing = command("list", "show recipes and losses, a config's options, or a folder's runs")
     subject = listing.add_mutually_exclusive_group()
@@ -120,23 +121,25 @@ def _add_sweep_flags(parser: argparse.ArgumentParser) -> None:
         ("--tune", "values from which each row takes the best on validation data"),
     ):
         add(flag, action="extend", nargs="+", default=[], metavar="NAME=A,B", help=purpose)
-    add("--select", metavar="FIGURE", help="what --tune chooses by; default: val/accuracy")
-    add("--refit", action="store_true", help="train the final runs on the validation rows too")
+    add("--select", metavar="METRIC", help="what --tune chooses by; default: val/accuracy")
+    add("--refit", action="store_true", help="train the final runs on the validation examples too")
     add("--seeds", nargs="+", metavar="0,1,2", help="default: the config's seed")
-    add("--figures", nargs="+", metavar="NAME", help="those to show; the first is tested")
-    add("--job", metavar="I/N", help="do the share of job I, from 0, in an array of N")
+    add("--metrics", nargs="+", metavar="NAME", help="those to show; the first is tested")
+    for old, new in aliases.KEYWORDS["sweep"].items():
+        add(f"--{old}", dest=new, nargs="+", help=argparse.SUPPRESS)
+    add("--job", metavar="I/N", help="do the fraction of job I, from 0, in an array of N")
 
 
 def _add_evaluate_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="DATA", help=f"embeddings ({_FILES}), or a run folder")
-    parser.add_argument("--tree", metavar="FILE", help="a label tree to judge against")
+    parser.add_argument("--tree", metavar="FILE", help="a label tree to evaluate against")
     add = parser.add_argument_group("for embeddings").add_argument
     add("--out", metavar="DIR", help="gets results.json, plots and report.html")
     add("--metric", choices=("cosine", "euclidean"), help="default: cosine")
     _add_column_flags(parser)
     add = parser.add_argument_group("for a run").add_argument
     add("--best", action="store_true", help=_BEST_HELP)
-    add("--data", help="other data, whose test rows are judged")
+    add("--data", help="other data, whose test examples are evaluated")
     add("--loss", metavar="MODULE:ATTRIBUTE", help="your own loss, if it has one")
     add("--against", metavar="RUN", help="compares the two by McNemar's test")
     add("--against-loss", metavar="MODULE:ATTRIBUTE", help="as --loss, for that run")
@@ -146,7 +149,7 @@ def _add_evaluate_flags(parser: argparse.ArgumentParser) -> None:
 def _add_column_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("for a table").add_argument
     add("--label-column", metavar="NAME", help="the labels; default: label")
-    add("--id-column", metavar="NAME", help="the rows' names; default: id, or one like it")
+    add("--id-column", metavar="NAME", help="the examples' names; default: id, or one like it")
 
 
 def _add_host_flags(parser: argparse.ArgumentParser) -> None:
@@ -163,12 +166,12 @@ def _add_dry_run_flags(parser: argparse.ArgumentParser) -> None:
     add("--config", required=True, metavar="PAPER:RECIPE", help="a recipe, or your own .py file")
     add("--topology", required=True, metavar="KIND:GRID", help="such as h100:8 or v5e:8x8")
     add("--classes", type=int, metavar="N", help="default: those of the recipe's data")
-    add("--input-shape", metavar="112,112,3", help="of one row; default: the recipe's data's")
+    add("--input-shape", metavar="112,112,3", help="of one example; default: the recipe's data's")
 
 
 def _add_applying_flags(parser: argparse.ArgumentParser, output: str) -> None:
     _add_model_flags(parser)
-    parser.add_argument("data", metavar="DATA", help=_ROWS_HELP)
+    parser.add_argument("data", metavar="DATA", help=_DATA_HELP)
     parser.add_argument("--out", required=True, metavar="FILE", help=output)
     _add_column_flags(parser)
     _add_skip_flag(parser)
@@ -196,7 +199,7 @@ def _add_face_flags(parser: argparse.ArgumentParser) -> None:
 
 def _add_cluster_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("data", metavar="DATA", help=f"the rows ({_FILES}); labels are not needed")
+    add("data", metavar="DATA", help=f"the examples ({_FILES}); labels are not needed")
     add("--pairs", required=True, metavar="FILE", help=_PAIRS_HELP)
     add("--out", required=True, metavar="DIR", help="gets clusters.csv, in a run folder")
     add("--clusters", type=int, metavar="K", help="how many there are; default: inferred")
@@ -224,31 +227,33 @@ def _add_ood_flags(parser: argparse.ArgumentParser) -> None:
         "--keep",
         type=float,
         default=0.95,
-        help="the share of familiar rows to accept; default: 0.95",
+        help="the fraction of in-distribution examples to accept; default: 0.95",
     )
     add(
         "--hold-out-classes",
         type=int,
         default=0,
         metavar="N",
-        help="rank the detectors by treating N classes as unfamiliar",
+        help="rank the detectors by treating N classes as OOD",
     )
     _add_column_flags(parser)
     add("--study-hac", action="store_true", help="plot hac's AUROC against k and the height rule")
-    add("--seed", type=int, default=0, help="chooses calibration rows and held-out classes")
-    add("--data", help="for a run: its data, if that has moved or has new unfamiliar sets")
+    add("--seed", type=int, default=0, help="chooses calibration examples and held-out classes")
+    add("--data", help="for a run: its data, if that has moved or has new OOD sets")
     add("--loss", metavar="MODULE:ATTRIBUTE", help="for a run: your own loss, if it has one")
 
 
 def _add_flag_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("detector", metavar="DETECTOR", help="a file from a detectors/ folder")
-    add("data", metavar="DATA", help=_ROWS_HELP)
+    add("data", metavar="DATA", help=_DATA_HELP)
     _add_skip_flag(parser)
     add("--out", required=True, metavar="FILE", help="the CSV file to write")
     add("--array", metavar="NAME", help=_ARRAY_HELP)
     _add_column_flags(parser)
     add("--scorer", metavar="MODULE:ATTRIBUTE", help="your own detector's class, if it is one")
     kind = parser.add_mutually_exclusive_group().add_argument
-    kind("--run", metavar="RUN", help="embeds the rows; default: the run that holds the detector")
-    kind("--embedded", action="store_true", help="the rows are that run's embeddings already")
+    kind(
+        "--run", metavar="RUN", help="embeds the examples; default: the run that holds the detector"
+    )
+    kind("--embedded", action="store_true", help="the examples are that run's embeddings already")

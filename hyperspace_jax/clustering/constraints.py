@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from hyperspace_jax.clustering import judgements
+from hyperspace_jax.clustering import given_pairs
 from hyperspace_jax.data.dataset import hold_out
 from hyperspace_jax.data.pairs import Constraints, Pairs
 from hyperspace_jax.errors import UserError, listing
@@ -20,8 +20,8 @@ _LEFT_OUT = {
 }
 
 
-def from_judgements(
-    given: judgements.Judgements,
+def from_given(
+    given: given_pairs.GivenPairs,
     rows: int,
     ids: np.ndarray | None,
     *,
@@ -29,7 +29,7 @@ def from_judgements(
     seed: int,
 ) -> Constraints:
     """Warns of what it leaves out and of contradictions, which it keeps."""
-    pairs, origins = judgements.resolve(given, rows, ids)
+    pairs, origins = given_pairs.resolve(given, rows, ids)
     is_self = pairs.rows[:, 0] == pairs.rows[:, 1]
     unordered = np.column_stack([np.sort(pairs.rows, axis=1), pairs.linked])
     is_new = np.zeros(len(pairs), bool)
@@ -40,7 +40,7 @@ def from_judgements(
         "repeated": origins[~is_self & ~is_new],
     }
     pairs, origins = pairs.take(is_new & ~is_self), origins[is_new & ~is_self]
-    require_both_kinds(pairs, given.source, "Judge some pairs of that kind, and add them.")
+    require_both_kinds(pairs, given.source, "Label some pairs of that kind, and add them.")
 
     notes = [
         f"{len(found)} {_LEFT_OUT[kind]} ({listing((given.places[at] for at in found), 3)})"
@@ -91,7 +91,7 @@ def contradictions(pairs: Pairs) -> dict[int, list[int]]:
 
 
 def _report(
-    given: judgements.Judgements, pairs: Pairs, origins: np.ndarray
+    given: given_pairs.GivenPairs, pairs: Pairs, origins: np.ndarray
 ) -> tuple[dict[str, object], ...]:
     """The shortest chains come first, since those are the quickest to check."""
     chains = contradictions(pairs)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn import preprocessing
 
+from hyperspace_jax import aliases
 from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.geometry.numerics import checked_rows
 
@@ -45,8 +46,9 @@ class CountEstimate:
     reason: str
 
 
+@aliases.with_released_keywords
 def infer_count(
-    embeddings: ArrayLike, cannot_link: ArrayLike, *, tail_share: float = 0.05
+    embeddings: ArrayLike, cannot_link: ArrayLike, *, tail_fraction: float = 0.05
 ) -> CountEstimate:
     """Reads K from the number of principal components that it takes to part unlinked pairs.
 
@@ -57,25 +59,25 @@ def infer_count(
     Args:
         embeddings: `[rows, dim]`. Only their directions count.
         cannot_link: `[pairs, 2]` numbers of rows that belong apart.
-        tail_share: ρ, the share of the pairs whose angles are averaged.
+        tail_fraction: ρ, the share of the pairs whose angles are averaged.
     """
     rows, pairs = checked_rows(embeddings, "embeddings"), np.asarray(cannot_link)
-    require(0 < tail_share <= 1, "tail_share", tail_share, "above 0 and at most 1")
+    require(0 < tail_fraction <= 1, "tail_fraction", tail_fraction, "above 0 and at most 1")
     is_table = pairs.ndim == 2 and pairs.shape[1] == 2 and len(pairs) and pairs.dtype.kind in "iu"
     if not is_table or pairs.min() < 0 or pairs.max() >= len(rows):
         raise UserError(
             f"cannot_link must be [pairs, 2] row numbers from 0 to {len(rows) - 1}, with one or "
             "more pairs."
         )
-    return read_knee(_tail_angles(rows, pairs, tail_share))
+    return read_knee(_tail_angles(rows, pairs, tail_fraction))
 
 
-def _tail_angles(rows: np.ndarray, pairs: np.ndarray, tail_share: float) -> np.ndarray:
+def _tail_angles(rows: np.ndarray, pairs: np.ndarray, tail_fraction: float) -> np.ndarray:
     used, ends = np.unique(pairs, return_inverse=True)
     points = preprocessing.normalize(rows[used].astype(np.float64))
     points -= points.mean(axis=0)
     points = points @ np.linalg.eigh(points.T @ points).eigenvectors[:, ::-1]
-    ends, tail = ends.reshape(-1, 2), math.ceil(tail_share * len(pairs))
+    ends, tail = ends.reshape(-1, 2), math.ceil(tail_fraction * len(pairs))
     smallest = np.empty((0, rows.shape[1]))
     for start in range(0, len(ends), max(_BLOCK, tail)):
         first, second = points[ends[start : start + max(_BLOCK, tail)].T]

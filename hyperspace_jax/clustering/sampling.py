@@ -1,4 +1,4 @@
-"""Pairs drawn at random and judged by labels, as in the paper's experiments."""
+"""Pairs drawn at random and linked by labels, as in the paper's experiments."""
 
 from collections.abc import Callable
 

@@ -17,7 +17,9 @@ def get_config() -> ConfigDict:
     config = ConfigDict()
     config.seed = 0  # For weights, batch order, augmentation and dropout.
     config.epochs = placeholder(int)  # None is 10, or as many more as `min_steps` take.
-    config.min_steps = placeholder(int)  # None is 800; on pairs, 2,000 or 10 passes over the rows.
+    config.min_steps = placeholder(
+        int
+    )  # None is 800; on pairs, 2,000 or 10 passes over the examples.
     config.batch_size = 128  # Over all devices of all hosts.
     config.microbatches = 1  # A step adds up the gradients of this many equal parts of its batch.
     config.compute_dtype = "float32"  # Or "bfloat16", for the network and the loss's large product.
@@ -29,25 +31,27 @@ def get_config() -> ConfigDict:
         "label_column": placeholder(str),  # Of a table. None is "label".
         "id_column": placeholder(str),  # Of a table. None is any that is named or looks so.
         "validation_fraction": 0.1,  # Held out if there is no x_val. 0 trains on x_val too.
-        "split_seed": 0,  # Chooses those rows, so that `seed` does not.
-        "unfamiliar_classes": (),  # Kept from training, and judged as an unfamiliar set.
+        "split_seed": 0,  # Chooses those examples, so that `seed` does not.
+        "ood_classes": (),  # Kept from training, and evaluated as an OOD set.
         "group_by": placeholder(str),  # A label tree, whose top groups replace the labels.
         "standardize": "feature",  # Each feature or channel alone; or "global", or "none".
         # For image files and streamed TFDS images. None follows pretrained weights, or the data.
         "image_size": placeholder(int),  # The side of the square that each is brought to.
-        "center_crop": placeholder(float),  # The share of the shorter side that the square keeps.
+        "center_crop": placeholder(
+            float
+        ),  # The fraction of the shorter side that the square keeps.
         "skip_unreadable": False,
         "on_device": placeholder(bool),  # Copies the data to every device. None does if it fits.
     }
     config.augment = {
-        "crop_area": placeholder(float),  # The least share that a random resized crop covers.
+        "crop_area": placeholder(float),  # The least fraction that a random resized crop covers.
         "shift": 0,  # Images move by up to this many pixels.
         "flip": False,  # Images are mirrored left to right.
         "color": (),  # The most that brightness, contrast, saturation and hue change.
-        "color_share": 0.8,  # The share of images whose colours change so.
-        "gray_share": 0.0,  # The share of images that lose their colour.
+        "color_fraction": 0.8,  # The fraction of images whose colours change so.
+        "gray_fraction": 0.0,  # The fraction of images that lose their colour.
         "noise": 0.0,  # Gaussian noise, in units of the standardised input.
-        "neighbor_noise": 0.0,  # More, in units of the distance between neighbouring rows.
+        "neighbor_noise": 0.0,  # More, in units of the distance between neighbouring examples.
     }
     config.model = {
         "name": "mlp",
@@ -62,10 +66,12 @@ def get_config() -> ConfigDict:
     config.loss = {"name": "cross_entropy"}
     config.head = {  # The class weights.
         "shards": 1,  # They and their optimiser state are split over this many devices.
-        "sample_share": 1.0,  # A step sees its labels' classes, and others up to this share.
+        "sample_fraction": 1.0,  # A step sees its labels' classes, and others up to this fraction.
     }
     config.tree = {
-        "name": placeholder(str),  # A tree file, or a shipped tree. The run is judged against it.
+        "name": placeholder(
+            str
+        ),  # A tree file, or a shipped tree. The run is evaluated against it.
         "curvature": placeholder(float),  # c. None follows the embeddings' norms, as below.
         "typical_norm": 0.5,  # Then c is such that √c |embedding| has this root mean square.
         "max_norm": placeholder(float),  # Clips the embeddings to this length for the ball.
@@ -76,30 +82,32 @@ def get_config() -> ConfigDict:
         "name": placeholder(str),  # A table of first, second and linked. None draws from labels:
         "count": 5000,  # this many pairs to train on, drawn uniformly,
         "extra_unlinked": 0,  # and this many more, each with one end in one class,
-        "flip_fraction": 0.0,  # with this share of the uniform ones made wrong.
+        "flip_fraction": 0.0,  # with this fraction of the uniform ones made wrong.
         "validation_fraction": 0.1,  # Held out of given pairs, or drawn on top of `count`.
-        "rows_per_pair": placeholder(int),  # For the terms on rows. None shows all in an epoch.
+        "examples_per_pair": placeholder(
+            int
+        ),  # For the terms on examples. None shows all in an epoch.
     }
     config.clusters = {
         "count": placeholder(int),  # K. None infers it.
-        "tail_share": 0.05,  # ρ, the share of unlinked pairs that the curve for K follows.
+        "tail_fraction": 0.05,  # ρ, the fraction of unlinked pairs that the curve for K follows.
         "method": "kmeans",  # Or "hierarchical".
     }
     config.pretrain = {
         "steps": placeholder(int),  # Of a denoising autoencoder. None is 0, or 2,000 if needed.
         "layerwise_steps": 0,  # For each layer in turn, before those.
-        "corruption": 0.2,  # The share of inputs that is masked.
+        "corruption": 0.2,  # The fraction of inputs that is masked.
     }
-    config.evaluation = {  # Further final figures.
+    config.evaluation = {  # Further final metrics.
         "probes": False,  # k-NN and linear probes.
         "kmeans": False,  # How well k-means on the embeddings' directions finds the classes.
     }
     config.ood = {
         "detectors": (),  # Such as ("hac(k=50)", "knn"), or "all". They are fitted after training.
-        "keep": 0.95,  # The share of familiar rows that their thresholds accept.
-        "sets": (),  # Further unfamiliar sets, each named as data is. Their test rows are judged.
+        "keep": 0.95,  # The fraction of in-distribution examples that their thresholds accept.
+        "sets": (),  # Further OOD sets, each named as data is. Their test examples are evaluated.
     }
-    config.faces = {  # Judged after training. A path may also start in the data's folder.
+    config.faces = {  # Evaluated after training. A path may also start in the data's folder.
         "verify": (),  # Pair lists, pair tables or .bin files.
         "images": placeholder(str),  # The folder of a list's images. None is the list's own.
         "gallery": placeholder(str),  # For identification: a folder per person,
@@ -116,7 +124,7 @@ def get_config() -> ConfigDict:
     }
     config.schedule = {
         "name": "cosine",
-        "warmup_fraction": 0.0,  # The share of steps over which the rate rises.
+        "warmup_fraction": 0.0,  # The fraction of steps over which the rate rises.
     }
     config.logging = {
         "every_steps": 100,  # A line of metrics.jsonl at least this often.
@@ -130,7 +138,7 @@ def get_config() -> ConfigDict:
         "every_seconds": 30.0,  # At the first line of metrics.jsonl after this long.
         "every_steps": placeholder(int),  # Also at multiples of this step.
         "keep": 2,  # The newest.
-        "keep_best": False,  # Also saves, and keeps, the one that is best on validation rows.
+        "keep_best": False,  # Also saves, and keeps, the one that is best on validation examples.
         # Each as "NAME: OLD -> NEW". A folder that an earlier release started with OLD resumes so.
         "changed_defaults": (),
     }
@@ -178,7 +186,7 @@ BFLOAT16 = {  # As is usual for image networks. The first release had float32.
     "compute_dtype": "bfloat16",
     "checkpoint.changed_defaults": ("compute_dtype: float32 -> bfloat16",),
 }
-CIFAR_UNFAMILIAR = ("svhn_cropped", "dtd", "places365_small", "data/LSUN", "data/iSUN")
+CIFAR_OOD_SETS = ("svhn_cropped", "dtd", "places365_small", "data/LSUN", "data/iSUN")
 SUPCON = {  # Khosla et al., NeurIPS 2020, as HypStructure's code has it.
     "loss.name": "supcon",
     "epochs": 500,
@@ -189,7 +197,7 @@ SUPCON = {  # Khosla et al., NeurIPS 2020, as HypStructure's code has it.
     "augment.crop_area": 0.2,
     "augment.flip": True,
     "augment.color": (0.4, 0.4, 0.4, 0.1),
-    "augment.gray_share": 0.2,
+    "augment.gray_fraction": 0.2,
 }
 
 

@@ -11,9 +11,9 @@ from hyperspace_jax.configs import base
 
 
 def digits() -> ConfigDict:
-    """scikit-learn's digits 0 to 7, with 8 and 9 as the unfamiliar rows."""
+    """scikit-learn's digits 0 to 7, with 8 and 9 as the OOD examples."""
     config = _with_detectors(base.digits())
-    config.data.unfamiliar_classes = ("8", "9")
+    config.data.ood_classes = ("8", "9")
     config.epochs = 50
     config.ood.detectors = ("hac", "knn", "mahalanobis", "energy")
     return config
@@ -62,7 +62,7 @@ def _paper(classes: int, depth: int, title: str, training: dict) -> base.Recipe:
             "schedule.warmup_fraction": 0.02,
             "logging.validate_every_epochs": 5,
             "ood.detectors": ("all",),
-            "ood.sets": base.CIFAR_UNFAMILIAR,
+            "ood.sets": base.CIFAR_OOD_SETS,
         },
     )
 

@@ -23,7 +23,7 @@ def digits() -> ConfigDict:
 def vectors() -> ConfigDict:
     """An MLP on any --data, with any --tree."""
     config = base.vectors()
-    # A prototype made from few rows is noisy, so the batch should hold several of each class.
+    # A prototype made from few examples is noisy, so the batch should hold several of each class.
     config.batch_size = 1024
     config.loss = {"name": "normface", "scale": 10.0}
     config.tree_loss.cpcc_weight = 3.0  # The paper's is 1.
@@ -48,7 +48,7 @@ def _with_tree_terms(config: ConfigDict) -> ConfigDict:
 
 def _paper(title: str, name: str, paper: dict, ours: dict) -> base.Recipe:
     return base.recipe(
-        f"The paper's setting for {title}, and its unfamiliar sets.",
+        f"The paper's setting for {title}, and its OOD sets.",
         paper={
             **base.SUPCON,
             "data.name": name,
@@ -69,7 +69,7 @@ def _paper(title: str, name: str, paper: dict, ours: dict) -> base.Recipe:
     )
 
 
-_CIFAR = {"ood.sets": base.CIFAR_UNFAMILIAR}
+_CIFAR = {"ood.sets": base.CIFAR_OOD_SETS}
 _IMAGENET100 = {
     **base.resnet(34, "imagenet"),
     "model.pretrained": "timm/resnet34.tv_in1k",  # torchvision's weights.

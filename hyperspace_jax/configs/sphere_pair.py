@@ -1,7 +1,7 @@
 """SpherePair (Zhang and Chen, NeurIPS 2025).
 
 `digits`, `vectors` and `images` keep the paper's loss, ω and λ. Their other values are ours, chosen
-on validation rows. They infer K unless `clusters.count` is set.
+on validation examples. They infer K unless `clusters.count` is set.
 
 The other recipes are the paper's, and are sized for an accelerator. They give K, as its tables do.
 Except for the two MNISTs, they take your own features as `--data`.
@@ -16,7 +16,7 @@ def vectors() -> ConfigDict:
     """An MLP on any --data, with --pairs or with labels to draw pairs from."""
     config = base.get_config()
     config.loss.name = "sphere_pair"
-    config.pairs.rows_per_pair = 1
+    config.pairs.examples_per_pair = 1
     config.model.hidden = (256, 256)
     # Noise and decay keep the network from learning the pairs, and their slips, by heart.
     config.augment.neighbor_noise = 1.0

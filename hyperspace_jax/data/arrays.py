@@ -16,7 +16,7 @@ Arrays = Mapping[str, Any]
 _NAMES = ("x_train", "y_train", "x_val", "y_val", "x_test", "y_test", "class_names")
 _EXTRAS = ("head_weights", "head_bias", "id_train", "id_val", "id_test")
 LABELS = ("y_train", "y_test", "y_val")
-_UNFAMILIAR = "x_ood_"
+_OOD = "x_ood_"
 
 
 def select(arrays: Arrays, source: str) -> dict[str, Any]:
@@ -24,14 +24,14 @@ def select(arrays: Arrays, source: str) -> dict[str, Any]:
     selected: dict[str, Any] = {}
     for given in arrays:
         name = str(given).lower()
-        if name.startswith(_UNFAMILIAR) and name != _UNFAMILIAR:
-            name = _UNFAMILIAR + given[len(_UNFAMILIAR) :]
+        if name.startswith(_OOD) and name != _OOD:
+            name = _OOD + given[len(_OOD) :]
         elif name not in _NAMES + _EXTRAS:
             # A near miss would otherwise be a split that is silently left out.
             if re.match(
                 r"[xy]([_ -]|$|train|val|test)|(train|val\w*|test)_[xy]$|class.?name", name
             ):
-                advice = suggest(name, (*_NAMES, f"{_UNFAMILIAR}NAME"))
+                advice = suggest(name, (*_NAMES, f"{_OOD}NAME"))
                 raise UserError(f'{source} has an array "{given}" of no known use. {advice}')
             continue
         if name in selected:
@@ -70,9 +70,9 @@ def build_dataset(
     if val is None and (held := hold_out(train.labels, validation_fraction, split_seed)).any():
         train, val = train.take(~held), train.take(held)
     names = tuple(map(str, arrays.get("feature_names", ())))
-    unfamiliar, doubt = read_unfamiliar(arrays, source, shape), str(arrays.get("id_doubt", ""))
+    ood_sets, doubt = read_ood_sets(arrays, source, shape), str(arrays.get("id_doubt", ""))
     skipped = arrays.get("skipped")
-    return Dataset(classes, train, val, test, unfamiliar, names, id_doubt=doubt, skipped=skipped)
+    return Dataset(classes, train, val, test, ood_sets, names, id_doubt=doubt, skipped=skipped)
 
 
 def with_validation_in_training(arrays: Arrays, source: str) -> Arrays:
@@ -103,15 +103,15 @@ def classes_in(arrays: Arrays, names: Sequence[str], source: str) -> Classes:
     return Classes.find(np.concatenate(parts), arrays.get("class_names"), source)
 
 
-def read_unfamiliar(arrays: Arrays, source: str, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
-    unfamiliar = {
-        name.removeprefix(_UNFAMILIAR): as_inputs(rows, f"{source}: {name}", shape)
+def read_ood_sets(arrays: Arrays, source: str, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+    ood_sets = {
+        name.removeprefix(_OOD): as_inputs(rows, f"{source}: {name}", shape)
         for name, rows in arrays.items()
-        if name.startswith(_UNFAMILIAR)
+        if name.startswith(_OOD)
     }
-    if empty := [name for name, rows in unfamiliar.items() if not len(rows)]:
-        raise UserError(f"{source}: {_UNFAMILIAR}{empty[0]} has no rows. Fill it, or leave it out.")
-    return unfamiliar
+    if empty := [name for name, rows in ood_sets.items() if not len(rows)]:
+        raise UserError(f"{source}: {_OOD}{empty[0]} has no rows. Fill it, or leave it out.")
+    return ood_sets
 
 
 def read_split(

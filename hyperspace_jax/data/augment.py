@@ -19,8 +19,8 @@ def augment(
     unit: ArrayLike,
     crop_area: float | None = None,
     color: tuple[float, ...] = (),
-    color_share: float = 1.0,
-    gray_share: float = 0.0,
+    color_fraction: float = 1.0,
+    gray_fraction: float = 0.0,
 ) -> jax.Array:
     """Changes each row of `inputs` on its own.
 
@@ -33,8 +33,8 @@ def augment(
         unit: The inputs' own scale, which broadcasts against a row.
         crop_area: The least share of an image that a random resized crop covers.
         color: The most that brightness, contrast, saturation and hue change.
-        color_share: The share of images whose colours change.
-        gray_share: The share of images that lose their colour.
+        color_fraction: The share of images whose colours change.
+        gray_fraction: The share of images that lose their colour.
     """
     shift_key, flip_key, noise_key = jax.random.split(key, 3)
     crop_key, color_key = jax.random.split(jax.random.fold_in(key, 3))
@@ -47,8 +47,8 @@ def augment(
     if flip:
         mirrored = jax.random.bernoulli(flip_key, shape=(len(inputs),) + (1,) * (inputs.ndim - 1))
         inputs = jnp.where(mirrored, inputs[:, :, ::-1], inputs)
-    if color or gray_share:
-        recolor = functools.partial(_recolored, color, color_share, gray_share)
+    if color or gray_fraction:
+        recolor = functools.partial(_recolored, color, color_fraction, gray_fraction)
         inputs = jax.vmap(recolor)(inputs, jax.random.uniform(color_key, (len(inputs), 6)))
     if noise:
         inputs = inputs + noise * unit * jax.random.normal(noise_key, inputs.shape, jnp.float32)
@@ -71,9 +71,9 @@ def _shifted(image: jax.Array, offset: jax.Array, shift: int) -> jax.Array:
 
 
 def _recolored(
-    most: tuple[float, ...], share: float, gray_share: float, image: jax.Array, draws: jax.Array
+    most: tuple[float, ...], share: float, gray_fraction: float, image: jax.Array, draws: jax.Array
 ) -> jax.Array:
     pixels = jnp.atleast_3d(image).astype(jnp.float32)
     if most:
         pixels = colors.adjusted(pixels, (draws[4] < share) * jnp.array(most) * (2 * draws[:4] - 1))
-    return jnp.where(draws[5] < gray_share, colors.gray(pixels), pixels).reshape(image.shape)
+    return jnp.where(draws[5] < gray_fraction, colors.gray(pixels), pixels).reshape(image.shape)

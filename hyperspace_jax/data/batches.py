@@ -103,14 +103,22 @@ class PairBatches(Batches):
     """Batches of pairs. Each pair brings along some rows from a stream of all the rows."""
 
     def __init__(
-        self, inputs: np.ndarray, pairs: Pairs, *, batch_size: int, rows_per_pair: int, seed: int
+        self,
+        inputs: np.ndarray,
+        pairs: Pairs,
+        *,
+        batch_size: int,
+        examples_per_pair: int,
+        seed: int,
     ) -> None:
         super().__init__(len(pairs), batch_size=batch_size, seed=(seed,))
         self.tables, self._ends = {"inputs": inputs, "linked": pairs.linked}, pairs.rows
-        self._others = Shuffle(len(inputs), batch_size=batch_size * rows_per_pair, seed=(seed, 1))
+        self._others = Shuffle(
+            len(inputs), batch_size=batch_size * examples_per_pair, seed=(seed, 1)
+        )
 
     def positions(self, step: int, steps: int) -> dict[str, np.ndarray]:
-        """`inputs` is `[pairs, 2 + rows_per_pair, ...]`, so one axis spreads all over devices."""
+        """`inputs` is `[pairs, 2 + examples_per_pair, ...]`, so one axis is sharded for all."""
         pairs = self.rows(step, steps).reshape(steps, -1)
         others = self._others.rows(step, steps).reshape(steps, self.batch_size, -1)
         return {"inputs": np.concatenate([self._ends[pairs], others], axis=2), "linked": pairs}

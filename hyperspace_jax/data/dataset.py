@@ -10,7 +10,7 @@ from hyperspace_jax.data.classes import Classes
 from hyperspace_jax.data.images import Images
 from hyperspace_jax.data.pairs import Constraints
 
-HELD_OUT = "held_out_classes"  # The name of the unfamiliar set that such classes make.
+HELD_OUT = "held_out_classes"  # The name of the OOD set that such classes make.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Dataset:
     train: Split
     val: Split | None
     test: Split | None
-    unfamiliar: dict[str, np.ndarray]  # The `x_ood_NAME` arrays, by NAME.
+    ood_sets: dict[str, np.ndarray]  # The `x_ood_NAME` arrays, by NAME.
     feature_names: tuple[str, ...] = ()  # A table's columns.
     groups: dict[str, str] | None = None  # The class that each of the data's own has joined.
     id_doubt: str = ""  # Why a table's ids cannot be relied on, with the remedy.
@@ -51,7 +51,7 @@ class Dataset:
 
     def fingerprint(self) -> str:
         """A hash of the rows and labels, whatever file it came from. Run folders store it."""
-        arrays = {f"x_ood_{name}": rows for name, rows in self.unfamiliar.items()}
+        arrays = {f"x_ood_{name}": rows for name, rows in self.ood_sets.items()}
         for name, split in (("train", self.train), ("val", self.val), ("test", self.test)):
             if split is not None:
                 arrays |= {f"x_{name}": split.inputs, f"y_{name}": split.labels}
@@ -68,7 +68,7 @@ def content_of(rows: np.ndarray | Images) -> bytes | memoryview:
 
 
 def without_classes(dataset: Dataset, held: np.ndarray) -> Dataset:
-    """Drops the classes of these indices. Their test rows, or else all, become unfamiliar."""
+    """Drops the classes of these indices. Their test rows, or else all, become OOD."""
     kept = np.setdiff1d(np.arange(len(dataset.classes)), held)
     index = np.full(len(dataset.classes) + 1, -1, np.int32)
     index[kept] = np.arange(len(kept))
@@ -83,14 +83,14 @@ def without_classes(dataset: Dataset, held: np.ndarray) -> Dataset:
     classes = Classes(
         *(tuple(part[at] for at in kept) for part in dataclasses.astuple(dataset.classes))
     )
-    unfamiliar = dataset.unfamiliar | ({HELD_OUT: rows} if len(rows) else {})
+    ood_sets = dataset.ood_sets | ({HELD_OUT: rows} if len(rows) else {})
     return dataclasses.replace(
         dataset,
         classes=classes,
         train=rest(dataset.train),
         val=val,
         test=test,
-        unfamiliar=unfamiliar,
+        ood_sets=ood_sets,
     )
 
 

@@ -69,7 +69,7 @@ def read(root: Path, *, needs_labels: bool) -> dict[str, Any]:
         elif split is None or f"x_{split}" in arrays:
             raise UserError(
                 f'{root} has "{top}" beside its splits. Keep one each of train, val and test '
-                "there, and any unfamiliar sets as ood_NAME."
+                "there, and any OOD sets as ood_NAME."
             )
         elif split != "train" and needs_labels and all(p.count("/") == 1 for p in inside):
             warnings.warn(f"{root / top} has no class folders, so it is left out.", stacklevel=2)

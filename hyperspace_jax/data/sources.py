@@ -73,7 +73,7 @@ def read_source(
 
 
 def read_unseen(name: str, tfds_dir: str | None) -> Any:
-    """The rows that stand for a source as an unfamiliar set: its test rows, or else its only."""
+    """The rows that stand for a source as an OOD set: its test rows, or else its only."""
     if is_tfds(name):
         return tfds_source.read_unseen(name, tfds_dir)
     given = read_source(name, needs_labels=False)

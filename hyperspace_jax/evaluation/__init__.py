@@ -1,1 +1,1 @@
-"""Embeddings in, named figures out. Internal."""
+"""Embeddings in, named metrics out. Internal."""

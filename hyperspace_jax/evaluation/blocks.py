@@ -1,4 +1,4 @@
-"""Applies a module to any number of rows, on the mesh where its weights lie."""
+"""Applies a module to any number of examples, on the mesh where its weights lie."""
 
 from collections.abc import Callable
 from typing import Any

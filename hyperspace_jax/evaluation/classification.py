@@ -13,7 +13,7 @@ from hyperspace_jax.objectives import Objective, PairObjective
 
 
 def predictions(objective: Objective, embeddings: jax.Array) -> dict[str, jax.Array]:
-    """The class that each of the objective's rules picks, under the name of its figure."""
+    """The class that each of the objective's rules picks, under the name of its metric."""
     rules = {f"accuracy_by_{name}": s for name, s in objective.other_scores(embeddings).items()}
     rules["accuracy"] = objective.scores(embeddings)
     return {name: scores.argmax(axis=-1) for name, scores in rules.items()}
@@ -53,7 +53,7 @@ def metrics(found: Outcomes, labels: np.ndarray) -> dict[str, float]:
 
 
 def radius_error(norms: np.ndarray, labels: np.ndarray, own_radii: np.ndarray) -> float:
-    """The largest gap between a class's median norm and its radius, as a share of the radius."""
+    """The largest gap between a class's median norm and its radius, as a fraction of the radius."""
     classes, first = np.unique(labels, return_index=True)
     medians, radii = ndimage.median(norms, labels, classes), own_radii[first]
     return float(np.max(np.abs(medians - radii) / np.maximum(radii, 1e-12)))

@@ -1,4 +1,4 @@
-"""The figures of a clustering, against labels or against pairs."""
+"""The metrics of a clustering, against labels or against pairs."""
 
 import math
 
@@ -15,7 +15,7 @@ def against_labels(clusters: np.ndarray, labels: np.ndarray) -> dict[str, float]
 
 
 def against_pairs(clusters: np.ndarray, pairs: Pairs) -> dict[str, float]:
-    """`clusters` is that of each training row. A kind of pair that is absent has no figure."""
+    """`clusters` is that of each training example. A kind of pair that is absent has no metric."""
     if not len(pairs):
         return {}
     first, second = clusters[pairs.rows].T

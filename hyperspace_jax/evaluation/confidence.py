@@ -1,4 +1,4 @@
-"""An objective's predictions with their confidence, and the figures that follow from them."""
+"""An objective's predictions with their confidence, and the metrics that follow from them."""
 
 from typing import NamedTuple
 
@@ -14,8 +14,8 @@ _TOP = 5
 
 
 class Predictions(NamedTuple):
-    best: np.ndarray  # [rows, up to 5] class indices, best first.
-    confidence: np.ndarray  # [rows], the probability of the first.
+    best: np.ndarray  # [examples, up to 5] class indices, best first.
+    confidence: np.ndarray  # [examples], the probability of the first.
     scaled_confidence: np.ndarray  # The same at the fitted temperature.
 
     def figures(self, labels: np.ndarray, *, classes: int, is_scaled: bool) -> dict[str, float]:

@@ -25,7 +25,7 @@ class CountChoice:
 
 
 def choose_count(
-    embeddings: np.ndarray, pairs: Constraints, *, on_sphere: bool, tail_share: float, seed: int
+    embeddings: np.ndarray, pairs: Constraints, *, on_sphere: bool, tail_fraction: float, seed: int
 ) -> CountChoice:
     """Warns whenever K does not come from the knee."""
     rows = embeddings[sample(len(embeddings), _SEARCH_ROWS, seed)]
@@ -39,7 +39,7 @@ def choose_count(
     estimate = clustering.CountEstimate(None, np.zeros(0), "This loss has no curve for K.")
     if on_sphere:
         unlinked = pairs.train.rows[~pairs.train.linked]
-        estimate = clustering.infer_count(embeddings, unlinked, tail_share=tail_share)
+        estimate = clustering.infer_count(embeddings, unlinked, tail_fraction=tail_fraction)
     most = min(len(rows), _MOST_CLUSTERS)
     if estimate.count is None:
         kind, judged = ("held-out", pairs.held_out)

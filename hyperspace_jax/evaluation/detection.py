@@ -1,6 +1,6 @@
-"""Fits several detectors into a folder, and judges those in a folder. One is in memory at a time.
+"""Fits, saves and scores several detectors. One is in memory at a time.
 
-The data sets here hold embeddings. Their validation rows set the thresholds.
+The data sets here hold embeddings. Their validation examples set the thresholds.
 """
 
 import dataclasses
@@ -17,7 +17,7 @@ from hyperspace_jax.data.dataset import Dataset
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.metrics.probes import fit_linear_head
 from hyperspace_jax.ood import registry
-from hyperspace_jax.ood.detector import Origin, least_calibration_rows, with_origin
+from hyperspace_jax.ood.detector import Origin, least_calibration_examples, with_origin
 from hyperspace_jax.ood.hypercones import WITH_CONES
 
 PREFIX = "ood/"
@@ -25,7 +25,7 @@ PREFIX = "ood/"
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """Detectors that are known to suit the data, by the name of their file and figures."""
+    """Detectors that are known to suit the data, by the name of their file and metrics."""
 
     specs: dict[str, str]
     needs_head: bool
@@ -33,8 +33,8 @@ class Plan:
 
 @dataclasses.dataclass(frozen=True)
 class Scores:
-    familiar: np.ndarray
-    unfamiliar: dict[str, np.ndarray]
+    id_scores: np.ndarray
+    ood_scores: dict[str, np.ndarray]
     threshold: float | None
 
 
@@ -51,7 +51,9 @@ def plan(
             if "labels" in needs and not dataset.train.is_labelled:
                 raise UserError(f"{spec} needs labels. Add y_train, or a label column.")
             if choice.scorer in WITH_CONES and np.bincount(dataset.train.labels).max() < 2:
-                raise UserError(f"{spec} needs a class of two or more rows. Add rows, or use knn.")
+                raise UserError(
+                    f"{spec} needs a class of two or more examples. Add examples, or use knn."
+                )
             if "head" in needs and not has_head and len(dataset.classes) < 2:
                 raise UserError(
                     f"{spec} needs a head. Add head_weights and head_bias, or labels of two or "
@@ -67,10 +69,10 @@ def plan(
     if left_out:
         names = ", ".join(spec for spec, _ in left_out)
         warnings.warn(f"Left out: {names}. {left_out[0][1]}", stacklevel=2)
-    if chosen and len(dataset.val or ()) < least_calibration_rows(keep):
+    if chosen and len(dataset.val or ()) < least_calibration_examples(keep):
         warnings.warn(
-            f"A threshold needs {least_calibration_rows(keep)} "
-            f"validation rows, and there are {len(dataset.val or ())}. Only scores will work.",
+            f"A threshold needs {least_calibration_examples(keep)} "
+            f"validation examples, and there are {len(dataset.val or ())}. Only scores will work.",
             stacklevel=2,
         )
     return Plan(chosen, needs_head)
@@ -91,7 +93,8 @@ def fit_each(
         rows, labels = dataset.val, None
         if registry.choose(spec).options.get("protocol") == "paper":
             warnings.warn(
-                f"{name} learns from the rows it is judged on, as the paper did.", stacklevel=2
+                f"{name} learns from the examples it is evaluated on, as the paper did.",
+                stacklevel=2,
             )
             rows = dataset.test or dataset.val
             labels = decode(rows.labels) if rows and rows.is_labelled else None
@@ -127,23 +130,23 @@ def load_each(folder: Path) -> Iterator[tuple[str, ood.Detector]]:
 def score_each(
     detectors: Iterable[tuple[str, ood.Detector]], dataset: Dataset
 ) -> dict[str, Scores]:
-    """The familiar rows are the test rows, or else the validation rows."""
-    familiar = dataset.test or dataset.val
+    """The in-distribution examples are the test examples, or else the validation examples."""
+    split = dataset.test or dataset.val
     scored = {}
     for name, detector in detectors:
-        if familiar is not None:
-            others = {key: detector.score(rows) for key, rows in dataset.unfamiliar.items()}
-            scored[name] = Scores(detector.score(familiar.inputs), others, detector.threshold)
+        if split is not None:
+            others = {key: detector.score(rows) for key, rows in dataset.ood_sets.items()}
+            scored[name] = Scores(detector.score(split.inputs), others, detector.threshold)
     return scored
 
 
-def figures(scored: Mapping[str, Scores], *, on_test_rows: bool) -> dict[str, float]:
+def figures(scored: Mapping[str, Scores], *, on_test_split: bool) -> dict[str, float]:
     found = {}
     for name, scores in scored.items():
-        if scores.threshold is not None and on_test_rows:
-            found[f"{name}/accepted"] = float(np.mean(scores.familiar <= scores.threshold))
-        for source, unfamiliar in scores.unfamiliar.items():
-            pair = scores.familiar, unfamiliar
+        if scores.threshold is not None and on_test_split:
+            found[f"{name}/accepted"] = float(np.mean(scores.id_scores <= scores.threshold))
+        for source, ood_scores in scores.ood_scores.items():
+            pair = scores.id_scores, ood_scores
             of_set = {
                 "auroc": metrics.auroc(*pair),
                 "aupr": metrics.aupr(*pair),
@@ -152,6 +155,6 @@ def figures(scored: Mapping[str, Scores], *, on_test_rows: bool) -> dict[str, fl
                 "fpr95_ood_positive": metrics.fpr95(*pair, positive="ood"),
             }
             if scores.threshold is not None:
-                of_set["flagged"] = float(np.mean(unfamiliar > scores.threshold))
+                of_set["flagged"] = float(np.mean(ood_scores > scores.threshold))
             found |= {f"{name}/{source}/{figure}": value for figure, value in of_set.items()}
     return {PREFIX + name: value for name, value in found.items()}

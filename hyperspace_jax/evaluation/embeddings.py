@@ -1,4 +1,4 @@
-"""Every figure that bare embeddings allow, with no network and no training."""
+"""Every metric that bare embeddings allow, with no network and no training."""
 
 import contextlib
 import warnings
@@ -24,7 +24,7 @@ _KEEP = 0.95
 def of_labels(
     train: Split, test: Split, searched: Split, judge: TreeJudge | None, metric: str
 ) -> dict[str, float]:
-    """Probes learn from `train` and are judged on `test`. Retrieval stays within `searched`."""
+    """Probes learn from `train` and are evaluated on `test`. Retrieval stays within `searched`."""
     figures, predicted = probes(train, test, metric)
     if np.bincount(searched.labels).max() > 1:
         rows = searched.inputs, searched.labels
@@ -37,12 +37,12 @@ def of_labels(
 
 
 def probes(train: Split, test: Split, metric: str) -> tuple[dict[str, float], np.ndarray | None]:
-    """The figures, and the linear probe's predictions if it was fitted."""
+    """The metrics, and the linear probe's predictions if it was fitted."""
     if not np.isin(test.labels, train.labels).all():
-        message = "The probes are left out, since some judged classes have no training row."
+        message = "The probes are left out, since some evaluated classes have no training example."
         warnings.warn(message, stacklevel=2)
         return {}, None
-    # More neighbours than a class has rows would outvote it.
+    # More neighbours than a class has examples would outvote it.
     k = min(_NEIGHBORS, int(np.median(np.unique(train.labels, return_counts=True)[1])))
     both = train.inputs, train.labels, test.inputs, test.labels
     figures = {"knn_accuracy": metrics.knn_accuracy(*both, k=k, metric=metric)}
@@ -70,9 +70,9 @@ def _has_few_classes(split: Split) -> bool:
 
 
 def detector_scores(dataset: Dataset) -> dict[str, detection.Scores]:
-    """Of a few quick detectors, as far as the rows and labels suit them."""
+    """Of a few quick detectors, as far as the examples and labels suit them."""
     specs: dict[str, str] = {}
-    for name in _DETECTORS if dataset.unfamiliar else ():
+    for name in _DETECTORS if dataset.ood_sets else ():
         with contextlib.suppress(UserError), warnings.catch_warnings(action="ignore"):
             specs |= detection.plan([name], dataset, *dataset.input_shape, keep=_KEEP).specs
     fitted = detection.fit_each(detection.Plan(specs, needs_head=False), dataset, None, _KEEP)

@@ -1,4 +1,4 @@
-"""Figures of verification and identification, for any way of embedding images."""
+"""Metrics of verification and identification, for any way of embedding images."""
 
 import dataclasses
 import warnings
@@ -32,7 +32,7 @@ class Plan:
             if both := sorted(people.intersection(trained_on)):
                 warnings.warn(
                     f"{name} has {len(both)} people who are also in the training data "
-                    f"({listing(both, 3)}), so its figures do not show how new people fare.",
+                    f"({listing(both, 3)}), so its metrics do not show how new people fare.",
                     stacklevel=2,
                 )
 

@@ -1,4 +1,4 @@
-"""The figures of a run that has a label tree."""
+"""The metrics of a run that has a label tree."""
 
 import dataclasses
 

@@ -1,4 +1,4 @@
-"""Tables of figures: one run's, or the mean and deviation over seeds."""
+"""Tables of metrics: one run's, or the mean and std over seeds."""
 
 import re
 import statistics
@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from hyperspace_jax.evaluation.detection import PREFIX
 from hyperspace_jax.io import formatting
 
-# Figures whose names contain one of these are rates, and are shown as percentages.
+# Metrics whose names contain one of these are rates, and are shown as percentages.
 _RATES = (
     "accuracy",
     "radius_error",
@@ -19,20 +19,20 @@ _RATES = (
     PREFIX,
 )
 _COUNTS = ("num_clusters", "clear_knee", "pairs/", "skipped_images")
-# Figures that a table of several runs leaves to its CSV form, so that it fits a screen.
+# Metrics that a table of several runs leaves to its CSV form, so that it fits a screen.
 _DETAILS = re.compile(
     r"/(depth_\d+|leaves|spread)$|(curvature|temperature|ece)$|^val/(top5|ece)|^(train|pairs)/|^ood/.*(?<!/auroc)$"
 )
 _COLUMNS = {
     "auroc": "AUROC",
     "fpr95": "FPR95 (ID positive)",
-    "flagged": "unfamiliar flagged",
-    "accepted": "familiar accepted",
+    "flagged": "OOD flagged",
+    "accepted": "ID accepted",
 }
 
 
 class Results(dict[str, float]):
-    """Figures by name, which a notebook shows as a table."""
+    """Metrics by name, which a notebook shows as a table."""
 
     def _repr_html_(self) -> str:
         return "".join(map(formatting.as_html, filter(None, (of_run(self), of_detectors(self)))))
@@ -60,14 +60,14 @@ def is_headline(name: str) -> bool:
 
 def of_run(results: Mapping[str, float]) -> list[dict[str, str]]:
     return [
-        {"figure": name, "value": show(name, [value])}
+        {"metric": name, "value": show(name, [value])}
         for name, value in results.items()
         if not name.startswith(PREFIX)
     ]
 
 
 def of_detectors(results: Mapping[str, float]) -> list[dict[str, str]]:
-    """A row per detector, by falling mean AUROC. Other figures are means over the sets."""
+    """A row per detector, by falling mean AUROC. Other metrics are means over the sets."""
     table: dict[str, dict[str, list[float]]] = {}
     for key, value in results.items():
         if key.startswith(PREFIX):

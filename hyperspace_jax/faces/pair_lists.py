@@ -5,7 +5,7 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from hyperspace_jax.clustering import judgements
+from hyperspace_jax.clustering import given_pairs
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.io import tables, text
 from hyperspace_jax.metrics.verification import consecutive_folds
@@ -24,8 +24,8 @@ class PairList:
 
 def read(path: Path) -> PairList:
     if tables.is_binary(path):
-        return _table(tables.read_table(path, required=judgements.COLUMNS))
-    if table := tables.read_if_it_has(path, judgements.COLUMNS):
+        return _table(tables.read_table(path, required=given_pairs.COLUMNS))
+    if table := tables.read_if_it_has(path, given_pairs.COLUMNS):
         return _table(table)
     numbered = enumerate(text.read_text(path).splitlines(), start=1)
     lines = [(at, _cells(line)) for at, line in numbered if line.strip(" \t,;")]
@@ -81,7 +81,7 @@ def _in_one_folder(paths: list[tuple[str, str]]) -> np.ndarray:
 
 def _table(table: tables.Table) -> PairList:
     words = table.column("linked")
-    verdicts = [judgements.verdict(word, table.where(row)) for row, word in enumerate(words)]
+    verdicts = [given_pairs.verdict(word, table.where(row)) for row, word in enumerate(words)]
     kept = [row for row, verdict in enumerate(verdicts) if verdict is not None]
     judged = table.take(kept)
     ends = ([cell.replace("\\", "/") for cell in judged.text(end)] for end in ("first", "second"))

@@ -110,7 +110,7 @@ def odd_ratio(function: Callable[[jax.Array], jax.Array], cubic: float, r: jax.A
 
 
 def same_rows(x: jax.Array, y: jax.Array) -> jax.Array:
-    """`[len(x), len(y)]`: whether two rows hold the same bits, judged by a 32-bit hash."""
+    """`[len(x), len(y)]`: whether two rows hold the same bits, evaluated by a 32-bit hash."""
     return _row_hashes(x)[:, None] == _row_hashes(y)[None, :]
 
 

@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 from hyperspace_jax.distributed.meshes import on_any_mesh
 from hyperspace_jax.geometry import sphere
 from hyperspace_jax.geometry.euclidean import norm
-from hyperspace_jax.losses import rivals
+from hyperspace_jax.losses import negatives
 from hyperspace_jax.losses.classes import checked, of_label
 
 Target = Callable[[jax.Array], jax.Array]  # From the true class's angle θ to ψ, in cos θ's place.
@@ -173,11 +173,11 @@ def _margin_softmax(
     """
     embeddings, weights, labels = checked(embeddings, weights, labels)
     length = norm(embeddings)
-    form = rivals.Form(
+    form = negatives.Form(
         row_gain=1.0 if scale is None else scale * sphere.inverse_length(length),
         unit_weights=unit_weights,
     )
-    others = rivals.of(embeddings, weights, labels, form, precision)
+    others = negatives.of(embeddings, weights, labels, form, precision)
     own_weights = of_label(weights, labels)
     lengths = length * (1 if unit_weights else norm(own_weights))
     exact = jax.lax.stop_gradient(sphere.angle(embeddings, own_weights))

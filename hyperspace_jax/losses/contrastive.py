@@ -8,7 +8,7 @@ from jax.typing import ArrayLike
 
 from hyperspace_jax.distributed.meshes import on_any_mesh
 from hyperspace_jax.geometry import sphere
-from hyperspace_jax.losses import rivals
+from hyperspace_jax.losses import negatives
 from hyperspace_jax.losses.batches import classmates, shared, whole_batch
 
 
@@ -46,9 +46,9 @@ def supcon(
     embeddings, labels, mask = whole_batch(embeddings, labels, where, axis_name)
     unit = sphere.normalize(embeddings)
     scaled, (sums, positives) = unit / temperature, classmates(unit, labels, mask)
-    # Each row is a class of its own, so its rivals are all the other rows.
-    form = rivals.Form(class_bias=jnp.where(mask, 0, rivals.NEVER))
-    others = rivals.of(scaled, unit, jnp.arange(len(unit)), form, precision)
+    # Each row is a class of its own, so its negatives are all the other rows.
+    form = negatives.Form(class_bias=jnp.where(mask, 0, negatives.NEVER))
+    others = negatives.of(scaled, unit, jnp.arange(len(unit)), form, precision)
     losses = others.logsumexp(-jnp.sum(scaled * sums, axis=1) / jnp.maximum(positives, 1))
     anchors = positives > 0
     return shared(jnp.sum(losses, where=anchors) / jnp.maximum(anchors.sum(), 1), axis_name)

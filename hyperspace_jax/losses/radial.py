@@ -10,7 +10,7 @@ from hyperspace_jax.distributed.meshes import on_any_mesh
 from hyperspace_jax.geometry import sphere
 from hyperspace_jax.geometry.euclidean import norm
 from hyperspace_jax.geometry.numerics import as_floats, inner_products
-from hyperspace_jax.losses import rivals
+from hyperspace_jax.losses import negatives
 from hyperspace_jax.losses.classes import checked, of_label
 
 Radii = ArrayLike | Sequence[float]
@@ -82,14 +82,14 @@ def distarc(
     top = angular + resultant_weight * cos_phi - distance_weight * jnp.sum(resultant**2, axis=-1)
 
     length, class_radii = norm(embeddings), _class_radii(radii, weights)
-    factors = rivals.Form(
+    factors = negatives.Form(
         row_gain=scale * sphere.inverse_length(length),
         class_gain=2 * distance_weight * class_radii,
         class_bias=-distance_weight * class_radii**2,
         unit_weights=True,
     )
     shift = -distance_weight * length**2 - top
-    others = rivals.of(embeddings, weights, labels, factors, precision).logsumexp(shift)
+    others = negatives.of(embeddings, weights, labels, factors, precision).logsumexp(shift)
     return jnp.logaddexp(others, angular - top if form == "paper" else 0)
 
 

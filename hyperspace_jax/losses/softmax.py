@@ -6,7 +6,7 @@ from jax.typing import ArrayLike
 
 from hyperspace_jax.distributed.meshes import on_any_mesh
 from hyperspace_jax.geometry.euclidean import norm
-from hyperspace_jax.losses import rivals
+from hyperspace_jax.losses import negatives
 from hyperspace_jax.losses.classes import checked, of_label
 
 
@@ -40,7 +40,7 @@ def cross_entropy(
     # A row with a label out of range may be padding that the caller masks. It has no gradient.
     known = jnp.clip(labels, 0, len(weights) - 1)
     biases = jnp.full(len(weights), 0 if bias is None else bias, embeddings.dtype)
-    others = rivals.of(embeddings, weights, known, rivals.Form(class_bias=biases), precision)
+    others = negatives.of(embeddings, weights, known, negatives.Form(class_bias=biases), precision)
     losses = jax.nn.softplus(others.logsumexp(-others.own_along - biases[known]))
     return jnp.where(labels == known, losses, jnp.nan)
 
@@ -74,5 +74,5 @@ def virtual_softmax(
     own_weights = of_label(weights, labels)
     true_logit = jnp.sum(embeddings * own_weights, axis=-1)
     virtual_logit = norm(own_weights) * norm(embeddings)
-    others = rivals.of(embeddings, weights, labels, rivals.Form(), precision)
+    others = negatives.of(embeddings, weights, labels, negatives.Form(), precision)
     return jnp.logaddexp(others.logsumexp(-true_logit), jax.nn.softplus(virtual_logit - true_logit))

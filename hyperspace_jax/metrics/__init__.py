@@ -1,4 +1,4 @@
-"""Figures that judge any embedding. They run on the host, and take and return NumPy values."""
+"""Metrics for any embedding. They run on the host, and take and return NumPy values."""
 
 from hyperspace_jax.metrics.calibration import McNemar, ece, fit_temperature, mcnemar
 from hyperspace_jax.metrics.clustering import ari, cluster_accuracy, nmi, pairs_satisfied

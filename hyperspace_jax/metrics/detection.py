@@ -1,13 +1,15 @@
-"""How well scores part familiar rows from unfamiliar ones. Higher scores are less familiar."""
+"""How well scores separate in-distribution (ID) examples from OOD ones, which score higher."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hyperspace_jax import aliases
 from hyperspace_jax.errors import UserError, require
 
 
-def auroc(familiar: ArrayLike, unfamiliar: ArrayLike) -> float:
-    """The chance that an unfamiliar row scores above a familiar one. A tie counts half.
+@aliases.with_released_keywords
+def auroc(id_scores: ArrayLike, ood_scores: ArrayLike) -> float:
+    """The chance that an OOD row scores above an in-distribution one. A tie counts half.
 
     Example:
         >>> auroc([98, 99], [100, 101])
@@ -15,35 +17,37 @@ def auroc(familiar: ArrayLike, unfamiliar: ArrayLike) -> float:
     """
     from sklearn.metrics import roc_auc_score  # Takes a second to import.
 
-    return float(roc_auc_score(*as_one_list(familiar, unfamiliar, "ood")))
+    return float(roc_auc_score(*as_one_list(id_scores, ood_scores, "ood")))
 
 
-def aupr(familiar: ArrayLike, unfamiliar: ArrayLike, *, positive: str = "ood") -> float:
-    """Average precision in finding the unfamiliar ("ood") rows, or the familiar ("id") ones."""
+@aliases.with_released_keywords
+def aupr(id_scores: ArrayLike, ood_scores: ArrayLike, *, positive: str = "ood") -> float:
+    """Average precision in finding the OOD ("ood") rows, or the in-distribution ("id") ones."""
     from sklearn.metrics import average_precision_score
 
-    return float(average_precision_score(*as_one_list(familiar, unfamiliar, positive)))
+    return float(average_precision_score(*as_one_list(id_scores, ood_scores, positive)))
 
 
-def fpr95(familiar: ArrayLike, unfamiliar: ArrayLike, *, positive: str = "id") -> float:
+@aliases.with_released_keywords
+def fpr95(id_scores: ArrayLike, ood_scores: ArrayLike, *, positive: str = "id") -> float:
     """The false positive rate at the threshold that finds 95% of the positive class.
 
-    With "id", it is the share of unfamiliar rows accepted when 95% of familiar ones are. With
-    "ood", as in OpenOOD, it is the share of familiar rows flagged when 95% of unfamiliar ones are.
+    With "id", it is the share of OOD rows accepted when 95% of in-distribution ones are. With
+    "ood", as in OpenOOD, it is the share of in-distribution rows flagged when 95% of OOD ones are.
 
     Example:
         >>> fpr95(range(1, 21), [21, 21, 21, 10.5])
         0.25
     """
-    negatives, positives = _sides(familiar, unfamiliar, positive)
+    negatives, positives = _sides(id_scores, ood_scores, positive)
     threshold = np.sort(positives)[len(positives) // 20]
     return float(np.mean(negatives >= threshold))
 
 
-def _sides(familiar: ArrayLike, unfamiliar: ArrayLike, positive: str) -> list[np.ndarray]:
+def _sides(id_scores: ArrayLike, ood_scores: ArrayLike, positive: str) -> list[np.ndarray]:
     """The negatives' and the positives' scores, turned so that positives should be higher."""
     require(positive in ("id", "ood"), "positive", positive, '"id" or "ood"')
-    sides = [np.asarray(scores, np.float64) for scores in (familiar, unfamiliar)]
+    sides = [np.asarray(scores, np.float64) for scores in (id_scores, ood_scores)]
     for name, scores in zip(("familiar", "unfamiliar"), sides, strict=True):
         if scores.ndim != 1 or not scores.size or not np.isfinite(scores).all():
             raise UserError(f"{name} must be a list of one or more finite scores.")
@@ -51,9 +55,9 @@ def _sides(familiar: ArrayLike, unfamiliar: ArrayLike, positive: str) -> list[np
 
 
 def as_one_list(
-    familiar: ArrayLike, unfamiliar: ArrayLike, positive: str
+    id_scores: ArrayLike, ood_scores: ArrayLike, positive: str
 ) -> tuple[np.ndarray, np.ndarray]:
     """Whether each row is a positive, and its score, as scikit-learn takes them."""
-    negatives, positives = _sides(familiar, unfamiliar, positive)
+    negatives, positives = _sides(id_scores, ood_scores, positive)
     scores = np.concatenate([negatives, positives])
     return np.arange(len(scores)) >= len(negatives), scores

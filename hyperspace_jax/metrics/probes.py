@@ -23,7 +23,7 @@ def knn_accuracy(
 ) -> float:
     """The accuracy of a vote among the `k` nearest training rows. The nearer class wins a tie.
 
-    With no `test`, each training row is judged by the others. Labels may be of any type.
+    With no `test`, each training row is classified by the others. Labels may be of any type.
     `metric` is as in `geometry.neighbors.nearest`.
     """
     train, train_labels = checks.labelled(train, train_labels, "train")

@@ -17,7 +17,7 @@ METRICS = ("cosine", "euclidean")
 
 
 class Verification(NamedTuple):
-    """The accuracy over folds, each judged at the threshold that is best on the others.
+    """The accuracy over folds, each evaluated at the threshold that is best on the others.
 
     Attributes:
         spread: The folds' sample standard deviation.

@@ -1,4 +1,4 @@
-"""A backbone with its input and output scaling: raw rows in, embeddings out."""
+"""A backbone with its input and output scaling: raw examples in, embeddings out."""
 
 from collections.abc import Callable
 from typing import Any
@@ -32,8 +32,8 @@ BACKBONES: dict[str, Callable[..., Any]] = {
 STANDARDIZATIONS = ("feature", "global", "none")
 
 
-class Intake(nnx.Module):
-    """Brings standardised rows to the size, and to any pretrained colours, of the backbone."""
+class Preprocessing(nnx.Module):
+    """Brings standardised examples to the size, and to any pretrained colours, of the backbone."""
 
     def __init__(self, input_shape: tuple[int, ...], side: int | None, is_pretrained: bool) -> None:
         self.shape, self.is_pretrained = input_shape, is_pretrained
@@ -42,7 +42,7 @@ class Intake(nnx.Module):
             self.shape = (side or height, side or width, 3 if is_pretrained else colors)
         if is_pretrained:
             self.mean = nnx.Variable(jnp.zeros(3, jnp.float32))
-            self.deviation = nnx.Variable(jnp.ones(3, jnp.float32))
+            self.std = nnx.Variable(jnp.ones(3, jnp.float32))
 
     def __call__(self, rows: jax.Array) -> jax.Array:
         if rows.shape[1:3] != self.shape[:2]:
@@ -51,12 +51,12 @@ class Intake(nnx.Module):
             planes = jax.image.resize(planes, (*planes.shape[:2], *self.shape[:2]), "bilinear")
             rows = jnp.moveaxis(planes, 1, 3)
         if self.is_pretrained:  # Broadcasting turns grey into colour.
-            rows = (layers.as_maps(rows) - self.mean[...]) / self.deviation[...]
+            rows = (layers.as_maps(rows) - self.mean[...]) / self.std[...]
         return rows
 
 
 class Encoder(nnx.Module):
-    """Keeps the training rows' mean and deviation, so a stored run takes inputs as they come."""
+    """Keeps the training examples' mean and std, so a stored run takes inputs as they come."""
 
     def __init__(
         self,
@@ -65,29 +65,29 @@ class Encoder(nnx.Module):
         output_scale: float,
         output_relu: bool = False,
         on_sphere: bool = False,
-        intake: Intake | None = None,
+        preprocessing: Preprocessing | None = None,
     ) -> None:
         self.backbone = backbone
-        self.intake = intake or Intake(input_shape, None, False)
+        self.preprocessing = preprocessing or Preprocessing(input_shape, None, False)
         self.output_scale, self.output_relu, self.on_sphere = output_scale, output_relu, on_sphere
         shape = _feature_shape(input_shape)
         self.mean = nnx.Variable(jnp.zeros(shape, jnp.float32))
-        self.deviation = nnx.Variable(jnp.ones(shape, jnp.float32))
+        self.std = nnx.Variable(jnp.ones(shape, jnp.float32))
 
     def __call__(self, inputs: jax.Array, key: jax.Array | None = None) -> jax.Array:
         """`[batch, dim]` in float32. A `key` means training: dropout and batch statistics."""
         return self.encode(self.standardized(inputs), key)
 
     def standardized(self, inputs: jax.Array) -> jax.Array:
-        return (inputs.astype(jnp.float32) - self.mean[...]) / self.deviation[...]
+        return (inputs.astype(jnp.float32) - self.mean[...]) / self.std[...]
 
     def input_unit(self) -> np.ndarray:
         """The change in a raw input that changes what the backbone sees by about 1."""
-        further = np.mean(self.intake.deviation[...]) if self.intake.is_pretrained else 1
-        return np.asarray(self.deviation[...] * further)
+        further = np.mean(self.preprocessing.std[...]) if self.preprocessing.is_pretrained else 1
+        return np.asarray(self.std[...] * further)
 
     def encode(self, standardized: jax.Array, key: jax.Array | None) -> jax.Array:
-        return self.finished(self.backbone(self.intake(standardized), key))
+        return self.finished(self.backbone(self.preprocessing(standardized), key))
 
     def finished(self, output: jax.Array) -> jax.Array:
         """The embeddings, from the backbone's output."""
@@ -99,25 +99,23 @@ class Encoder(nnx.Module):
         """Takes pretrained weights with their scaling of pixels, and returns their classifier."""
         classifier = weight_loading.load(self.backbone, weights, model)
         self.mean.set_value(jnp.zeros(self.mean.shape, jnp.float32))
-        self.deviation.set_value(jnp.full(self.mean.shape, 255, jnp.float32))
-        self.intake.mean.set_value(jnp.array(weights.mean, jnp.float32))
-        self.intake.deviation.set_value(jnp.array(weights.deviation, jnp.float32))
+        self.std.set_value(jnp.full(self.mean.shape, 255, jnp.float32))
+        self.preprocessing.mean.set_value(jnp.array(weights.mean, jnp.float32))
+        self.preprocessing.std.set_value(jnp.array(weights.std, jnp.float32))
         return classifier
 
     def standardize_to(self, inputs: np.ndarray, kind: str) -> None:
-        """Sets the scaling from training rows: per "feature" (or channel), "global" or "none"."""
+        """Sets the scaling from examples: per "feature" (or channel), "global" or "none"."""
         if kind == "none":
             return
         columns = inputs.reshape(-1, self.mean[...].size if kind == "feature" else 1)
         mean = columns.mean(axis=0, dtype=np.float64)
         blocks = np.array_split(columns, -(-columns.size // 2**22))  # Bounds the float64 copies.
-        deviation = np.sqrt(
-            sum(((block - mean) ** 2).sum(axis=0) for block in blocks) / len(columns)
-        )
+        std = np.sqrt(sum(((block - mean) ** 2).sum(axis=0) for block in blocks) / len(columns))
         # A constant column's deviation is zero, or rounding error.
-        deviation = np.where(deviation > 1e-7 * np.abs(mean) + 1e-30, deviation, 1)
+        std = np.where(std > 1e-7 * np.abs(mean) + 1e-30, std, 1)
         self.mean[...] = jnp.full_like(self.mean[...], mean)
-        self.deviation[...] = jnp.full_like(self.deviation[...], deviation)
+        self.std[...] = jnp.full_like(self.std[...], std)
 
 
 def _feature_shape(input_shape: tuple[int, ...]) -> tuple[int]:

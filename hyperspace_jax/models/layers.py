@@ -170,8 +170,8 @@ def as_maps(images: jax.Array) -> jax.Array:
 def image_shape(shape: tuple[int, ...], least_side: int = 1) -> tuple[int, int, int]:
     if len(shape) == 1:
         raise UserError(
-            f"This model needs images, but each row is a vector of {shape[0]} values. Use the "
-            "vectors recipe, or reshape the data to (rows, height, width, channels)."
+            f"This model needs images, but each example is a vector of {shape[0]} values. Use the "
+            "vectors recipe, or reshape the data to (examples, height, width, channels)."
         )
     height, width, depth = (*shape, 1)[:3]
     if height <= 4 < depth:

@@ -42,7 +42,7 @@ class Pretrained:
     options: dict[str, Any]  # The model's own options.
     framing: Framing
     mean: tuple[float, ...]  # Per channel, of pixels from 0 to 1.
-    deviation: tuple[float, ...]
+    std: tuple[float, ...]
     class_names: tuple[str, ...] = ()
 
     def arrays(self) -> dict[str, np.ndarray]:
@@ -100,14 +100,14 @@ def find(name: str) -> Pretrained:
     model = next((model for model, marks in _MARKS.items() if marks <= names), None)
     if model is None:
         raise UserError(f"{name} is no ResNet or iResNet, and has no config.json. Add its own.")
-    mean, deviation = _IMAGENET if model.startswith("resnet") else _CENTERED
+    mean, std = _IMAGENET if model.startswith("resnet") else _CENTERED
     warnings.warn(
         f"{name} has no config.json, so pixels from 0 to 1 are taken to need the mean {mean} and "
-        f"the deviation {deviation}, as is usual for {model}.",
+        f"the std {std}, as is usual for {model}.",
         stacklevel=2,
     )
     side = 112 if model.startswith("iresnet") else 224
-    return Pretrained(name, path, model, {}, Framing(side, side), mean, deviation)
+    return Pretrained(name, path, model, {}, Framing(side, side), mean, std)
 
 
 def _from_timm(name: str, path: Path, config: dict[str, Any]) -> Pretrained:

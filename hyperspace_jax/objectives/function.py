@@ -11,7 +11,7 @@ from hyperspace_jax.objectives.protocol import Batch, Objective, Task
 
 
 class FunctionObjective(Objective):
-    """Trains `function(embeddings, weights, labels, **options) -> [rows]`."""
+    """Trains `function(embeddings, weights, labels, **options) -> [examples]`."""
 
     def __init__(
         self, function: Callable[..., jax.Array], task: Task, rngs: nnx.Rngs, /, **options: Any

@@ -45,7 +45,7 @@ class CIDEC(_Centered):
         weights = jnp.where(linked, self.linked_weight, 1)
         return weights * assignments.binary_cross_entropy(chance, linked)
 
-    def row_loss(self, embeddings: jax.Array, targets: jax.Array, key: jax.Array) -> jax.Array:
+    def example_loss(self, embeddings: jax.Array, targets: jax.Array, key: jax.Array) -> jax.Array:
         divergence = assignments.self_training(self.scores(embeddings)).mean()
         return self.kl_weight * divergence + self.decoder.error(embeddings, targets)
 
@@ -60,7 +60,7 @@ class SDEC(_Centered):
     def pair_loss(self, first: jax.Array, second: jax.Array, linked: jax.Array) -> jax.Array:
         return jnp.where(linked, 1, -1) * self.pair_weight * euclidean.distance(first, second) ** 2
 
-    def row_loss(self, embeddings: jax.Array, targets: jax.Array, key: jax.Array) -> jax.Array:
+    def example_loss(self, embeddings: jax.Array, targets: jax.Array, key: jax.Array) -> jax.Array:
         return assignments.self_training(self.scores(embeddings)).mean()
 
 
@@ -94,7 +94,7 @@ class DCGMM(_Centered):
         chance = assignments.agreement(self.scores(first), self.scores(second))
         return jnp.where(linked, -1, 1) * self.pair_weight * chance
 
-    def row_loss(self, embeddings: jax.Array, targets: jax.Array, key: jax.Array) -> jax.Array:
+    def example_loss(self, embeddings: jax.Array, targets: jax.Array, key: jax.Array) -> jax.Array:
         """The negative evidence bound from one sample, without its constants."""
         log_variance = jnp.clip(self.posterior(embeddings) - 2, -20, 20)
         drawn = embeddings + jnp.exp(log_variance / 2) * jax.random.normal(key, embeddings.shape)

@@ -40,7 +40,7 @@ class VolMaxDCC(VanillaDCC):
         chance = assignments.agreement(self.scores(first), self.scores(second), mixing)
         return assignments.binary_cross_entropy(chance, linked)
 
-    def row_loss(self, embeddings: jax.Array, targets: jax.Array, key: jax.Array) -> jax.Array:
+    def example_loss(self, embeddings: jax.Array, targets: jax.Array, key: jax.Array) -> jax.Array:
         return -self.volume_weight * assignments.log_volume(self.scores(embeddings))
 
 

@@ -1,6 +1,7 @@
 """What the training loop asks of a loss that learns from pairs."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ import numpy as np
 from flax import nnx
 from jax.typing import ArrayLike
 
+from hyperspace_jax import aliases
 from hyperspace_jax.models.mlp import MLP
 from hyperspace_jax.objectives.protocol import Task
 
@@ -16,7 +18,7 @@ class PairObjective(nnx.Module):
     """A loss on linked and unlinked pairs, with what it learns. Its runs need no labels.
 
     A subclass is built, and gets its options, as an `Objective` does. It must define `pair_loss`;
-    the rest is optional. A step minimises the mean of `pair_loss`, plus `row_loss`.
+    the rest is optional. A step minimises the mean of `pair_loss`, plus `example_loss`.
 
     Attributes:
         on_sphere: Whether the network scales its embeddings to length 1. They are then clustered
@@ -27,22 +29,32 @@ class PairObjective(nnx.Module):
     on_sphere: bool = False
     needs_pretraining: bool = False
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for old, new in aliases.METHODS.items():
+            for method in (vars(cls)[name] for name in (old, new) if name in vars(cls)):
+                setattr(cls, old, method)
+                setattr(cls, new, method)
+
     def pair_loss(self, first: jax.Array, second: jax.Array, linked: jax.Array) -> jax.Array:
         """`[pairs]` losses, from two `[pairs, dim]` embeddings and `[pairs]` booleans."""
         raise NotImplementedError
 
-    def row_loss(self, embeddings: jax.Array, targets: jax.Array, key: jax.Array) -> jax.Array:
-        """A scalar term on rows that are drawn from all the data, paired or not.
+    def example_loss(self, embeddings: jax.Array, targets: jax.Array, key: jax.Array) -> jax.Array:
+        """A scalar term on examples that are drawn from all the data, paired or not.
 
         Args:
-            embeddings: `[rows, dim]`, of the augmented rows.
-            targets: `[rows, features]`, the rows before augmentation, standardised and flat.
+            embeddings: `[examples, dim]`, of the augmented examples.
+            targets: `[examples, features]`, the examples before augmentation, standardised and
+                flat.
             key: New at each step, and the same after a resume.
         """
         return jnp.zeros(())
 
+    row_loss = example_loss
+
     def scores(self, embeddings: jax.Array) -> jax.Array:
-        """`[rows, task.num_clusters]`, if the loss assigns rows itself. It then needs K."""
+        """`[examples, task.num_clusters]`, if the loss assigns examples itself. It then needs K."""
         raise NotImplementedError
 
     def start(self, embeddings: np.ndarray, seed: int) -> None:
@@ -53,7 +65,7 @@ class PairObjective(nnx.Module):
         return None
 
 
-def assigns_rows(objective: type[PairObjective]) -> bool:
+def assigns_clusters(objective: type[PairObjective]) -> bool:
     return objective.scores is not PairObjective.scores
 
 
@@ -78,5 +90,5 @@ class Decoder(MLP):
         super().__init__((task.embedding_dim,), features, jnp.float32, rngs, hidden=widths)
 
     def error(self, embeddings: jax.Array, targets: jax.Array) -> jax.Array:
-        """The mean squared error over rows and features."""
+        """The mean squared error over examples and features."""
         return jnp.mean((self(embeddings, None) - targets) ** 2)

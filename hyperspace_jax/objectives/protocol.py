@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
+from hyperspace_jax import aliases
 from hyperspace_jax.trees import LabelTree
 
 
@@ -25,7 +26,7 @@ class Task:
     Attributes:
         class_names: In the order of the labels' indices.
         embedding_dim: The width of the embeddings.
-        input_shape: That of one row of the data.
+        input_shape: That of one example of the data.
         tree: The run's label tree, if it has one.
         num_clusters: K, where a loss on pairs is given it.
     """
@@ -58,12 +59,12 @@ class Task:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Batch:
-    """One training batch, whole: a loss sees the rows of all devices, and never any padding.
+    """One training batch, whole: a loss sees the examples of all devices, and never any padding.
 
     Attributes:
-        embeddings: `[rows, dim]`, in float32.
-        labels: `[rows]` class indices.
-        inputs: `[rows, ...]`, augmented, in the data's own units.
+        embeddings: `[examples, dim]`, in float32.
+        labels: `[examples]` class indices.
+        inputs: `[examples, ...]`, augmented, in the data's own units.
         key: New at each step, and the same after a resume.
         step: The number of finished steps.
         classes: If classes are sampled, their indices. Class weights and labels then count among
@@ -96,15 +97,15 @@ class Objective(nnx.Module):
     allows_sampling: bool = False
 
     def loss(self, batch: Batch) -> jax.Array:
-        """`[rows]` losses, which the loop averages, or one scalar for the whole batch."""
+        """`[examples]` losses, which the loop averages, or one scalar for the whole batch."""
         raise NotImplementedError
 
     def scores(self, embeddings: jax.Array) -> jax.Array:
-        """`[rows, classes]`. The prediction is the class with the highest score."""
+        """`[examples, classes]`. The prediction is the class with the highest score."""
         raise NotImplementedError
 
     def logits(self, embeddings: jax.Array) -> jax.Array:
-        """`[rows, classes]`, whose softmax gives the classes' probabilities."""
+        """`[examples, classes]`, whose softmax gives the classes' probabilities."""
         return self.scores(embeddings)
 
     def other_scores(self, embeddings: jax.Array) -> Mapping[str, jax.Array]:
@@ -119,6 +120,7 @@ class Objective(nnx.Module):
         """The `(weights, bias)` of a linear classifier, for detectors. With None, one is fitted."""
         return None
 
-    def advice(self, figures: Mapping[str, float]) -> str | None:
-        """A warning for the user, if the final validation figures show a known failure."""
+    @aliases.with_released_keywords
+    def advice(self, metrics: Mapping[str, float]) -> str | None:
+        """A warning for the user, if the final validation metrics show a known failure."""
         return None

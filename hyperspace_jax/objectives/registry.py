@@ -64,7 +64,7 @@ def register_loss(name: str, loss: AnyLoss) -> AnyLoss:
     Args:
         name: Its name in configs and run folders.
         loss: A subclass of `Objective` or `PairObjective`, or a function
-            `(embeddings, weights, labels) -> [rows]`. Further parameters become config options,
+            `(embeddings, weights, labels) -> [examples]`. Further parameters become config options,
             and need defaults.
     """
     if not isinstance(name, str) or not name:

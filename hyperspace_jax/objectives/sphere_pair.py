@@ -29,7 +29,7 @@ class SpherePair(PairObjective):
     def pair_loss(self, first: jax.Array, second: jax.Array, linked: jax.Array) -> jax.Array:
         return losses.sphere_pair(first, second, linked, omega=self.omega)
 
-    def row_loss(self, embeddings: jax.Array, targets: jax.Array, key: jax.Array) -> jax.Array:
+    def example_loss(self, embeddings: jax.Array, targets: jax.Array, key: jax.Array) -> jax.Array:
         if not self.reconstruction_weight:
             return jnp.zeros(())
         return self.reconstruction_weight * self.decoder.error(embeddings, targets)

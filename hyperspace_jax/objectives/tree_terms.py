@@ -37,7 +37,7 @@ class Ball:
 
 
 def none(batch: Batch, tree: LabelTree, ball: Ball) -> Terms:
-    """The tree is only used to judge the run."""
+    """The tree is only used to evaluate the run."""
     return 0.0, {}
 
 
@@ -51,7 +51,7 @@ def hypstructure(
     leaves_only: bool = False,
     prototype: str = "midpoint",
 ) -> Terms:
-    """α (1 − HypCPCC) + β HypCenter, the latter as a share of the ball's radius."""
+    """α (1 − HypCPCC) + β HypCenter, the latter as a fraction of the ball's radius."""
     require(cpcc_weight >= 0, "tree_loss.cpcc_weight", cpcc_weight, "at least 0")
     require(center_weight >= 0, "tree_loss.center_weight", center_weight, "at least 0")
     require(prototype in PROTOTYPES, "tree_loss.prototype", prototype, '"midpoint" or "mean"')

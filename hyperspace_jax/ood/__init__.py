@@ -1,4 +1,4 @@
-"""Detectors of unfamiliar (out-of-distribution) embeddings. Higher scores are less familiar."""
+"""Detectors of out-of-distribution (OOD) embeddings. Scores are higher for OOD inputs."""
 
 from hyperspace_jax.ood.detector import Detector, load
 from hyperspace_jax.ood.fitting import fit

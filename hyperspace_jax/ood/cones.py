@@ -61,8 +61,8 @@ def edges_and_heights(
         np.fill_diagonal(inside[:, span], True)
         moments[span] = inside @ powers
     mean, mean_square = (moments[:, 1:] / moments[:, :1]).T
-    deviation = np.sqrt(np.maximum(mean_square - mean**2, 0))
-    return edges, (members.lengths.mean() + mean + deviations * deviation).astype(np.float32)
+    std = np.sqrt(np.maximum(mean_square - mean**2, 0))
+    return edges, (members.lengths.mean() + mean + deviations * std).astype(np.float32)
 
 
 def adaptive_k(rows: np.ndarray, centroid: np.ndarray, own: Spokes) -> float:

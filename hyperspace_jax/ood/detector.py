@@ -43,7 +43,7 @@ class Detector(struct.PyTreeNode):
         name: As given to `fit`.
         options: `(option, value)` for every option.
         dim: The width of the embeddings.
-        keep: The share of familiar rows that the threshold is meant to accept.
+        keep: The share of in-distribution rows that the threshold is meant to accept.
         threshold: The highest accepted score. None without enough calibration rows.
     """
 
@@ -58,7 +58,7 @@ class Detector(struct.PyTreeNode):
     _origin: Origin = struct.field(default_factory=Origin)
 
     def score(self, x: ArrayLike) -> Any:
-        """`[rows]` scores, which are higher for less familiar rows.
+        """`[rows]` scores, which are higher for further out of distribution rows.
 
         They are float64. Under a trace they are float32, and NaN for a row that is not finite.
         """
@@ -86,16 +86,16 @@ class Detector(struct.PyTreeNode):
         return ~(self.score(x) <= threshold)
 
     def calibrate(self, x: ArrayLike, *, keep: float | None = None) -> Self:
-        """A copy whose threshold is the ⌈keep (n + 1)⌉-th smallest score of n familiar rows.
+        """A copy whose threshold is the ⌈keep (n + 1)⌉-th smallest score of n in-distribution rows.
 
-        If the fit has not seen them, a new familiar row is accepted with probability at least
-        `keep`. The exception is a row in no hypercone, which is always flagged.
+        If the fit has not seen them, a new in-distribution row is accepted with probability at
+        least `keep`. The exception is a row in no hypercone, which is always flagged.
         """
         keep = self.keep if keep is None else keep
         check_keep(keep)
         scores = np.sort(self.score(self._checked(x, "calibration")))
         rank = math.ceil(round(keep * (len(scores) + 1), 9))
-        least = least_calibration_rows(keep)
+        least = least_calibration_examples(keep)
         require(
             len(scores) >= least, "The number of calibration rows", len(scores), f"{least} or more"
         )
@@ -206,17 +206,17 @@ def check_keep(keep: float) -> None:
     require(0 < keep < 1, "keep", keep, "a share between 0 and 1")
 
 
-def least_calibration_rows(keep: float) -> int:
+def least_calibration_examples(keep: float) -> int:
     return math.ceil(round(keep / (1 - keep), 6))
 
 
 def required_threshold(detector: Detector) -> float:
     if detector.threshold is None:
-        least = least_calibration_rows(detector.keep)
+        least = least_calibration_examples(detector.keep)
         raise UserError(
             f"This {detector.name} detector has no threshold. To accept {detector.keep:.4g} of "
-            f"familiar rows it needs at least {least} calibration rows. Fit it again with more "
-            "(x_val, or in Python calibration=)."
+            f"in-distribution rows it needs at least {least} calibration rows. Fit it again with "
+            "more (x_val, or in Python calibration=)."
         )
     return detector.threshold
 

@@ -1,4 +1,4 @@
-"""`fit`: from a name and familiar rows to a detector."""
+"""`fit`: from a name and in-distribution rows to a detector."""
 
 import dataclasses
 import warnings
@@ -16,7 +16,7 @@ from hyperspace_jax.ood.detector import (
     Detector,
     check_keep,
     checked_queries,
-    least_calibration_rows,
+    least_calibration_examples,
 )
 from hyperspace_jax.ood.protocol import Reference
 from hyperspace_jax.ood.shaping import Shaper
@@ -36,7 +36,7 @@ def fit(
     keep: float = 0.95,
     **options: Any,
 ) -> Detector:
-    """Fits a detector to familiar embeddings. It works in blocks, and cannot be traced.
+    """Fits a detector to in-distribution embeddings. It works in blocks, and cannot be traced.
 
     Args:
         name: One of `names()`, or `module:attribute` for your own `Scorer`.
@@ -44,9 +44,9 @@ def fit(
         labels: `[rows]` of any type, for the detectors that use them.
         head: The classifier's `(weights [classes, dim], bias [classes] or None)`, for the
             detectors that use it. Its rows are in the order of the sorted labels.
-        calibration: Familiar rows that are not among `features`. They set the threshold.
+        calibration: In-distribution rows that are not among `features`. They set the threshold.
         calibration_labels: Their labels, which only `hac`'s `protocol="paper"` uses.
-        keep: The share of familiar rows that the threshold accepts.
+        keep: The share of in-distribution rows that the threshold accepts.
         **options: The detector's own, such as `k`. Every detector also takes `shaping` ("react",
             "ash_b", "ash_p", "ash_s" or "scale") and its `percentile`.
 
@@ -97,7 +97,7 @@ def fit(
     scorer = choice.scorer.fit(reference, **choice.options)
     used = {**choice.options, "shaping": choice.shaping, "percentile": choice.percentile}
     detector = Detector(scorer, shaper, choice.name, tuple(used.items()), dim, classes.labels, keep)
-    if held_out is None or len(held_out) < least_calibration_rows(keep):
+    if held_out is None or len(held_out) < least_calibration_examples(keep):
         return detector
     return detector.calibrate(held_out)
 

@@ -69,7 +69,7 @@ class Hypercones(DeviceScorer):
         """Builds the cones.
 
         Args:
-            reference: The familiar data.
+            reference: The in-distribution data.
             k: A cone opens to its k-th nearest other axis. A count, a share of the class, or None
                 to adapt it to each class.
             deviations: A height is the mean, plus so many deviations, of the lengths inside.

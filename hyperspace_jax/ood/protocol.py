@@ -14,7 +14,7 @@ from hyperspace_jax.distributed import blocks
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Reference:
-    """The familiar data that a scorer is fitted to: checked, in float32, and shaped if asked.
+    """The in-distribution data that a scorer is fitted to: checked, float32, and shaped if asked.
 
     Attributes:
         features: `[rows, dim]`.

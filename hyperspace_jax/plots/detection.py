@@ -1,4 +1,4 @@
-"""How detectors part familiar rows from unfamiliar ones."""
+"""How detectors part in-distribution rows from OOD ones."""
 
 from collections.abc import Mapping
 
@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from hyperspace_jax import metrics
+from hyperspace_jax import aliases, metrics
 from hyperspace_jax.errors import require
 from hyperspace_jax.metrics import checks
 from hyperspace_jax.metrics.detection import as_one_list
@@ -18,23 +18,26 @@ from hyperspace_jax.plots.canvas import LITERAL, Canvas, class_colors, literal_l
 _GRID = 400
 
 
+@aliases.with_released_keywords
 def score_histograms(
-    familiar: ArrayLike,
-    unfamiliar: Mapping[str, ArrayLike],
+    id_scores: ArrayLike,
+    ood_scores: Mapping[str, ArrayLike],
     *,
     threshold: float | None = None,
     title: str = "",
 ) -> Figure:
-    """Draws one detector's scores of familiar rows, and of each named unfamiliar set.
+    """Draws one detector's scores of in-distribution rows, and of each named OOD set.
 
     The most extreme scores, and those of rows in no cone, are gathered in the outer bins.
     """
-    sets = [("familiar", familiar), *unfamiliar.items()]
+    sets = [("in-distribution", id_scores), *ood_scores.items()]
     scores = [np.asarray(values, float) for _, values in sets]
     ends = [np.quantile(s[s < OUTSIDE], [0.002, 0.99]) for s in scores if (s < OUTSIDE).any()]
     bins = np.histogram_bin_edges(np.ravel(ends), int(np.clip(2 * len(scores[0]) ** 0.5, 10, 60)))
     figure = Canvas(8.5, 4.2)
-    axes = figure.add_subplot(xlabel="Score (higher is less familiar)", ylabel="Share of the set")
+    axes = figure.add_subplot(
+        xlabel="Score (higher is further out of distribution)", ylabel="Share of the set"
+    )
     handles: list = []
     for at, values in enumerate(scores):
         shares = np.histogram(np.clip(values, bins[0], bins[-1]), bins)[0] / max(len(values), 1)
@@ -49,7 +52,7 @@ def score_histograms(
 
 
 def roc_curves(scores: Mapping[str, tuple[ArrayLike, ArrayLike]], *, title: str = "") -> Figure:
-    """Draws a curve for each name's `(familiar, unfamiliar)` scores, with the best listed first."""
+    """Draws a curve for each name's `(in-distribution, OOD)` scores, with the best listed first."""
     from sklearn.metrics import roc_curve  # Takes a second to import.
 
     areas = {name: metrics.auroc(*pair) for name, pair in scores.items()}
@@ -57,8 +60,8 @@ def roc_curves(scores: Mapping[str, tuple[ArrayLike, ArrayLike]], *, title: str 
     figure = Canvas(7.8, 5.4)
     axes = figure.add_subplot(
         aspect="equal",
-        xlabel="Share of familiar rows flagged",
-        ylabel="Share of unfamiliar rows flagged",
+        xlabel="Share of in-distribution rows flagged",
+        ylabel="Share of OOD rows flagged",
     )
     axes.plot([0, 1], [0, 1], color="0.8", lw=0.8)
     handles = []
@@ -73,12 +76,13 @@ def roc_curves(scores: Mapping[str, tuple[ArrayLike, ArrayLike]], *, title: str 
     return figure
 
 
+@aliases.with_released_keywords
 def detector_contour(
     detector: Detector,
     embeddings: ArrayLike,
     labels: ArrayLike,
     *,
-    unfamiliar: ArrayLike | None = None,
+    ood_embeddings: ArrayLike | None = None,
     title: str = "",
 ) -> Figure:
     """Shades the region that a calibrated detector of 2-D embeddings accepts.
@@ -87,14 +91,14 @@ def detector_contour(
 
     Args:
         detector: Fitted on two dimensions.
-        embeddings: `[rows, 2]` familiar embeddings.
+        embeddings: `[rows, 2]` in-distribution embeddings.
         labels: `[rows]` of any type, for their colours.
-        unfamiliar: `[rows, 2]`, drawn as crosses.
+        ood_embeddings: `[rows, 2]`, drawn as crosses.
         title: Shown above the plot.
     """
     require(detector.dim == 2, "The detector's width", detector.dim, "2 to be drawn")
     embeddings, labels = checks.labelled(embeddings, labels, "embeddings")
-    others = embeddings[:0] if unfamiliar is None else np.asarray(unfamiliar, float)
+    others = embeddings[:0] if ood_embeddings is None else np.asarray(ood_embeddings, float)
     both = np.concatenate([embeddings, others])
     margin = 0.15 * np.ptp(both, axis=0).max() or 1
     xs, ys = np.linspace(both.min(axis=0) - margin, both.max(axis=0) + margin, _GRID).T
@@ -102,7 +106,7 @@ def detector_contour(
     accepted = ~detector.is_ood(grid.reshape(-1, 2)).reshape(_GRID, _GRID)
 
     figure = Canvas(7.5, 6.5)
-    axes = figure.add_subplot(aspect="equal", xlabel="Shaded: accepted. Crosses: unfamiliar rows.")
+    axes = figure.add_subplot(aspect="equal", xlabel="Shaded: accepted. Crosses: OOD rows.")
     axes.contourf(xs, ys, accepted, [0.5, 1.5], colors="0.88")
     if 0 < accepted.mean() < 1:
         axes.contour(xs, ys, accepted, [0.5], colors="0.35", linewidths=0.7)

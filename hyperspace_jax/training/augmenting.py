@@ -17,16 +17,16 @@ from hyperspace_jax.training import options
 
 Augmenter = Callable[[jax.Array, jax.Array], jax.Array]  # (key, inputs) -> inputs
 _SPACING_ROWS = 2048
-_FOR_IMAGES = ("crop_area", "shift", "flip", "color", "gray_share")
+_FOR_IMAGES = ("crop_area", "shift", "flip", "color", "gray_fraction")
 
 
 def make_augmenter(settings: options.Settings, unit: np.ndarray, inputs: np.ndarray) -> Augmenter:
-    """`unit` is the deviation that the network divides its inputs by."""
+    """`unit` is the std that the network divides its inputs by."""
     _check(settings, inputs)
     noise = settings["augment.noise"]
     if multiple := settings["augment.neighbor_noise"]:
         noise = math.hypot(noise, multiple * spacing(inputs, unit))
-    chosen = {name: settings[f"augment.{name}"] for name in (*_FOR_IMAGES, "color_share")}
+    chosen = {name: settings[f"augment.{name}"] for name in (*_FOR_IMAGES, "color_fraction")}
     if crops_on_host(inputs):
         chosen["crop_area"] = None
     return functools.partial(augment, noise=noise, unit=unit, **chosen)
@@ -37,7 +37,7 @@ def crops_on_host(inputs: np.ndarray) -> bool:
 
 
 def spacing(inputs: np.ndarray, unit: np.ndarray) -> float:
-    """The median distance to a row's nearest neighbour, over the root of the number of features.
+    """The median distance to the nearest neighbour, over the root of the number of features.
 
     A sample of fixed size keeps it from shrinking as a data set grows.
     """
@@ -54,12 +54,14 @@ def _check(settings: options.Settings, inputs: np.ndarray) -> None:
     for name in map("augment.{}".format, _FOR_IMAGES):
         if settings[name] and len(input_shape) == 1:
             raise UserError(
-                f"{name} is for images, but each row is a vector of {input_shape[0]} values. "
-                "Turn it off, or reshape the data to (rows, height, width, channels)."
+                f"{name} is for images, but each example is a vector of {input_shape[0]} values. "
+                "Turn it off, or reshape the data to (examples, height, width, channels)."
             )
     if not settings["augment.color"]:
-        options.refuse_unless_default(settings, ["augment.color_share"], "augment.color is unset.")
-    if settings["augment.color"] or settings["augment.gray_share"]:
+        options.refuse_unless_default(
+            settings, ["augment.color_fraction"], "augment.color is unset."
+        )
+    if settings["augment.color"] or settings["augment.gray_fraction"]:
         require_pixels(inputs, "Changing colours", "The data")
     shift, side = settings["augment.shift"], min(input_shape[:2])
     require(shift < side, "augment.shift", shift, f"below the images' side of {side} pixels")

@@ -12,7 +12,7 @@ from hyperspace_jax.errors import UserError, listing, require
 from hyperspace_jax.evaluation import confidence
 from hyperspace_jax.io import files
 from hyperspace_jax.models import weight_files
-from hyperspace_jax.models.encoder import BACKBONES, Encoder, Intake
+from hyperspace_jax.models.encoder import BACKBONES, Encoder, Preprocessing
 from hyperspace_jax.training import mesh as meshes
 from hyperspace_jax.training.learner import Inference
 from hyperspace_jax.training.network import Network
@@ -36,7 +36,8 @@ class Backbone:
     """Embeds and classifies images with no training. Get one from `load_backbone`.
 
     Its methods take a list of image files, which are scaled and cropped as the weights' config
-    says, or uint8 `[rows, height, width]` or `[rows, height, width, 3]`, which are resized whole.
+    says, or uint8 `[examples, height, width]` or `[examples, height, width, 3]`, which are resized
+    whole.
     """
 
     def __init__(self, weights: weight_files.Pretrained, image_size: int | None) -> None:
@@ -47,10 +48,10 @@ class Backbone:
             raise UserError(f'{weights.name} holds a "{model}". Use weights of: {listing(known)}.')
 
         def build() -> Encoder:
-            intake, width = Intake((side, side), side, True), _WIDTHS.get(model)
-            sizes = intake.shape, width or weights.options["width"], jnp.float32, nnx.Rngs(0)
+            preprocessing, width = Preprocessing((side, side), side, True), _WIDTHS.get(model)
+            sizes = preprocessing.shape, width or weights.options["width"], jnp.float32, nnx.Rngs(0)
             backbone = BACKBONES[model](*sizes, projection=False, **weights.options)
-            return Encoder(backbone, (side, side), 1.0, intake=intake)
+            return Encoder(backbone, (side, side), 1.0, preprocessing=preprocessing)
 
         encoder, mesh = nnx.eval_shape(build), meshes.make_mesh()
         self._weights, self._classifier = weights, encoder.start_from(weights, model)
@@ -68,11 +69,11 @@ class Backbone:
         return names if len(names) == count else tuple(map(str, range(count)))
 
     def embed(self, x: Any) -> np.ndarray:
-        """`[rows, features]`: what the network gives its classifier."""
+        """`[examples, features]`: what the network gives its classifier."""
         return self._network.embed(x)
 
     def predict(self, x: Any) -> np.ndarray:
-        """`[rows]` indices into `class_names`."""
+        """`[examples]` indices into `class_names`."""
         return predictions_of(self, x).best[:, 0]
 
 

@@ -13,6 +13,7 @@ import jax
 import orbax.checkpoint as ocp
 from etils import epath
 
+from hyperspace_jax import aliases
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.io import files
 
@@ -115,10 +116,11 @@ def restore(
 
 
 def _named(tree: Any) -> dict[str, Any]:
-    return {
+    named = {
         jax.tree_util.keystr(path, simple=True, separator="."): leaf
         for path, leaf in jax.tree.leaves_with_path(tree)
     }
+    return aliases.stored(named, aliases.ARRAYS)
 
 
 def _is_key(array: jax.Array) -> bool:

@@ -1,4 +1,4 @@
-"""What a run that learns from pairs leaves behind: its clusters, their figures and tables."""
+"""What a run that learns from pairs leaves behind: its clusters, their metrics and tables."""
 
 import dataclasses
 import functools
@@ -28,13 +28,13 @@ FORMAT_VERSION = 1
 
 @dataclasses.dataclass(frozen=True)
 class Partition:
-    """How a trained run assigns rows, with all that `evaluate` needs to judge it again."""
+    """How a trained run assigns examples, with all that is needed to evaluate it again."""
 
-    centers: np.ndarray  # [clusters, dim]; no rows if the loss assigns rows itself.
+    centers: np.ndarray  # [clusters, dim]; no rows if the loss assigns examples itself.
     by_angle: bool
     curve: np.ndarray  # That for K; empty if K was not read from one.
     held_out: Pairs
-    facts: dict[str, float]  # Figures that do not depend on which rows are judged.
+    facts: dict[str, float]  # Metrics that do not depend on which examples are evaluated.
 
     def assign(
         self, embeddings: np.ndarray, objective: PairObjective | None, inference: Inference
@@ -105,7 +105,7 @@ class ClusterOutcome(Outcome):
 
     def _overall_figures(self) -> dict[str, float]:
         figures = dict(self.partition.facts)
-        if self.dataset.train:  # Other data has no training rows for the pairs to name.
+        if self.dataset.train:  # Other data has no training examples for the pairs to name.
             on_pairs = clusters.against_pairs(self.clusters_of(self.train), self.partition.held_out)
             figures |= {VALIDATION + name: value for name, value in on_pairs.items()}
             if self.train.is_labelled:
@@ -123,20 +123,20 @@ class ClusterOutcome(Outcome):
                 embeddings,
                 pairs,
                 on_sphere=by_angle,
-                tail_share=settings["clusters.tail_share"],
+                tail_fraction=settings["clusters.tail_fraction"],
                 seed=settings["seed"],
             )
             count, curve = choice.count, choice.curve
             facts["clear_knee"] = int(choice.is_knee)
-        if not pair_protocol.assigns_rows(type(self.objective)):
+        if not pair_protocol.assigns_clusters(type(self.objective)):
             method, seed = settings["clusters.method"], settings["seed"]
             found = clustering.fit(
                 embeddings, count, method=method, metric=metric_for(by_angle), seed=seed
             )
             if len(centers := found.centers) < count:
                 warnings.warn(
-                    f"The rows have too few distinct embeddings for {count} clusters, so there are "
-                    f"{len(centers)}.",
+                    f"The examples have too few distinct embeddings for {count} clusters, so there "
+                    f"are {len(centers)}.",
                     stacklevel=2,
                 )
         facts = {"num_clusters": len(centers) or count, **facts}

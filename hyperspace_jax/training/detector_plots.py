@@ -15,15 +15,15 @@ from hyperspace_jax.evaluation.detection import Scores
 def draw(
     scored: Mapping[str, Scores], embedded: Dataset, saved: Path | None
 ) -> Iterator[tuple[str, Figure]]:
-    """ROC curves for each unfamiliar set; the rest for `hac` and for the best detector."""
-    for at, source in enumerate(embedded.unfamiliar if scored else ()):
-        pairs = {name: (s.familiar, s.unfamiliar[source]) for name, s in scored.items()}
+    """ROC curves for each OOD set; the rest for `hac` and for the best detector."""
+    for at, source in enumerate(embedded.ood_sets if scored else ()):
+        pairs = {name: (s.id_scores, s.ood_scores[source]) for name, s in scored.items()}
         stem = source if re.fullmatch(r"[\w-]{1,80}", source) else str(at)
-        yield f"roc_{stem}", plots.roc_curves(pairs, title=f"Unfamiliar rows: {source}")
+        yield f"roc_{stem}", plots.roc_curves(pairs, title=f"OOD examples: {source}")
 
     def merit(name: str) -> float:
         return sum(
-            metrics.auroc(scored[name].familiar, s) for s in scored[name].unfamiliar.values()
+            metrics.auroc(scored[name].id_scores, s) for s in scored[name].ood_scores.values()
         )
 
     cones = [name for name in scored if name.partition("(")[0] == "hac"]
@@ -32,7 +32,7 @@ def draw(
         yield (
             f"scores_{name}",
             plots.score_histograms(
-                scores.familiar, scores.unfamiliar, threshold=scores.threshold, title=name
+                scores.id_scores, scores.ood_scores, threshold=scores.threshold, title=name
             ),
         )
         if saved and embedded.input_shape == (2,) and scores.threshold is not None:
@@ -41,8 +41,8 @@ def draw(
                 plots.detector_contour(
                     ood.load(saved / f"{name}.npz"),
                     train.inputs,
-                    np.array([*embedded.classes.names, "familiar"])[train.labels],
-                    unfamiliar=np.concatenate([train.inputs[:0], *embedded.unfamiliar.values()]),
-                    title=f"{name}, with its training rows",
+                    np.array([*embedded.classes.names, "in-distribution"])[train.labels],
+                    ood_embeddings=np.concatenate([train.inputs[:0], *embedded.ood_sets.values()]),
+                    title=f"{name}, with its training examples",
                 ),
             )

@@ -31,7 +31,7 @@ class Picks(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Sent:
-    """A batch for each step, made ahead in other threads. Each host reads only its own rows."""
+    """A batch for each step, made ahead in other threads. Each host reads only its own examples."""
 
     batches: Batches
     mesh: Mesh
@@ -41,7 +41,7 @@ class Sent:
         return batch_shapes(self.batches, self.mesh)
 
     def open(self, first: int, last: int) -> Take:
-        sharding = meshes.by_row(self.mesh)
+        sharding = meshes.by_example(self.mesh)
         own = hosts.own_rows(sharding, self.batches.batch_size)
         made = streaming.prefetched(lambda step: self.batches(step, own), range(first, last))
         return lambda steps: hosts.assembled(next(made), sharding)
@@ -86,7 +86,7 @@ class Gathered:
 
 
 def batch_shapes(batches: Batches, mesh: Mesh) -> dict[str, jax.ShapeDtypeStruct]:
-    rows, sharding = batches.batch_size * batches.views, meshes.by_row(mesh)
+    rows, sharding = batches.batch_size * batches.views, meshes.by_example(mesh)
     return {
         name: jax.ShapeDtypeStruct((rows, *one.shape[1:]), one.dtype, sharding=sharding)
         for name, one in batches(0, slice(1)).items()

@@ -14,6 +14,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 import hyperspace_jax
+from hyperspace_jax import aliases
 from hyperspace_jax.data.classes import Classes
 from hyperspace_jax.data.images import Framing
 from hyperspace_jax.data.reader import Reader
@@ -66,7 +67,9 @@ class Manifest:
     pairs_fingerprint: str | None = None
     num_clusters: int | None = None  # If it is known before training.
     on_sphere: bool = False  # The loss's choice, kept so that embedding needs no loss.
-    framing: Framing | None = None  # How image files become rows, if the rows are 8-bit images.
+    framing: Framing | None = (
+        None  # How image files become examples, if the examples are 8-bit images.
+    )
 
     @property
     def learns_from_pairs(self) -> bool:
@@ -102,14 +105,14 @@ class Manifest:
             if not name.startswith(_INCIDENTAL)
             and (name not in defaults or value != defaults[name])
         }
-        content = [changed, self.data_fingerprint, self.loss_fingerprint]
+        content = [aliases.stored(changed), self.data_fingerprint, self.loss_fingerprint]
         content += [self.pairs_fingerprint] if self.pairs_fingerprint else []
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
     def to_json(self) -> dict[str, Any]:
         versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
         return files.stamp("run", FORMAT_VERSION) | {
-            "config": options.nest(self.settings),
+            "config": options.nest(aliases.stored(self.settings)),
             "labels": self.classes.labels,
             "class_names": self.classes.names,
             "input_shape": self.input_shape,
@@ -131,7 +134,7 @@ class Manifest:
         defaults = _shared_defaults()
         tree = {name: tuple(part) for name, part in (content["tree"] or {}).items()}
         return cls(
-            settings=defaults | options.flatten(content["config"]),
+            settings=defaults | aliases.current(options.flatten(content["config"])),
             classes=Classes(tuple(content["labels"]), tuple(content["class_names"])),
             input_shape=tuple(content["input_shape"]),
             feature_names=tuple(content["feature_names"]),
@@ -154,7 +157,7 @@ class Manifest:
         if not found and self.data_fingerprint != stored.data_fingerprint:
             found.append("the data differs")
         if not found and self.pairs_fingerprint != stored.pairs_fingerprint:
-            found.append("the pairs differ, or the rows' ids do")
+            found.append("the pairs differ, or the examples' ids do")
         if not found and self.tree != stored.tree:
             found.append("the label tree differs")
         if not found and self.loss_fingerprint != stored.loss_fingerprint:
@@ -192,7 +195,7 @@ class RunFolder:
         self.contradictions_path = self.path / "contradictions.csv"
 
     def table_path(self, split: str) -> Path:
-        """Where the cluster of each row of "train", "val" or "test" goes."""
+        """Where the cluster of each example of "train", "val" or "test" goes."""
         return self.path / ("clusters.csv" if split == "train" else f"clusters_{split}.csv")
 
     def manifest(self) -> Manifest:

@@ -44,7 +44,7 @@ def check(settings: options.Settings, objective: Any) -> None:
         options.refuse_unless_default(settings, ["head.shards"], reason)
     if not getattr(objective, "allows_sampling", False):
         reason = f'the loss "{loss}" needs every class.'
-        options.refuse_unless_default(settings, ["head.sample_share"], reason)
+        options.refuse_unless_default(settings, ["head.sample_fraction"], reason)
 
 
 def facing(objective: nnx.Module, batch: Batch, share: float, mesh: Mesh) -> tuple[Any, Batch]:
@@ -81,9 +81,9 @@ def _sample(batch: Batch, classes: int, share: float, mesh: Mesh) -> jax.Array:
     count, fewest = max(math.ceil(share * size), len(batch.labels)), classes - (shards - 1) * size
     if count > fewest:
         raise UserError(
-            f"head.sample_share would take {count} classes from a shard that has {max(fewest, 0)}, "
-            "since each must have room for a whole batch's labels. Set it to 1, or lower it, "
-            "head.shards or batch_size."
+            f"head.sample_fraction would take {count} classes from a shard that has "
+            f"{max(fewest, 0)}, since each must have room for a whole batch's labels. Set it to 1, "
+            "or lower it, head.shards or batch_size."
         )
     places = _by_class(jnp.arange(shards * size).reshape(shards, size), mesh)
     luck = jax.random.uniform(jax.random.fold_in(batch.key, 1), places.shape)

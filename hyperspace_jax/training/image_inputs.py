@@ -1,4 +1,4 @@
-"""What a config says about images: their shape, pretrained weights and unfamiliar sets."""
+"""What a config says about images: their shape, pretrained weights and OOD sets."""
 
 import dataclasses
 from pathlib import Path
@@ -55,8 +55,8 @@ def opened(
     for name in settings["ood.sets"]:
         key = f"x_ood_{name.partition(':')[0] if sources.is_tfds(name) else Path(name).stem}"
         if key in given:
-            raise UserError(f'ood.sets: two unfamiliar sets are named "{key[6:]}". Rename one.')
-        given[key] = _unfamiliar(name, settings["data.tfds_dir"], framing)
+            raise UserError(f'ood.sets: two OOD sets are named "{key[6:]}". Rename one.')
+        given[key] = _ood_set(name, settings["data.tfds_dir"], framing)
     if framing is None or not opening.has_images(given):
         options.refuse_unless_default(settings, ["data.skip_unreadable"], "no image is read.")
         return given
@@ -73,7 +73,7 @@ def _framing(given: arrays.Arrays, source: str, settings: options.Settings) -> F
     return dataclasses.replace(framing, height=height, width=width, keep=keep or framing.keep)
 
 
-def _unfamiliar(name: str, tfds_dir: str | None, framing: Framing | None) -> Any:
+def _ood_set(name: str, tfds_dir: str | None, framing: Framing | None) -> Any:
     rows = sources.read_unseen(name, tfds_dir)
     if framing is None and isinstance(rows, Images):
         raise UserError(f"ood.sets: {name} holds images, and the data does not. Leave it out.")

@@ -62,8 +62,8 @@ def load_dataset(
         options.refuse_unless_default(
             settings,
             ("data.validation_fraction", "data.split_seed"),
-            f"{source} has validation rows of its own. Leave the option out, or move x_val and "
-            "y_val into the training rows.",
+            f"{source} has validation examples of its own. Leave the option out, or move x_val and "
+            "y_val into the training examples.",
         )
     given = image_inputs.opened(given, source, settings, framing)
     if settings["data.group_by"]:
@@ -80,14 +80,14 @@ def load_dataset(
         else arrays.classes_in(given, arrays.LABELS, source),
     )
     dataset = dataclasses.replace(dataset, groups=groups)
-    held, names = settings["data.unfamiliar_classes"], dataset.classes.names
+    held, names = settings["data.ood_classes"], dataset.classes.names
     for name in held:
         if name not in names:
             raise UserError(
-                f'data.unfamiliar_classes: {source} has no class "{name}". {suggest(name, names)}'
+                f'data.ood_classes: {source} has no class "{name}". {suggest(name, names)}'
             )
     leaves_enough = not held or len(set(held)) <= len(names) - 2
-    require(leaves_enough, "data.unfamiliar_classes", held, "such that two classes remain")
+    require(leaves_enough, "data.ood_classes", held, "such that two classes remain")
     return without_classes(dataset, np.array([names.index(n) for n in held])) if held else dataset
 
 
@@ -155,8 +155,8 @@ def load_tree(settings: options.Settings, classes: Classes, tree: Tree | None) -
     return dataclasses.replace(source, class_names=classes.names, class_nodes=nodes)
 
 
-def load_test_rows(manifest: Manifest, data: Data) -> Dataset:
-    """The test and unfamiliar rows of other data, checked against a run; no training rows."""
+def load_test_split(manifest: Manifest, data: Data) -> Dataset:
+    """The test and OOD examples of other data, checked against a run; no training examples."""
     given, source = read_arrays(
         manifest.settings, data, roles=tabular.USUAL.after(manifest.reader.roles)
     )
@@ -168,21 +168,23 @@ def load_test_rows(manifest: Manifest, data: Data) -> Dataset:
     given = manifest.reader.opened(given, skip=manifest.settings["data.skip_unreadable"])
     given = _with_held_out_rows_apart(given, name, manifest, source)
     classes = manifest.classes
-    if manifest.learns_from_pairs and not manifest.tree:  # Any labels can judge clusters.
+    if manifest.learns_from_pairs and not manifest.tree:  # Clusters take any labels.
         classes = arrays.classes_in(given, arrays.LABELS, source)
     split = arrays.read_split(given, name, source, classes, manifest.input_shape, True)
     if split is None:
-        remedy = "Give the folder of the split to judge" if is_whole else "Save the rows as those"
+        remedy = (
+            "Give the folder of the split to evaluate" if is_whole else "Save the examples as those"
+        )
         raise UserError(f"{source} has no x_test and y_test. {remedy}.")
-    unfamiliar = arrays.read_unfamiliar(given, source, manifest.input_shape)
-    return Dataset(classes, split.take(np.arange(0)), None, split, unfamiliar)
+    ood_sets = arrays.read_ood_sets(given, source, manifest.input_shape)
+    return Dataset(classes, split.take(np.arange(0)), None, split, ood_sets)
 
 
 def _with_held_out_rows_apart(
     given: dict[str, Any], split: str, manifest: Manifest, source: str
 ) -> dict[str, Any]:
-    """Makes the rows of the run's `data.unfamiliar_classes` an unfamiliar set, as in training."""
-    x, y, held = f"x_{split}", f"y_{split}", manifest.settings["data.unfamiliar_classes"]
+    """Makes the examples of the run's `data.ood_classes` an OOD set, as in training."""
+    x, y, held = f"x_{split}", f"y_{split}", manifest.settings["data.ood_classes"]
     if not held or x not in given or y not in given or len(given[x]) != len(given[y]):
         return given
     labels, rows = as_labels(given[y], f"{source}: {y}"), arrays.as_inputs(given[x], source)

@@ -77,7 +77,9 @@ def prepare(manifest: Manifest, dataset: Dataset) -> Job:
         learners.start_encoder(manifest, dataset.train.inputs),
         learners.start_objective(manifest, registry.find(settings["loss.name"]), mesh),
     )
-    if manifest.learns_from_pairs:  # Pairs reach rows in any order, so those are held in memory.
+    if (
+        manifest.learns_from_pairs
+    ):  # Pairs reach examples in any order, so those are held in memory.
         in_memory = dataclasses.replace(dataset.train, inputs=np.asarray(dataset.train.inputs))
         dataset = dataclasses.replace(dataset, train=in_memory)
     unit = learner.encoder.input_unit()

@@ -16,7 +16,7 @@ Record = Mapping[str, float]
 
 
 def merit(record: Record) -> float | None:
-    """How good a record's validation figures are. Higher is better."""
+    """How good a record's validation metrics are. Higher is better."""
     if "val/loss/pairs" in record:
         return -record["val/loss/pairs"]
     return record.get("val/accuracy")

@@ -1,4 +1,4 @@
-"""Builds the network and the objective that a config describes, and applies them to rows."""
+"""Builds the network and the objective that a config describes, and applies them to examples."""
 
 import dataclasses
 import functools
@@ -17,7 +17,7 @@ from hyperspace_jax.data.dataset import Split
 from hyperspace_jax.data.images import Images
 from hyperspace_jax.distributed import memory
 from hyperspace_jax.evaluation import blocks, classification, confidence
-from hyperspace_jax.models.encoder import Encoder, Intake
+from hyperspace_jax.models.encoder import Encoder, Preprocessing
 from hyperspace_jax.models.freezing import freeze
 from hyperspace_jax.models.layers import Block
 from hyperspace_jax.objectives import Decoder, Objective, PairObjective, registry
@@ -47,9 +47,9 @@ def random_key(settings: options.Settings, purpose: str) -> jax.Array:
 def build_encoder(manifest: Manifest) -> Encoder:
     settings, task = manifest.settings, manifest.task
     is_pretrained = settings["model.pretrained"] is not None
-    intake = Intake(task.input_shape, settings["model.input_size"], is_pretrained)
+    preprocessing = Preprocessing(task.input_shape, settings["model.input_size"], is_pretrained)
     backbone = options.chosen(settings, "model")(
-        intake.shape,
+        preprocessing.shape,
         task.embedding_dim,
         jnp.dtype(settings["compute_dtype"]),
         nnx.Rngs(random_key(settings, "encoder")),
@@ -61,7 +61,7 @@ def build_encoder(manifest: Manifest) -> Encoder:
     for block in repeated:
         block.rematerializes = settings["model.rematerialize"]
     output = settings["model.output_scale"], settings["model.output_relu"], manifest.on_sphere
-    return Encoder(backbone, task.input_shape, *output, intake)
+    return Encoder(backbone, task.input_shape, *output, preprocessing)
 
 
 def start_encoder(manifest: Manifest, inputs: np.ndarray) -> Encoder:
@@ -108,7 +108,7 @@ def pretraining_steps(settings: options.Settings, objective: PairObjective) -> t
 
 @dataclasses.dataclass(frozen=True)
 class Inference:
-    """Runs trained modules over rows on the host, in blocks that are spread over a mesh."""
+    """Runs trained modules over examples on the host, in blocks that are spread over a mesh."""
 
     mesh: Mesh
     block_rows: int
@@ -121,7 +121,7 @@ class Inference:
 
     @property
     def rows_beside_classes(self) -> int:
-        """Those of a block in which each row has a score for every class."""
+        """Those of a block in which each example has a score for every class."""
         per_device = max(memory.block_values() // max(self.classes, 1), 1)
         return min(self.block_rows, per_device * self.mesh.size)
 
@@ -138,7 +138,7 @@ class Inference:
         return confidence.Predictions(*self.map(confidence.predict, objective, embeddings, scale))
 
     def temperature(self, objective: Objective, split: Split, classes: int) -> float | None:
-        """Fitted on a sample of embedded rows, whose logits the host must hold."""
+        """Fitted on a sample of embedded examples, whose logits the host must hold."""
         if classes > heads.MOST_GATHERED:
             return None
         rows = split.take(sample(len(split), max(_LOGIT_VALUES // classes, 256), seed=0))
@@ -148,7 +148,7 @@ class Inference:
         )
 
     def figures(self, objective: Objective, split: Split) -> dict[str, float]:
-        """The objective's own figures, on a split whose inputs are embeddings."""
+        """The objective's own metrics, on a split whose inputs are embeddings."""
         found = self.map(classification.outcomes, objective, (split.inputs, split.labels))
         return classification.metrics(found, split.labels)
 
@@ -157,7 +157,9 @@ class Inference:
     ) -> Any:
         """`function(module, rows, *rest, **static)`, where `rows` may be a tuple of arrays."""
         size = self.block_rows if isinstance(module, Encoder) else self.rows_beside_classes
-        spread = meshes.by_row if isinstance(module, Encoder | Learner) else meshes.beside_classes
+        spread = (
+            meshes.by_example if isinstance(module, Encoder | Learner) else meshes.beside_classes
+        )
         return blocks.map_rows(
             function, module, rows, *rest, block_rows=size, sharding=spread(self.mesh), **static
         )

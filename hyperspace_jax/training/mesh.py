@@ -37,7 +37,7 @@ def mesh_of(devices: Sequence[jax.Device], class_shards: int) -> Mesh:
     return jax.make_mesh(shape, (DATA, CLASSES), automatic, devices=devices)
 
 
-def by_row(mesh: Mesh) -> NamedSharding:
+def by_example(mesh: Mesh) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec((DATA, CLASSES)))
 
 
@@ -46,7 +46,7 @@ def by_class(mesh: Mesh) -> NamedSharding:
 
 
 def beside_classes(mesh: Mesh) -> NamedSharding:
-    """Rows as a sharded head needs them: each shard of classes meets all of its group's rows."""
+    """A batch as a sharded head needs it: each shard of classes meets its group's examples."""
     return NamedSharding(mesh, PartitionSpec(DATA))
 
 

@@ -40,7 +40,7 @@ def constant(steps: int) -> optax.Schedule:
 
 
 def cosine(steps: int, *, final_fraction: float = 0.0) -> optax.Schedule:
-    """Half a cosine wave, down to a share of the peak."""
+    """Half a cosine wave, down to a fraction of the peak."""
     require(0 <= final_fraction <= 1, "schedule.final_fraction", final_fraction, "from 0 to 1")
     return optax.cosine_decay_schedule(1.0, steps, alpha=final_fraction)
 
@@ -48,9 +48,9 @@ def cosine(steps: int, *, final_fraction: float = 0.0) -> optax.Schedule:
 def stepwise(
     steps: int, *, milestones: tuple[float, ...] = (0.5, 0.75), factor: float = 0.1
 ) -> optax.Schedule:
-    """Multiplies the rate by a factor at given shares of the steps after warm-up."""
+    """Multiplies the rate by a factor at given fractions of the steps after warm-up."""
     holds = all(0 < share < 1 for share in milestones)
-    require(holds, "schedule.milestones", milestones, "shares of the run, between 0 and 1")
+    require(holds, "schedule.milestones", milestones, "fractions of the run, between 0 and 1")
     require(factor > 0, "schedule.factor", factor, "above 0")
     drops = [round(share * steps) for share in milestones]
     return optax.piecewise_constant_schedule(1.0, {at: factor ** drops.count(at) for at in drops})

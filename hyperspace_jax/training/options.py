@@ -10,6 +10,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from hyperspace_jax import aliases
 from hyperspace_jax.clustering.assignment import METHODS
 from hyperspace_jax.configs import base
 from hyperspace_jax.errors import UserError, listing, require, suggest
@@ -44,7 +45,7 @@ _LIMITS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "batch_size": _POSITIVE,
     "microbatches": _POSITIVE,
     "head.shards": _POSITIVE,
-    "head.sample_share": _PART,
+    "head.sample_fraction": _PART,
     "optimizer.tuned_at_batch": _POSITIVE,
     "logging.profile_steps": _NOT_NEGATIVE,
     "compute_dtype": (lambda value: value in ("float32", "bfloat16"), "float32 or bfloat16"),
@@ -57,10 +58,10 @@ _LIMITS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "augment.crop_area": _PART,
     "augment.color": (
         lambda most: len(most) in (0, 4) and all(0 <= m <= 1 for m in most) and most[3:] <= (0.5,),
-        "four shares from 0 to 1, such as [0.4,0.4,0.4,0.1], the last at most 0.5",
+        "four fractions from 0 to 1, such as [0.4,0.4,0.4,0.1], the last at most 0.5",
     ),
-    "augment.color_share": _PART,
-    "augment.gray_share": _CHANCE,
+    "augment.color_fraction": _PART,
+    "augment.gray_fraction": _CHANCE,
     "augment.shift": _NOT_NEGATIVE,
     "augment.noise": _NOT_NEGATIVE,
     "augment.neighbor_noise": _NOT_NEGATIVE,
@@ -68,9 +69,9 @@ _LIMITS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "pairs.extra_unlinked": _NOT_NEGATIVE,
     "pairs.flip_fraction": _SHARE,
     "pairs.validation_fraction": _SHARE,
-    "pairs.rows_per_pair": _POSITIVE,
+    "pairs.examples_per_pair": _POSITIVE,
     "clusters.count": (lambda value: value >= 2, "at least 2"),
-    "clusters.tail_share": _PART,
+    "clusters.tail_fraction": _PART,
     "clusters.method": (METHODS.__contains__, f"one of {listing(METHODS)}"),
     "pretrain.steps": _NOT_NEGATIVE,
     "pretrain.layerwise_steps": _NOT_NEGATIVE,
@@ -79,7 +80,7 @@ _LIMITS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "model.output_scale": _POSITIVE,
     "model.input_size": _POSITIVE,
     "faces.metric": (("cosine", "euclidean").__contains__, "cosine or euclidean"),
-    "ood.keep": (lambda value: 0 < value < 1, "a share between 0 and 1"),
+    "ood.keep": (lambda value: 0 < value < 1, "a fraction between 0 and 1"),
     "tree.curvature": _POSITIVE,
     "tree.typical_norm": _POSITIVE,
     "tree.max_norm": _POSITIVE,
@@ -101,7 +102,7 @@ def resolve(config: ConfigDict | Mapping[str, Any]) -> Settings:
         raise UserError(
             f'Expected a config, such as get_config("distarc:digits"), but got {config!r}.'
         )
-    given = flatten(config)
+    given = aliases.current(flatten(config))
     options = options_for(given)
     for name in given:
         if name not in options:
@@ -117,6 +118,7 @@ def resolve(config: ConfigDict | Mapping[str, Any]) -> Settings:
 
 def override(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
     """Applies overrides. Naming another component first resets that component's options."""
+    overrides = aliases.current(overrides)
     kept = settings | {CHANGED_DEFAULTS: still_defaults(settings[CHANGED_DEFAULTS], overrides)}
     for section in COMPONENTS:
         name = f"{section}.name"

@@ -1,4 +1,4 @@
-"""The figures that a run leaves behind."""
+"""The metrics that a run leaves behind."""
 
 import dataclasses
 import functools
@@ -26,7 +26,7 @@ _POINT_ROWS = 16_384
 
 
 def for_steering(results: Mapping[str, float]) -> dict[str, float]:
-    """The validation figures under their plain names. Test rows steer nothing."""
+    """The validation metrics under their plain names. Test examples steer nothing."""
     return {
         name.removeprefix(VALIDATION): value
         for name, value in results.items()
@@ -43,7 +43,7 @@ class Outcome:
     inference: Inference
     manifest: Manifest
     dataset: Dataset
-    known: Mapping[str, float] = dataclasses.field(default_factory=dict)  # The run's own figures.
+    known: Mapping[str, float] = dataclasses.field(default_factory=dict)  # The run's own metrics.
 
     @functools.cached_property
     def train(self) -> Split:
@@ -59,9 +59,9 @@ class Outcome:
 
     @functools.cached_property
     def embedded(self) -> Dataset:
-        sets = self.dataset.unfamiliar.items()
-        unfamiliar = {name: self.inference.embed(self.encoder, rows) for name, rows in sets}
-        return Dataset(self.dataset.classes, self.train, self.val, self.test, unfamiliar)
+        sets = self.dataset.ood_sets.items()
+        ood_sets = {name: self.inference.embed(self.encoder, rows) for name, rows in sets}
+        return Dataset(self.dataset.classes, self.train, self.val, self.test, ood_sets)
 
     @property
     def head(self) -> tuple[np.ndarray, np.ndarray | None] | None:
@@ -77,7 +77,7 @@ class Outcome:
     def tree_judge(self) -> TreeJudge | None:
         if self.manifest.tree is None:
             return None
-        # The curvature follows the training rows, wherever they or their figure are at hand.
+        # The curvature follows the training examples, wherever they or their metric are at hand.
         ball, rows = self.manifest.ball, self.dataset.train or self.dataset.test or self.train
         few = rows.take(sample(len(rows), CURVATURE_ROWS, seed=0))
         c = self.known.get("curvature") or float(ball.curvature_for(self._embedded(few).inputs))
@@ -85,7 +85,7 @@ class Outcome:
 
     @functools.cached_property
     def temperature(self) -> float | None:
-        """Fitted on the run's validation rows, if it has any."""
+        """Fitted on the run's validation examples, if it has any."""
         if self.val is None or "temperature" in self.known:
             return self.known.get("temperature")
         return self.inference.temperature(self.objective, self.val, len(self.manifest.classes))
@@ -115,15 +115,15 @@ class Outcome:
         return plan.judge(functools.partial(network.embed, flip=flip))
 
     def results(self, scored: Mapping[str, detection.Scores]) -> dict[str, float]:
-        """The content of `results.json`: test figures under plain names, then validation's."""
+        """The content of `results.json`: test metrics under plain names, then validation's."""
         test = self._figures(self.test, in_full=True)
         val = as_validation(self._figures(self.val, in_full=not test))
-        detected = detection.figures(scored, on_test_rows=self.test is not None)
+        detected = detection.figures(scored, on_test_split=self.test is not None)
         skipped = {} if self.dataset.skipped is None else {"skipped_images": self.dataset.skipped}
         return test | detected | self._overall_figures() | skipped | val
 
     def save(self, folder: RunFolder) -> None:
-        """Writes what the checkpoint and the figures do not hold."""
+        """Writes what the checkpoint and the metrics do not hold."""
 
     def advice(self, results: Mapping[str, float]) -> str | None:
         validation = for_steering(results)

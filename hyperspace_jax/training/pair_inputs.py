@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hyperspace_jax import clustering
-from hyperspace_jax.clustering import assignment, constraints, judgements
+from hyperspace_jax.clustering import assignment, constraints, given_pairs
 from hyperspace_jax.data.dataset import Dataset
 from hyperspace_jax.data.pairs import Constraints, Pairs
 from hyperspace_jax.errors import UserError
@@ -16,7 +16,7 @@ from hyperspace_jax.objectives import pair_protocol, registry
 from hyperspace_jax.training import options
 from hyperspace_jax.training.folder import Supervision
 
-Given = Any  # A path, `[pairs, 3]` values, or `Judgements`.
+Given = Any  # A path, `[pairs, 3]` values, or `GivenPairs`.
 _SAMPLING = ("pairs.count", "pairs.extra_unlinked", "pairs.flip_fraction")
 
 
@@ -42,15 +42,15 @@ def supervision(settings: options.Settings, pairs: Given) -> Supervision:
         return "labels"
     reason = f'the loss "{loss}" learns from pairs, and the tree terms need labels.'
     options.refuse_unless_default(settings, ["tree_loss.name"], reason)
-    reason = f'the loss "{loss}" learns from pairs, and its clusters are judged anyway.'
+    reason = f'the loss "{loss}" learns from pairs, and its clusters are evaluated anyway.'
     options.refuse_unless_default(settings, ["evaluation.kmeans"], reason)
     if getattr(registry.find(loss), "on_sphere", False):
         reason = f'the loss "{loss}" scales embeddings to length 1.'
         options.refuse_unless_default(settings, ["model.output_scale"], reason)
     if not are_given:
         return "sampled_pairs"
-    unused = (*_SAMPLING, "data.validation_fraction", "data.unfamiliar_classes")
-    reason = "the pairs are given, and may name any training row. Leave the option out."
+    unused = (*_SAMPLING, "data.validation_fraction", "data.ood_classes")
+    reason = "the pairs are given, and may name any training example. Leave the option out."
     options.refuse_unless_default(settings, unused, reason)
     return "given_pairs"
 
@@ -63,10 +63,10 @@ def with_pairs(dataset: Dataset, settings: options.Settings, pairs: Given) -> Da
         return dataclasses.replace(dataset, pairs=_sampled(dataset, settings))
     if dataset.id_doubt:
         raise UserError(dataset.id_doubt)
-    if not isinstance(given, judgements.Judgements):
+    if not isinstance(given, given_pairs.GivenPairs):
         is_path = isinstance(given, str | os.PathLike)
-        given = judgements.read(given) if is_path else judgements.from_table(given)
-    found = constraints.from_judgements(
+        given = given_pairs.read(given) if is_path else given_pairs.from_table(given)
+    found = constraints.from_given(
         given,
         len(dataset.train),
         dataset.train.ids,
@@ -86,10 +86,10 @@ def known_count(settings: options.Settings, dataset: Dataset, kind: Supervision)
         assignment.check_count(count, len(dataset.train), "clusters.count (K)")
     if count is not None or not loss.on_sphere:
         reason = "K is not read from the PCA curve here."
-        options.refuse_unless_default(settings, ["clusters.tail_share"], reason)
-    if not pair_protocol.assigns_rows(loss):
+        options.refuse_unless_default(settings, ["clusters.tail_fraction"], reason)
+    if not pair_protocol.assigns_clusters(loss):
         return count
-    options.refuse_unless_default(settings, ["clusters.method"], f"{name} assigns rows itself.")
+    options.refuse_unless_default(settings, ["clusters.method"], f"{name} assigns examples itself.")
     if count is None and kind == "given_pairs":
         raise UserError(
             f"{name} cannot infer the number of clusters. Set clusters.count (with `hyperspace "
@@ -109,8 +109,8 @@ def _sampled(dataset: Dataset, settings: options.Settings) -> Constraints:
     held = round(settings["pairs.validation_fraction"] * count)
     if count + held > (possible := rows * (rows - 1) // 2):
         raise UserError(
-            f"pairs.count is {count}, and {held} more are held out, but {rows} training rows make "
-            f"only {possible} pairs. Lower it."
+            f"pairs.count is {count}, and {held} more are held out, but {rows} training examples "
+            f"make only {possible} pairs. Lower it."
         )
     table = clustering.sample_pairs(
         dataset.train.labels,

@@ -1,4 +1,4 @@
-"""Training from pairs: embed both ends and some further rows, and ask the objective."""
+"""Training from pairs: embed both ends and some further examples, and ask the objective."""
 
 import math
 import warnings
@@ -14,7 +14,7 @@ from hyperspace_jax.data.dataset import Dataset
 from hyperspace_jax.data.pairs import Pairs
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.objectives import PairObjective
-from hyperspace_jax.objectives.pair_protocol import assigns_rows
+from hyperspace_jax.objectives.pair_protocol import assigns_clusters
 from hyperspace_jax.training import pretraining
 from hyperspace_jax.training.augmenting import Augmenter
 from hyperspace_jax.training.folder import Manifest
@@ -35,13 +35,13 @@ def phases(
     pairs, held_out, seed = dataset.pairs.train, dataset.pairs.held_out, settings["seed"]
     if manifest.num_clusters and (advice := learner.objective.advice(manifest.num_clusters)):
         warnings.warn(advice, stacklevel=2)
-    rows_per_pair = settings["pairs.rows_per_pair"] or math.ceil(len(inputs) / len(pairs))
-    over_rows = LEAST_EPOCHS * len(inputs) // (settings["batch_size"] * rows_per_pair)
+    examples_per_pair = settings["pairs.examples_per_pair"] or math.ceil(len(inputs) / len(pairs))
+    over_rows = LEAST_EPOCHS * len(inputs) // (settings["batch_size"] * examples_per_pair)
     batches = PairBatches(
         inputs,
         pairs,
         batch_size=settings["batch_size"],
-        rows_per_pair=rows_per_pair,
+        examples_per_pair=examples_per_pair,
         seed=seed,
     )
 
@@ -70,10 +70,10 @@ def _make_loss(name: str, num_clusters: int | None, augment: Augmenter) -> LossF
         embeddings = flat.reshape(*inputs.shape[:2], -1)
         targets = jax.lax.collapse(learner.encoder.standardized(_rows_of(inputs[:, 2:])), 1)
         on_pairs = objective.pair_loss(embeddings[:, 0], embeddings[:, 1], batch["linked"])
-        on_rows = objective.row_loss(_rows_of(embeddings[:, 2:]), targets, loss_key)
+        on_rows = objective.example_loss(_rows_of(embeddings[:, 2:]), targets, loss_key)
         _check_shape(name, "pair_loss", on_pairs, (len(inputs),))
-        _check_shape(name, "row_loss", on_rows, ())
-        if assigns_rows(type(objective)):
+        _check_shape(name, "example_loss", on_rows, ())
+        if assigns_clusters(type(objective)):
             scores = jax.eval_shape(objective.scores, flat)
             _check_shape(name, "scores", scores, (len(flat), num_clusters))
         return on_pairs.mean() + on_rows, {"loss/pairs": on_pairs.mean()}

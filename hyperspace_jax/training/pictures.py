@@ -26,7 +26,7 @@ def draw(outcome: Outcome, folder: RunFolder, results: Mapping[str, float]) -> N
     else:
         split, rows, prefix = outcome.train_sample(_MOST_DRAWN), "training", "train/"
     correct = results.get(f"{prefix}accuracy", results.get(f"{prefix}cluster_accuracy"))
-    title = f"{method}: {rows} rows" + ("" if correct is None else f", {correct:.1%} correct")
+    title = f"{method}: {rows} examples" + ("" if correct is None else f", {correct:.1%} correct")
 
     yield "curves", plots.training_curves(folder.history(), title=method)
     if isinstance(outcome, ClusterOutcome):

@@ -9,7 +9,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from hyperspace_jax import configs
+from hyperspace_jax import aliases, configs
 from hyperspace_jax.errors import UserError, listing, suggest
 from hyperspace_jax.io import files
 from hyperspace_jax.training import options
@@ -35,9 +35,10 @@ def get_config(name: files.PathLike, overrides: Mapping[str, Any] | None = None)
 def as_config(settings: options.Settings) -> ConfigDict:
     # `options.resolve` checks types, with better messages and for None defaults too.
     config = _Config(options.nest(settings), type_safe=False)
-    for section in options.COMPONENTS:
-        config[section] = _Choice(config[section].to_dict(), type_safe=False)
-        vars(config[section])["_section"] = section
+    for name, section in config.items():
+        if isinstance(section, ConfigDict):
+            config[name] = _Section(section.to_dict(), type_safe=False)
+            vars(config[name])["_section"] = name
     return config.lock()
 
 
@@ -60,12 +61,18 @@ class _Config(ConfigDict):
             self.checkpoint.changed_defaults = options.still_defaults(changes, [key])
 
 
-class _Choice(ConfigDict):
-    """A section whose options follow its `name`."""
+class _Section(ConfigDict):
+    """It answers to its options' released names too. A part's own options follow its `name`."""
+
+    def __getitem__(self, key: str) -> Any:
+        return super().__getitem__(self._current(key))
+
+    def __contains__(self, key: str) -> bool:
+        return super().__contains__(self._current(key))
 
     def __setitem__(self, key: str, value: Any) -> None:
-        section = vars(self).get("_section")
-        if section and key == "name" and value != self.name:
+        section, key = vars(self).get("_section", ""), self._current(key)
+        if section in options.COMPONENTS and key == "name" and value != self.name:
             fresh = options.component_options(section, value)
             with self.unlocked():
                 for field in self.keys():
@@ -73,6 +80,10 @@ class _Choice(ConfigDict):
                         del self[field]
                 self.update({field: option.default for field, option in fresh.items()})
         super().__setitem__(key, value)
+
+    def _current(self, key: str) -> str:
+        name = aliases.OPTIONS.get(f"{vars(self).get('_section')}.{key}")
+        return name.partition(".")[2] if name else key
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)  # ConfigDict's own would drop `_section` from a copy.

@@ -66,7 +66,7 @@ def outcome_of(
     *,
     own_data: inputs.Data | None = None,
 ) -> outputs.Outcome:
-    """The run's network on its own data, or on the test rows of other data."""
+    """The run's network on its own data, or on the test examples of other data."""
     manifest = run._manifest
     if tree is not None:
         given = inputs.load_tree(manifest.settings, manifest.classes, tree)
@@ -78,7 +78,7 @@ def outcome_of(
     if data is None:
         fitted = {name: v for name, v in _known_figures(run).items() if name == "temperature"}
         return make(*parts, run._dataset(own_data), fitted)
-    return make(*parts, inputs.load_test_rows(manifest, data), _known_figures(run))
+    return make(*parts, inputs.load_test_split(manifest, data), _known_figures(run))
 
 
 def predictions_of(run: "Run", embeddings: np.ndarray) -> confidence.Predictions:
@@ -97,7 +97,7 @@ def _known_figures(run: "Run") -> dict[str, float]:
 
 
 class Run:
-    """A run's settings, figures and model. Get one from `train` or `load_run`."""
+    """A run's settings, metrics and model. Get one from `train` or `load_run`."""
 
     def __init__(
         self, workdir: files.PathLike, loss: registry.Loss | None = None, best: bool = False
@@ -111,7 +111,7 @@ class Run:
 
     def _repr_html_(self) -> str:
         state = f"{self._manifest.settings['loss.name']}, in {self.workdir}"
-        table = summary.Results(self.results)._repr_html_() or "<p>It has no figures.</p>"
+        table = summary.Results(self.results)._repr_html_() or "<p>It has no metrics.</p>"
         return f"<p><code>{html.escape(state)}</code></p>{table}"
 
     @property
@@ -135,7 +135,7 @@ class Run:
 
     @property
     def results(self) -> dict[str, float]:
-        """The figures in `results.json`; empty until the run has finished."""
+        """The metrics in `results.json`; empty until the run has finished."""
         return summary.Results((not self._is_best and self._folder.results()) or {})
 
     @property
@@ -157,8 +157,8 @@ class Run:
         best = journal.best_step(record for record in self.history if record["step"] <= steps[-1])
         if best is None or best not in steps:
             raise UserError(
-                f"{self.workdir} has not kept its best checkpoint. Train with validation rows and "
-                "--config.checkpoint.keep_best=true."
+                f"{self.workdir} has not kept its best checkpoint. Train with validation examples "
+                "and --config.checkpoint.keep_best=true."
             )
         return best
 
@@ -183,14 +183,14 @@ class Run:
         return dict(self._each_detector())
 
     def embed(self, x: ArrayLike) -> np.ndarray:
-        """`[rows, dim]` embeddings of inputs in the training data's own shape and units.
+        """`[examples, dim]` embeddings of inputs in the training data's own shape and units.
 
         A run on 8-bit images also takes a list of image files, of any size.
         """
         return self._network.embed(x)
 
     def predict(self, x: ArrayLike) -> np.ndarray:
-        """`[rows]` predicted labels, as they were given in `y_train`; or clusters, from pairs."""
+        """`[examples]` predicted labels, as given in `y_train`; or clusters, from pairs."""
         if self._manifest.learns_from_pairs:
             return clusters_of(self, self.embed(x))
         indices = self._inference.predict(self.objective, self.embed(x))["accuracy"]
@@ -199,15 +199,15 @@ class Run:
     def evaluate(
         self, data: inputs.Data | None = None, *, tree: inputs.Tree | None = None
     ) -> dict[str, float]:
-        """Computes figures from the checkpoint, and writes nothing.
+        """Computes metrics from the checkpoint, and writes nothing.
 
         Args:
-            data: A file, name or dict whose `x_test` and `y_test` are judged; all rows of a
-                table. By default, the run's own validation and test rows.
-            tree: A label tree to judge against, in place of the run's own.
+            data: A file, name or dict whose `x_test` and `y_test` are evaluated; all examples of a
+                table. By default, the run's own validation and test examples.
+            tree: A label tree to evaluate against, in place of the run's own.
         """
         if data is not None and self._manifest.learns_from_pairs and self._is_own(data):
-            outcome = outcome_of(self, None, tree, own_data=data)  # The pairs name its rows.
+            outcome = outcome_of(self, None, tree, own_data=data)  # The pairs name its examples.
         else:
             outcome = outcome_of(self, data, tree)
         results = outcome.results(outcome.score(self._each_detector()))

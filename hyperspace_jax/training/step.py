@@ -88,7 +88,7 @@ def make_step(
 ) -> Any:
     """Returns the jitted `(state, peak rate, batch) -> (state, metrics)`.
 
-    The schedule starts at `first_step`, and `views` rows in a row share a microbatch.
+    The schedule starts at `first_step`, and an example's `views` share a microbatch.
     """
 
     @jax.jit
@@ -171,15 +171,15 @@ def _batch_at(at: Any, feed: Any, mesh: Mesh) -> Any:
         return feed
 
     def gathered(table: jax.Array, positions: jax.Array) -> jax.Array:
-        own = jax.lax.with_sharding_constraint(positions[at], meshes.by_row(mesh))
+        own = jax.lax.with_sharding_constraint(positions[at], meshes.by_example(mesh))
         rows = table.at[own].get(mode="promise_in_bounds", wrap_negative_indices=False)
-        return jax.lax.with_sharding_constraint(rows, meshes.by_row(mesh))
+        return jax.lax.with_sharding_constraint(rows, meshes.by_example(mesh))
 
     return jax.tree.map(gathered, feed.tables, feed.positions)
 
 
 def _dealt_out(parts: int, views: int, rows: jax.Array) -> jax.Array:
-    """`[parts, rows, ...]`. Dealing them as cards leaves each row on its device."""
+    """`[parts, examples, ...]`. Dealing them as cards leaves each example on its device."""
     dealt = rows.reshape(-1, parts, views, *rows.shape[1:]).swapaxes(0, 1)
     return jax.lax.collapse(dealt, 1, 3)
 

@@ -75,7 +75,7 @@ def _make_loss(manifest: Manifest, augment: Augmenter, mesh: Mesh) -> LossFuncti
             precision=settings["compute_dtype"],
         )
         objective, seen = heads.facing(
-            learner.objective, batch, settings["head.sample_share"], mesh
+            learner.objective, batch, settings["head.sample_fraction"], mesh
         )
         losses = objective.loss(seen)
         _check_objective(settings["loss.name"], learner, batch, losses, task)
@@ -93,10 +93,12 @@ def _check_objective(
     rows = len(batch.labels)
     if not isinstance(losses, jax.Array) or losses.shape not in ((), (rows,)):
         found = f"shape {losses.shape}" if hasattr(losses, "shape") else repr(losses)
-        raise UserError(f'The loss "{name}" returned {found}. Return one value per row, ({rows},).')
+        raise UserError(
+            f'The loss "{name}" returned {found}. Return one value per example, ({rows},).'
+        )
     scores = jax.eval_shape(learner.objective.scores, batch.embeddings)
     if scores.shape != (rows, task.num_classes):
         raise UserError(
-            f'The loss "{name}" gives class scores of shape {scores.shape}, not (rows, classes). '
-            "A plain function must return one loss per row, not their mean."
+            f'The loss "{name}" gives class scores of shape {scores.shape}, not (examples, '
+            "classes). A plain function must return one loss per example, not their mean."
         )

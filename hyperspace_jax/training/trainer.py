@@ -135,7 +135,7 @@ def _finish(
 def _add_detectors(
     chosen: detection.Plan, outcome: outputs.Outcome, folder: RunFolder, network: str
 ) -> dict[str, detection.Scores]:
-    # The last checkpoint is the one judged, so the validation rows have chosen nothing yet.
+    # The last checkpoint is the one evaluated, so the validation examples have chosen nothing yet.
     manifest, saved = outcome.manifest, folder.detectors_path
     fitted = detection.fit_each(
         chosen, outcome.embedded, outcome.head, manifest.settings["ood.keep"], network

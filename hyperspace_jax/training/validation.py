@@ -72,7 +72,7 @@ def _all_blocks(
     kernel: Callable[..., Any], structure: Any, mesh: Mesh, size: int, weights: Any, examples: Any
 ) -> Any:
     def apply(weights: Any, block: Any) -> Any:
-        block = jax.lax.with_sharding_constraint(block, meshes.by_row(mesh))
+        block = jax.lax.with_sharding_constraint(block, meshes.by_example(mesh))
         return kernel(step.with_state(structure, *weights), block, mesh)
 
     found = blocks.map_rows(apply, weights, examples, size=size)

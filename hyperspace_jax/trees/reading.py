@@ -12,7 +12,7 @@ from typing import Any
 from hyperspace_jax.errors import UserError, listing
 from hyperspace_jax.io import files, tables
 from hyperspace_jax.io.text import read_text
-from hyperspace_jax.trees.draft import TOP, Draft
+from hyperspace_jax.trees.builder import TOP, TreeBuilder
 
 _SHIPPED = Path(__file__).with_name("shipped")
 _EDGE_COLUMNS = ("parent", "child")
@@ -40,20 +40,20 @@ def leaves(source: files.PathLike) -> tuple[str, ...]:
     return tuple(sorted(set(table.text("child")) - set(table.text("parent"))))
 
 
-def add_file(draft: Draft, path: Path) -> None:
+def add_file(builder: TreeBuilder, path: Path) -> None:
     tables.refuse_other_spreadsheets(path)
     text = "" if tables.is_binary(path) else read_text(path)
     lines = [(at, line.strip()) for at, line in enumerate(text.splitlines(), 1) if line.strip()]
     if path.suffix.lower() == ".json":
-        add_nested(draft, _parse_json(text, path))
+        add_nested(builder, _parse_json(text, path))
     elif table := tables.read_if_it_has(path, _PATH_COLUMNS):
         _warn_of_unused(table.path, table.columns, _PATH_COLUMNS)
         for row, (name, route) in enumerate(zip(*map(table.text, _PATH_COLUMNS), strict=True)):
-            draft.add_path(table.where(row), route, name)
+            builder.add_path(table.where(row), route, name)
     elif "/" not in text:
-        _add_edge_table(draft, tables.read_table(path, required=_EDGE_COLUMNS))
+        _add_edge_table(builder, tables.read_table(path, required=_EDGE_COLUMNS))
     elif table := tables.read_if_it_has(path, _EDGE_COLUMNS):
-        _add_edge_table(draft, table)
+        _add_edge_table(builder, table)
     elif 2 * sum(bool(re.match(r"[^/]*[\t,;|]", line)) for _, line in lines) > len(lines):
         raise UserError(
             f"{path} looks like a table, but no header line names the columns parent, child or "
@@ -61,24 +61,24 @@ def add_file(draft: Draft, path: Path) -> None:
         )
     else:
         for number, line in lines:
-            draft.add_path(f"{path}, line {number}", line.strip('"'))
+            builder.add_path(f"{path}, line {number}", line.strip('"'))
 
 
-def add_nested(draft: Draft, nested: Any) -> None:
+def add_nested(builder: TreeBuilder, nested: Any) -> None:
     if isinstance(nested, list) and all(isinstance(item, str) for item in nested):
         for at, path in enumerate(nested):
-            draft.add_path(f"{draft.source}, entry {at}", path)
+            builder.add_path(f"{builder.source}, entry {at}", path)
     else:
-        _add_children(draft, draft.source, TOP, nested)
+        _add_children(builder, builder.source, TOP, nested)
 
 
-def _add_children(draft: Draft, where: str, parent: int, children: Any) -> None:
+def _add_children(builder: TreeBuilder, where: str, parent: int, children: Any) -> None:
     def add(name: Any, below: Any = None, weight: Any = 1.0) -> None:
-        node = draft.add_child(where, parent, name, weight)
-        _add_children(draft, f'{draft.source}, under "{name}"', node, below)
+        node = builder.add_child(where, parent, name, weight)
+        _add_children(builder, f'{builder.source}, under "{name}"', node, below)
 
     if isinstance(children, Mapping) and isinstance(children.get("name"), str | int):
-        _warn_of_unused(draft.source, children, ("name", "children", "weight"))
+        _warn_of_unused(builder.source, children, ("name", "children", "weight"))
         add(children["name"], children.get("children"), children.get("weight", 1.0))
     elif isinstance(children, Mapping):
         for name, below in children.items():
@@ -86,7 +86,7 @@ def _add_children(draft: Draft, where: str, parent: int, children: Any) -> None:
     elif isinstance(children, list | tuple):
         for child in children:
             if isinstance(child, Mapping):
-                _add_children(draft, where, parent, child)
+                _add_children(builder, where, parent, child)
             elif isinstance(child, str | int):
                 add(child)
             else:
@@ -106,7 +106,7 @@ def _warn_of_unused(where: str, given: Iterable[Any], known: Sequence[str]) -> N
         )
 
 
-def _add_edge_table(draft: Draft, table: tables.Table) -> None:
+def _add_edge_table(builder: TreeBuilder, table: tables.Table) -> None:
     _warn_of_unused(table.path, table.columns, (*_EDGE_COLUMNS, "weight"))
     parents = table.column("parent")
     weights: Any = [1.0] * len(parents)
@@ -117,7 +117,7 @@ def _add_edge_table(draft: Draft, table: tables.Table) -> None:
         only_weights = dataclasses.replace(table, columns=("weight",), cells=[cells])
         weights = only_weights.numbers([0])[:, 0].tolist()
     edges = zip(parents, table.text("child"), weights, strict=True)
-    draft.add_edges([(table.where(row), edge) for row, edge in enumerate(edges)])
+    builder.add_edges([(table.where(row), edge) for row, edge in enumerate(edges)])
 
 
 def _parse_json(text: str, path: Path) -> Any:

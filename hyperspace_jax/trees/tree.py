@@ -9,7 +9,7 @@ import jax
 
 from hyperspace_jax.io import files
 from hyperspace_jax.trees import reading
-from hyperspace_jax.trees.draft import Draft
+from hyperspace_jax.trees.builder import TreeBuilder
 
 
 @jax.tree_util.register_static
@@ -46,9 +46,9 @@ class LabelTree:
     @classmethod
     def from_edges(cls, edges: Iterable[Sequence[Any]], class_names: Iterable[Any]) -> Self:
         """From `(parent, child)` or `(parent, child, weight)`. A name stands for one node."""
-        draft = Draft(class_names, "The tree")
-        draft.add_edges([(f"The tree's edge {at}", edge) for at, edge in enumerate(edges)])
-        return cls(**draft.finish())
+        builder = TreeBuilder(class_names, "The tree")
+        builder.add_edges([(f"The tree's edge {at}", edge) for at, edge in enumerate(edges)])
+        return cls(**builder.finish())
 
     @classmethod
     def from_paths(
@@ -58,11 +58,11 @@ class LabelTree:
 
         The same name under different parents stands for different nodes.
         """
-        draft = Draft(class_names, "The tree")
+        builder = TreeBuilder(class_names, "The tree")
         named = paths.items() if isinstance(paths, Mapping) else [(None, path) for path in paths]
         for at, (name, path) in enumerate(named):
-            draft.add_path(f"The tree's path {at}", path, name)
-        return cls(**draft.finish())
+            builder.add_path(f"The tree's path {at}", path, name)
+        return cls(**builder.finish())
 
     @classmethod
     def from_nested(cls, nested: Any, class_names: Iterable[Any]) -> Self:
@@ -70,9 +70,9 @@ class LabelTree:
 
         A node may also be written as `{"name": ..., "children": [...], "weight": ...}`.
         """
-        draft = Draft(class_names, "The tree")
-        reading.add_nested(draft, nested)
-        return cls(**draft.finish())
+        builder = TreeBuilder(class_names, "The tree")
+        reading.add_nested(builder, nested)
+        return cls(**builder.finish())
 
     @classmethod
     def load(cls, source: files.PathLike, class_names: Iterable[Any]) -> Self:
@@ -81,9 +81,9 @@ class LabelTree:
         The file is nested JSON; a table of `parent`, `child` and optionally `weight`; a table of
         `label` and `path`; or one path per line.
         """
-        draft = Draft(class_names, str(source))
-        reading.add_file(draft, reading.locate(source))
-        return cls(**draft.finish())
+        builder = TreeBuilder(class_names, str(source))
+        reading.add_file(builder, reading.locate(source))
+        return cls(**builder.finish())
 
     def path(self, label: int) -> tuple[str, ...]:
         """The names from the root down to the class of this index."""

@@ -2,7 +2,7 @@
 
 from hyperspace_jax.workflows.detectors import compare_detectors
 from hyperspace_jax.workflows.estimator import SpherePairClustering
-from hyperspace_jax.workflows.judging import evaluate
+from hyperspace_jax.workflows.evaluating import evaluate
 from hyperspace_jax.workflows.reports import report
 from hyperspace_jax.workflows.sweeps import sweep
 

@@ -1,4 +1,4 @@
-"""Applies a run or a backbone to the rows of a file: `hyperspace predict` and `embed`."""
+"""Applies a run or a backbone to the examples of a file: `hyperspace predict` and `embed`."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -41,12 +41,12 @@ def predict_rows(
     skip: bool,
     roles: tabular.Roles,
 ) -> str:
-    """Writes a table of all that the model can say of each row, and returns the report to print."""
+    """Writes a table of all that the model says of each example, and returns a report."""
     table = new_file(out, ".csv")
     rows, ids = read_rows(model._network.reader, data, array, skip=skip, roles=roles)
     columns = _of_run(model, rows) if isinstance(model, Run) else _of_backbone(model, rows)
     write_rows(table, ids, columns)
-    return f"Saved the {', '.join(columns)} of {len(rows)} rows as {table}."
+    return f"Saved the {', '.join(columns)} of {len(rows)} examples as {table}."
 
 
 def embed_rows(
@@ -64,11 +64,11 @@ def embed_rows(
         if name.startswith("x_")
     }
     if not inputs:
-        raise UserError(f"{data} has no rows to embed. Save them as x_train.")
+        raise UserError(f"{data} has no examples to embed. Save them as x_train.")
     kept = {name: part for name, part in given.items() if name.startswith(("y_", "id_", "class_"))}
     embedded = {name: network.embed(rows) for name, rows in inputs.items()}
     npz.write(path, kept | embedded)
-    counts = ", ".join(f"{name} ({len(rows)} rows)" for name, rows in inputs.items())
+    counts = ", ".join(f"{name} ({len(rows)} examples)" for name, rows in inputs.items())
     return f"Saved {counts} in {next(iter(embedded.values())).shape[1]} dimensions as {path}."
 
 

@@ -1,4 +1,4 @@
-"""Whether two runs really differ on the same test rows."""
+"""Whether two runs really differ on the same test examples."""
 
 import hashlib
 
@@ -13,19 +13,19 @@ from hyperspace_jax.training.run import outcome_of
 
 
 def compare_runs(first: Run, second: Run, data: inputs.Data | None) -> str:
-    """Returns the report of McNemar's test. Without `data`, it is on the runs' own test rows."""
+    """Returns the report of McNemar's test. Without `data`, it is on the runs' test examples."""
     (rows, labels, ours), (other_rows, other_labels, theirs) = (
         _judged(r, data) for r in (first, second)
     )
     # The same table may be read in two column orders.
     if data is None and (rows, labels) != (other_rows, other_labels):
         raise UserError(
-            f"{first.workdir} and {second.workdir} have different test rows. Pass --data with "
-            "rows that neither was trained on."
+            f"{first.workdir} and {second.workdir} have different test examples. Pass --data with "
+            "examples that neither was trained on."
         )
     test = metrics.mcnemar(ours, theirs)
     return (
-        f"On {len(ours)} test rows, {first.workdir.name} scores {ours.mean():.2%} and "
+        f"On {len(ours)} test examples, {first.workdir.name} scores {ours.mean():.2%} and "
         f"{second.workdir.name} {theirs.mean():.2%}.\n"
         f"Only the first is right on {test.only_first}, and only the second on {test.only_second}."
         f"\nMcNemar's χ² is {test.chi_squared:.3f}, and "
@@ -40,7 +40,7 @@ def _judged(run: Run, data: inputs.Data | None) -> tuple[bytes, list[str], np.nd
     if outcome.manifest.learns_from_pairs:
         raise UserError(f"{run.workdir} finds clusters. McNemar's test needs two classifiers.")
     if outcome.test is None or outcome.dataset.test is None:
-        raise UserError(f"{run.workdir} has no test rows. Pass --data with some.")
+        raise UserError(f"{run.workdir} has no test examples. Pass --data with some.")
     predicted = outcome.inference.predict(outcome.objective, outcome.test.inputs)["accuracy"]
     names = [run.class_names[label] for label in outcome.test.labels]
     rows: np.ndarray | Images = outcome.dataset.test.inputs

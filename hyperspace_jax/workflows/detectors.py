@@ -42,10 +42,11 @@ def compare_detectors(
     label_column: str | None = None,
     id_column: str | None = None,
 ) -> dict[str, float]:
-    """Fits, calibrates, judges and saves detectors.
+    """Fits, calibrates, evaluates and saves detectors.
 
-    The thresholds come from `x_val`, or else from a tenth of the training rows, which the fit
-    does not see. Each `x_ood_NAME` is judged against `x_test`, or else against those same rows.
+    The thresholds come from `x_val`, or else from a tenth of the training examples, which the fit
+    does not see. Each `x_ood_NAME` is evaluated against `x_test`, or else against those same
+    examples.
 
     Args:
         data: Embeddings, in any form that `train` takes; or a run or its folder, whose own data is
@@ -53,14 +54,14 @@ def compare_detectors(
         out: Gets `results.json`, `detectors/NAME.npz` and `plots/`. It must be new, or hold this
             same comparison.
         detectors: Names, with any options as in `"hac(k=50)"`. "all" is each that can work.
-        keep: The share of familiar rows that each threshold accepts.
-        hold_out_classes: Also ranks the detectors with no unfamiliar set, by refitting without
-            this many classes, whose rows then stand in for one. The saved detectors keep them.
+        keep: The fraction of in-distribution examples that each threshold accepts.
+        hold_out_classes: Also ranks the detectors with no OOD set, by refitting without
+            this many classes, whose examples then stand in for one. The saved detectors keep them.
         study_hac: Also plots `hac`'s AUROC against k and the height rule.
-        seed: Chooses the calibration rows of a file, and the held-out classes.
+        seed: Chooses the calibration examples of a file, and the held-out classes.
         run_data: For a run whose data has moved or was a dict: that data, with any `x_ood_NAME`.
         label_column: A table's column of labels, if it is not `label`.
-        id_column: A table's column of row ids, if that is not plain from its name.
+        id_column: A table's column of example ids, if that is not plain from its name.
 
     Returns:
         The content of `results.json`.
@@ -79,7 +80,7 @@ def compare_detectors(
         raise UserError("seed has no effect on a run, unless classes are held out. Leave it out.")
     if trial and network:
         warnings.warn("The run's network has seen the held-out classes in training.", stacklevel=2)
-    studied = dataset if dataset.unfamiliar else trial
+    studied = dataset if dataset.ood_sets else trial
     if study_hac and not (studied and studied.train.is_labelled and (studied.test or studied.val)):
         raise UserError("--study-hac needs labels, and an x_ood_NAME array or --hold-out-classes.")
     asked = {"detectors": specs, "keep": keep, "hold_out_classes": hold_out_classes, "seed": seed}
@@ -89,13 +90,13 @@ def compare_detectors(
 
     fitted = detection.fit_each(chosen, dataset, head, keep, network)
     scored = detection.score_each(detection.saving(fitted, folder / "detectors"), dataset)
-    results = detection.figures(scored, on_test_rows=dataset.test is not None)
+    results = detection.figures(scored, on_test_split=dataset.test is not None)
     canvas.save_all(detector_plots.draw(scored, dataset, folder / "detectors"), folder / "plots")
     if trial and trial_plan:
         scored = detection.score_each(detection.fit_each(trial_plan, trial, None, keep), trial)
-        results |= detection.figures(scored, on_test_rows=False)
+        results |= detection.figures(scored, on_test_split=False)
     if study_hac and studied:
-        figure = plots.hac_sensitivity(_study(studied), title=listing(studied.unfamiliar))
+        figure = plots.hac_sensitivity(_study(studied), title=listing(studied.ood_sets))
         canvas.save_all([("hac_sensitivity", figure)], folder / "plots")
     files.write_json(folder / "results.json", results)
     return summary.Results(results)
@@ -152,7 +153,7 @@ def _given_head(given: arrays.Arrays, dataset: Dataset) -> tuple[np.ndarray, np.
 
 
 def _with_classes_held_out(dataset: Dataset, count: int, seed: int) -> Dataset:
-    """For choosing a detector, so it has no test rows."""
+    """For choosing a detector, so it has no test examples."""
     most = len(dataset.classes) - 2
     if not 0 < count <= most:
         raise UserError(
@@ -160,16 +161,16 @@ def _with_classes_held_out(dataset: Dataset, count: int, seed: int) -> Dataset:
             "classes, and two must remain. Lower it, or give an x_ood_NAME array instead."
         )
     held = np.random.RandomState(seed).permutation(len(dataset.classes))[:count]
-    return without_classes(dataclasses.replace(dataset, test=None, unfamiliar={}), held)
+    return without_classes(dataclasses.replace(dataset, test=None, ood_sets={}), held)
 
 
 def _study(dataset: Dataset) -> dict[tuple[int, float], float]:
-    """The mean AUROC over the unfamiliar sets, by k and height rule."""
+    """The mean AUROC over the OOD sets, by k and height rule."""
     train, aurocs = dataset.train, {}
     ks = [k for k in _STUDIED_KS if k < np.bincount(train.labels).max()] or [1]
     for k, deviations in itertools.product(ks, _STUDIED_DEVIATIONS):
         detector = ood.fit("hac", train.inputs, train.labels, k=k, deviations=deviations)
         scores = detection.score_each([("hac", detector)], dataset)["hac"]
-        areas = [metrics.auroc(scores.familiar, s) for s in scores.unfamiliar.values()]
+        areas = [metrics.auroc(scores.id_scores, s) for s in scores.ood_scores.values()]
         aurocs[k, deviations] = float(np.mean(areas))
     return aurocs

@@ -13,7 +13,7 @@ from sklearn import base, utils
 from sklearn.utils import validation
 
 from hyperspace_jax import clustering
-from hyperspace_jax.clustering import judgements
+from hyperspace_jax.clustering import given_pairs
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.io import files
 from hyperspace_jax.training import get_config, job, loop, options, step, trainer
@@ -63,7 +63,7 @@ class SpherePairClustering(
     base.ClusterMixin,
     base.BaseEstimator,
 ):
-    """Clusters rows from pairs that are known to belong together, or apart.
+    """Clusters examples from pairs that are known to belong together, or apart.
 
     It trains the `sphere_pair:vectors` recipe in memory. For checkpoints, plots and the other
     losses, use `train`.
@@ -71,7 +71,7 @@ class SpherePairClustering(
     Args:
         n_clusters: K. None infers it, and warns if the curve has no clear knee.
         embedding_dim: D. None is the recipe's, or K if that is more.
-        omega: ω. Unlinked rows are pushed π/ω apart.
+        omega: ω. Unlinked examples are pushed π/ω apart.
         reconstruction_weight: λ.
         method: "kmeans" or "hierarchical".
         epochs: Passes over the pairs. None takes at least 2,000 steps.
@@ -80,11 +80,11 @@ class SpherePairClustering(
         verbose: Shows a progress bar.
 
     Attributes:
-        labels_: `[rows]`, the cluster of each training row. Cluster 0 is the largest.
+        labels_: `[examples]`, the cluster of each training example. Cluster 0 is the largest.
         n_clusters_: K.
         cluster_centers_: `[K, D]`, of length 1.
         count_curve_: The curve that K was read from; empty if K was given.
-        results_: The figures that a run would write, such as `clear_knee` and the shares of
+        results_: The metrics that a run would write, such as `clear_knee` and the fractions of
             held-out pairs that are satisfied.
         contradictions_: A dict for each unlinked pair that lies inside a chain of linked ones.
     """
@@ -123,13 +123,13 @@ class SpherePairClustering(
         """Learns the embedding and its clusters.
 
         Args:
-            x: `[rows, features]`.
+            x: `[examples, features]`.
             y: Ignored, as by scikit-learn's own clusterers.
-            must_link: `[pairs, 2]` row numbers, from 0, of rows that belong together.
-            cannot_link: The same, for rows that belong apart.
+            must_link: `[pairs, 2]` row numbers, from 0, of examples that belong together.
+            cannot_link: The same, for examples that belong apart.
         """
         data = {"x_train": validation.validate_data(self, x, dtype=np.float32)}
-        pairs = judgements.from_links(must_link, cannot_link)
+        pairs = given_pairs.from_links(must_link, cannot_link)
         manifest, dataset = trainer.load(self._settings(), data, pairs=pairs)
         assert dataset.pairs is not None
         work = job.prepare(manifest, dataset)
@@ -150,11 +150,11 @@ class SpherePairClustering(
         return self
 
     def transform(self, x: ArrayLike) -> np.ndarray:
-        """`[rows, D]` embeddings of length 1."""
+        """`[examples, D]` embeddings of length 1."""
         return self._embed(x)
 
     def predict(self, x: ArrayLike) -> np.ndarray:
-        """`[rows]`: the cluster whose centre is nearest by angle."""
+        """`[examples]`: the cluster whose centre is nearest by angle."""
         embeddings = self._embed(x)
         return clustering.Clusters(self.cluster_centers_, metric="cosine").assign(embeddings)
 

@@ -1,4 +1,4 @@
-"""Judges a run or a backbone on faces: `hyperspace verify` and `hyperspace identify`."""
+"""Evaluates a run or a backbone on faces: `hyperspace verify` and `hyperspace identify`."""
 
 import functools
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from hyperspace_jax.training import Backbone, Run, face_inputs, options
 def judge_faces(
     model: Run | Backbone, chosen: Mapping[str, Any], out: files.PathLike | None
 ) -> dict[str, float]:
-    """`chosen` has the options of a config's `faces` section. `out` gets the figures and a plot."""
+    """`chosen` has the options of a config's `faces` section. `out` gets the metrics and a plot."""
     folder = None if out is None else files.local_path(out)
     if folder and folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UserError(f"{folder} is not empty. Choose a new folder.")

@@ -1,4 +1,4 @@
-"""Flags the rows of a file with a saved detector."""
+"""Flags the examples of a file with a saved detector."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,7 +25,7 @@ def flag_rows(
     skip: bool,
     roles: tabular.Roles,
 ) -> str:
-    """Writes a table of each row's score and flag, and returns the report to print."""
+    """Writes a table of each example's score and flag, and returns the report to print."""
     detector, table = ood.load(detector_path, scorer=scorer), new_file(out, ".csv")
     threshold = required_threshold(detector)
     network = None if embedded else _network(detector, files.local_path(detector_path), run)
@@ -50,20 +50,21 @@ def flag_rows(
     write_rows(table, ids, columns)
     flagged = int((scores > threshold).sum())
     return (
-        f"{detector.name} flags {flagged} of {len(rows)} rows ({flagged / len(rows):.1%}), where "
-        f"about {1 - detector.keep:.1%} of familiar rows would be.\nSaved as {table}."
+        f"{detector.name} flags {flagged} of {len(rows)} examples ({flagged / len(rows):.1%}), "
+        f"where about {1 - detector.keep:.1%} of in-distribution examples would be.\nSaved as "
+        f"{table}."
     )
 
 
 def _network(detector: ood.Detector, path: Path, run: files.PathLike | None) -> Run | None:
-    """The run that embeds the rows. Raw inputs can have the embeddings' width, so never guess."""
+    """The run that embeds the data. Raw inputs can have the embeddings' width, so never guess."""
     if run is None and origin_of(detector).network is None:
         return None
     folder = RunFolder(path.parents[1] if run is None else run)
     if run is None and not folder.manifest_path.exists():
         raise UserError(
             f"{path} was fitted on a run's embeddings. Pass --run with that run's folder to embed "
-            "the rows, or --embedded if they are embeddings already."
+            "the examples, or --embedded if they are embeddings already."
         )
     if origin_of(detector).network not in (None, folder.manifest().fingerprint()):
         raise UserError(f"{path} was fitted on another run than {folder.path}. Pass its --run.")

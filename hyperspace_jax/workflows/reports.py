@@ -58,7 +58,7 @@ def report(
     *,
     out: files.PathLike | None = None,
 ) -> Path:
-    """Writes one page with figures, curves, plots and options, and returns its path.
+    """Writes one page with metrics, curves, plots and options, and returns its path.
 
     The page holds no script, and needs no other file. Only the stored results and plots are read.
 
@@ -94,7 +94,7 @@ def _subjects(roots: Sequence[Path]) -> list[_Subject]:
         is_one = (root / "run.json").exists() or (root / "results.json").exists()
         if not (found := [root] if is_one else sorted(p.parent for p in root.rglob("run.json"))):
             raise UserError(f"There is no run in or below {root}. Give a folder that holds runs.")
-        if record := sweep_tables.stored(root):  # Losing trials' test figures must tempt no choice.
+        if record := sweep_tables.stored(root):  # Losing trials' test metrics must tempt no choice.
             found = [root / name for name in record["runs"] if root / name in found] or found
         paths += found
     paths = list(dict.fromkeys(paths))
@@ -113,7 +113,7 @@ def _subjects(roots: Sequence[Path]) -> list[_Subject]:
 def _results(folder: RunFolder) -> dict[str, float]:
     results = folder.results() or {}
     if not all(isinstance(value, int | float) for value in results.values()):
-        raise UserError(f"{folder.results_path} does not hold figures by name. Check the path.")
+        raise UserError(f"{folder.results_path} does not hold metrics by name. Check the path.")
     return results
 
 
@@ -125,7 +125,7 @@ def _check_target(path: Path) -> None:
 
 
 def _of_one(subject: _Subject) -> Iterator[str]:
-    yield _tag("h2", "Figures")
+    yield _tag("h2", "Metrics")
     yield summary.Results(subject.results)._repr_html_() or _tag("p", "There are none yet.")
     yield _tag("h2", "Plots")
     if not (subject.folder.plots_path / "curves.png").exists():
@@ -140,17 +140,17 @@ def _of_one(subject: _Subject) -> Iterator[str]:
 
 def _of_several(subjects: Sequence[_Subject]) -> Iterator[str]:
     manifests = {subject.name: subject.manifest for subject in subjects if subject.manifest}
-    figures = {
+    metrics = {
         subject.name: {name: summary.show(name, [v]) for name, v in subject.results.items()}
         or {"state": "failed" if (subject.folder.path / FAILURE).exists() else "not finished"}
         for subject in subjects
     }
-    names = list(dict.fromkeys(name for row in figures.values() for name in row))
-    yield _tag("h2", "Figures")
+    names = list(dict.fromkeys(name for row in metrics.values() for name in row))
+    yield _tag("h2", "Metrics")
     if len(set(map(_data_of, subjects))) > 1:
         yield _tag("p", "These runs differ in their data, or in how it is split.")
-    yield _side_by_side(figures, list(filter(summary.is_headline, names)), "figure")
-    yield f"<details><summary>All figures</summary>{_side_by_side(figures, names, 'figure')}"
+    yield _side_by_side(metrics, list(filter(summary.is_headline, names)), "metric")
+    yield f"<details><summary>All metrics</summary>{_side_by_side(metrics, names, 'metric')}"
     yield "</details>"
     if manifests:
         settings = {name: _shown(manifest.settings) for name, manifest in manifests.items()}
@@ -178,7 +178,7 @@ def _side_by_side(cells: Mapping[str, Mapping[str, str]], names: Sequence[str], 
     """A few runs get a column each, and many a row."""
     if len(cells) > _MOST_ILLUSTRATED:
         rows = [{"run": run} | {n: own.get(n, "") for n in names} for run, own in cells.items()]
-    else:  # The space keeps a run called "figure" from replacing the first column.
+    else:  # The space keeps a run called "metric" from replacing the first column.
         rows = [
             {f"{kind} ": n} | {run: own.get(n, "") for run, own in cells.items()} for n in names
         ]

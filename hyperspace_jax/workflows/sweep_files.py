@@ -7,6 +7,7 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from hyperspace_jax import aliases
 from hyperspace_jax.errors import UserError, suggest
 from hyperspace_jax.io import files, text
 from hyperspace_jax.training import options, recipes
@@ -18,10 +19,10 @@ _KINDS: dict[str, tuple[Any, str]] = {
     "cases": (dict, "a table"),
     "grid": (dict, "a table"),
     "tune": (dict | list, "a table, or a list of tables"),
-    "select": (str, "a figure's name"),
+    "select": (str, "a metric's name"),
     "refit": (bool, "true or false"),
     "seeds": (list, "a list"),
-    "figures": (list, "a list"),
+    "metrics": (list, "a list"),
 }
 
 
@@ -36,7 +37,7 @@ def read(
     tables = content.pop("tables", {"summary": {}})
     if not (isinstance(tables, dict) and tables and all(type(t) is dict for t in tables.values())):
         raise UserError(f"{path}: start each table with a line such as [tables.radii].")
-    _check(content, str(path), "tables")
+    content = _checked(content, str(path), "tables")
     shared, recipe = options.flatten(content.pop("options", {})), content.pop(RECIPE, None)
     if RECIPE in shared:
         raise UserError(f"{path}: config is among the options. Move it to the top of the file.")
@@ -44,7 +45,7 @@ def read(
     for name, table in tables.items():
         if not re.fullmatch(r"[a-z0-9_-]+", name):
             raise UserError(f'{path}: name the table "{name}" with a-z, 0-9, _ and - alone.')
-        _check(table, f"{path}, table {name}")
+        table = _checked(table, f"{path}, table {name}")
         own = table.pop("options", {}) | ({RECIPE: table.pop(RECIPE)} if RECIPE in table else {})
         studies.append(Study(name, own, **(content | table)))
     _refuse_idle([*(overrides or ()), *([RECIPE] if config else [])], studies, path)
@@ -54,7 +55,8 @@ def read(
     return Base(start, merged), [_with_paths(study, path) for study in studies]
 
 
-def _check(table: Mapping[str, Any], where: str, *others: str) -> None:
+def _checked(table: Mapping[str, Any], where: str, *others: str) -> dict[str, Any]:
+    table = aliases.current(table, aliases.KEYWORDS["sweep"])
     for key, value in table.items():
         if key not in _KINDS:
             raise UserError(f'{where}: "{key}" is unknown. {suggest(key, [*_KINDS, *others])}')
@@ -67,6 +69,7 @@ def _check(table: Mapping[str, Any], where: str, *others: str) -> None:
                 f'{where}: "{value}" names code, and a sweep file never runs any. Pass --config '
                 "with a Python file that registers your loss or detector, and use that name here."
             )
+    return table
 
 
 def _leaves(content: Any, name: str = "") -> Iterator[tuple[str, Any]]:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from hyperspace_jax import aliases
 from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.training import changed_defaults, options, outputs, recipes
 
@@ -30,7 +31,7 @@ class Study:
     select: str | None = None
     refit: bool = False
     seeds: Sequence[int | str] | None = None
-    figures: Sequence[str] | None = None
+    metrics: Sequence[str] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,7 +94,10 @@ def plan(base: Base, study: Study) -> list[Point]:
             if "seed" in (asked := fixed | varied | trial):
                 raise UserError("Give seeds with --seeds (in Python, seeds=), not as an option.")
             resolved = base.with_(asked)
-            chosen = {name: resolved.get(name, value) for name, value in asked.items()}
+            chosen = {
+                name: aliases.stored(resolved).get(name, resolved.get(name, value))
+                for name, value in asked.items()
+            }
             settings.append(Setting(chosen, {name: chosen[name] for name in trial}, resolved))
             if (key := (case, folder_name(chosen))) in taken:
                 raise UserError(f"The sweep has {key[1]} twice. Remove the repeated value.")
@@ -102,10 +106,10 @@ def plan(base: Base, study: Study) -> list[Point]:
         labels |= {name: settings[0].chosen[name] for name in varied}
         points.append(Point(labels, settings, _seeds(study, settings[0].settings)))
     is_validation = isinstance(study.select, str) and study.select.startswith(outputs.VALIDATION)
-    wanted = "a val/ figure: test rows steer nothing"
+    wanted = "a val/ metric: test rows steer nothing"
     require(study.select is None or is_validation, "select", study.select, wanted)
-    if study.figures is not None:
-        _listed("figures", study.figures)
+    if study.metrics is not None:
+        _listed("metrics", study.metrics)
     for name in PATHS:
         _shorten(points, name)
     return points

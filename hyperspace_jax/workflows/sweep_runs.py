@@ -40,7 +40,7 @@ class Runner:
         if is_trial and not (dataset.val or manifest.learns_from_pairs):
             raise UserError("Tuning needs validation rows. Raise data.validation_fraction.")
         if not (dataset.val or dataset.test or manifest.learns_from_pairs):
-            warnings.warn("Runs with no validation or test rows give no figures.", stacklevel=2)
+            warnings.warn("Runs with no validation or test rows give no metrics.", stacklevel=2)
         folder.check_available(manifest)
         if trace and hosts.from_writer(folder.results() is None):
             job.prepare(manifest, dataset)

@@ -17,7 +17,7 @@ from hyperspace_jax.plots import canvas, settings
 from hyperspace_jax.training.outputs import VALIDATION
 from hyperspace_jax.workflows.sweep_plan import Study
 
-Figures = Mapping[str, float]
+Metrics = Mapping[str, float]
 _LEADING = ("accuracy", "cluster_accuracy", "val/accuracy", "val/pair_correlation")
 _MOST_PANELS = 3
 RECORD, FORMAT_VERSION = "sweep.json", 1
@@ -26,7 +26,7 @@ _OUTPUTS = ("summary.md", "summary.tex", "summary.csv", "trials.csv", "plots")
 
 class Trial(NamedTuple):
     tuned: Mapping[str, Any]
-    results: Figures | None
+    results: Metrics | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Group:
     """Runs that differ only in their seed."""
 
     labels: Mapping[str, Any]
-    results: Mapping[int, Figures]  # By seed.
+    results: Mapping[int, Metrics]  # By seed.
     failed: Sequence[str] = ()
     chosen: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     trials: Sequence[Trial] = ()
@@ -67,8 +67,8 @@ class Table:
 
     @property
     def shown(self) -> list[str]:
-        """The figures to show. The first is the one that is tested."""
-        names, patterns = self.names, self.study.figures or ()
+        """The metrics to show. The first is the one that is tested."""
+        names, patterns = self.names, self.study.metrics or ()
         if matches := [name for p in patterns for name in fnmatch.filter(names, str(p))]:
             return list(dict.fromkeys(matches))
         ordered = sorted(filter(summary.is_headline, names), key=lambda n: n.startswith(VALIDATION))
@@ -146,10 +146,10 @@ def save(tables: Sequence[Table], root: Path) -> None:
     }
     files.write_json(root / RECORD, files.stamp("sweep", FORMAT_VERSION) | content)
     for table in tables:
-        for pattern in table.study.figures or ():
+        for pattern in table.study.metrics or ():
             if table.names and not fnmatch.filter(table.names, str(pattern)):
                 advice = suggest(str(pattern), table.names)
-                warnings.warn(f"No run has the figure {pattern}. {advice}", stacklevel=2)
+                warnings.warn(f"No run has the metric {pattern}. {advice}", stacklevel=2)
     markdown = _joined(tables, formatting.as_markdown, "## {}\n\n") + _note(tables)
     files.write_text(root / "summary.md", f"{markdown}\n")
     files.write_text(root / "summary.tex", _joined(tables, formatting.as_latex, "% {}\n") + "\n")
@@ -182,7 +182,7 @@ def _note(tables: Sequence[Table]) -> str:
 
 
 def _trials(table: Table) -> list[dict[str, Any]]:
-    """Without their test figures, which must not tempt a choice."""
+    """Without their test metrics, which must not tempt a choice."""
     return [
         {**group.labels, **tuned, "chosen": int(bool(results) and tuned == group.chosen)}
         | {name: v for name, v in (results or {}).items() if name.startswith(VALIDATION)}
@@ -194,7 +194,7 @@ def _trials(table: Table) -> list[dict[str, Any]]:
 def _plot(table: Table) -> Any:
     axis = next(iter(table.groups[0].labels))
     panels: dict[str, settings.Series] = {}
-    for name in table.shown[: _MOST_PANELS if table.study.figures else 1]:
+    for name in table.shown[: _MOST_PANELS if table.study.metrics else 1]:
         for group in table.groups:
             series = panels.setdefault(name, {}).setdefault(_described(group.rest), [])
             series.append((group.labels[axis], list(group.values(name).values())))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
+from hyperspace_jax import aliases
 from hyperspace_jax.data import sources
 from hyperspace_jax.errors import UserError, require, suggest
 from hyperspace_jax.io import files, formatting, hosts, locks, values
@@ -28,6 +29,7 @@ class Outcome(NamedTuple):
     waiting: int  # Runs that are left to the array's other jobs.
 
 
+@aliases.with_released_keywords
 def sweep(
     config: ConfigDict | Mapping[str, Any] | files.PathLike,
     workdir: files.PathLike,
@@ -38,7 +40,7 @@ def sweep(
     select: str | None = None,
     refit: bool = False,
     seeds: Sequence[int] | None = None,
-    figures: Sequence[str] | None = None,
+    metrics: Sequence[str] | None = None,
     job: tuple[int, int] | None = None,
     data: inputs.Data | None = None,
     tree: inputs.Tree | None = None,
@@ -58,22 +60,22 @@ def sweep(
             `"tune"` of its own.
         tune: Values by dotted name, or a list of each trial's options. For each row, all are tried
             at the first seed, and the best on validation data gets the other seeds.
-        select: The figure that chooses. By default `val/accuracy`, or `val/pair_correlation`.
+        select: The metric that chooses. By default `val/accuracy`, or `val/pair_correlation`.
         refit: Trains the rows' final runs on the validation rows too.
         seeds: By default, the config's own.
-        figures: The names to show, in which `*` stands for anything. The first is tested.
+        metrics: The names to show, in which `*` stands for anything. The first is tested.
         job: `(index, count)`, to do one job's share of an array. The last to end writes the tables.
         data: As for `train`.
         tree: As for `train`.
         pairs: As for `train`.
 
     Returns:
-        A dict per row: its case and grid values, the number of finished `seeds`, and each figure's
+        A dict per row: its case and grid values, the number of finished `seeds`, and each metric's
         mean under its name. With several seeds, `NAME/std` is the sample standard deviation, and
         `NAME/p` is from a paired t-test against the first case, or the grid's first value.
         There are no rows while other jobs of an array have runs left.
     """
-    study = Study("summary", {}, cases, grid, tune, select, refit, seeds, figures)
+    study = Study("summary", {}, cases, grid, tune, select, refit, seeds, metrics)
     if sources.is_named(config):
         base, studies = from_file(str(config), study, data)
     else:
@@ -92,7 +94,7 @@ def from_file(
     config: Any = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> tuple[Base, list[Study]]:
-    """A file's tables. Of `given`, only the seeds and figures may be set, and they win."""
+    """A file's tables. Of `given`, only the seeds and metrics may be set, and they win."""
     if not path.lower().endswith(".toml"):
         raise UserError(
             f"{path} is not a .toml sweep file. Give a recipe as --config (in Python, get_config)."
@@ -102,7 +104,7 @@ def from_file(
             raise UserError(f"{name} has no effect with a sweep file. Put it in {path}.")
     overrides = {**(overrides or {}), **({} if data is None else {"data.name": None})}
     base, studies = sweep_files.read(path, config, overrides)
-    own = {"seeds": given.seeds, "figures": given.figures}
+    own = {"seeds": given.seeds, "metrics": given.metrics}
     changes: dict[str, Any] = {name: value for name, value in own.items() if value is not None}
     return base, [dataclasses.replace(study, **changes) for study in studies]
 
@@ -133,7 +135,7 @@ def run_sweep(
         runner.train(name, first[name], f"{at}/{len(own)}")
         for row in rows:
             if name in row.first_runs and row.point.is_tuned:
-                row.merit(name)  # A misspelt figure shows after one trial, not after all.
+                row.merit(name)  # A misspelt metric shows after one trial, not after all.
     for row in rows:
         if row.point.is_tuned:
             for name, settings in row.final_runs(row.winner()).items():
@@ -195,11 +197,11 @@ class _Row:
     def merit(self, name: str) -> float | None:
         if (results := self.runner.results(name)) is None:
             return None
-        figure = self.study.select or next((f for f in _SELECTED if f in results), _SELECTED[0])
-        if figure not in results:
-            advice = suggest(figure, (f for f in results if f.startswith(outputs.VALIDATION)))
-            raise UserError(f"select: the run {name} has no figure {figure}. {advice}")
-        return results[figure] * (-1 if _BETTER_WHEN_LOW.search(figure) else 1)
+        metric = self.study.select or next((f for f in _SELECTED if f in results), _SELECTED[0])
+        if metric not in results:
+            advice = suggest(metric, (f for f in results if f.startswith(outputs.VALIDATION)))
+            raise UserError(f"select: the run {name} has no metric {metric}. {advice}")
+        return results[metric] * (-1 if _BETTER_WHEN_LOW.search(metric) else 1)
 
     def winner(self) -> Setting | None:
         """The first of the best. None until every trial has ended, or if all have failed."""

@@ -39,7 +39,7 @@ def test_the_curve_is_that_of_scikit_learns_pca(monkeypatch):
         first, second = preprocessing.normalize(model.transform(unit))[apart.T]
         angles = np.sort(np.arccos(np.clip((first * second).sum(1), -1, 1)))
         expected.append(angles[: math.ceil(0.1 * len(apart))].mean())
-    assert_close(hx.clustering.infer_count(3 * points, apart, tail_share=0.1).curve, expected)
+    assert_close(hx.clustering.infer_count(3 * points, apart, tail_fraction=0.1).curve, expected)
 
 
 @pytest.mark.parametrize("count", [2, 3, 7, 12, 20])
@@ -61,7 +61,7 @@ def test_with_no_knee_k_is_the_best_for_held_out_pairs_and_is_flagged():
     points, _, pairs = corners(23, dim=23)
     split = Constraints(pairs.take(slice(2000, None)), pairs.take(slice(2000)))
     with pytest.warns(UserWarning, match="No clear knee.* K = 23 .* 2000 held-out pairs"):
-        assert choose_count(points, split, on_sphere=True, tail_share=0.05, seed=0).count == 23
+        assert choose_count(points, split, on_sphere=True, tail_fraction=0.05, seed=0).count == 23
 
 
 def test_a_knee_that_comes_too_early_is_overruled_by_the_pairs():
@@ -70,7 +70,7 @@ def test_a_knee_that_comes_too_early_is_overruled_by_the_pairs():
     assert hx.clustering.infer_count(octahedron, unlinked(pairs)).count == 4
     given = Constraints(pairs, pairs.take(slice(0)))
     with pytest.warns(UserWarning, match="suggests K = 4.* K = 6 breaks 0"):
-        choice = choose_count(octahedron, given, on_sphere=True, tail_share=0.05, seed=0)
+        choice = choose_count(octahedron, given, on_sphere=True, tail_fraction=0.05, seed=0)
     assert (choice.count, choice.is_knee) == (6, False)
 
 

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import hyperspace_jax as hx
-from hyperspace_jax.clustering import constraints, judgements
+from hyperspace_jax.clustering import constraints, given_pairs
 from hyperspace_jax.data.pairs import Pairs
 
 HEADER = "first,second,linked\n"
@@ -17,8 +17,8 @@ CLEAN = [[0, 1, 1], [2, 3, 0], [4, 1, 0]]
 def read(tmp_path):
     def read(text, ids=None, encoding="utf-8", fraction=0):
         (tmp_path / "pairs.csv").write_text(text, encoding)
-        given, ids = judgements.read(tmp_path / "pairs.csv"), ids and np.array(ids)
-        return constraints.from_judgements(given, 5, ids, validation_fraction=fraction, seed=0)
+        given, ids = given_pairs.read(tmp_path / "pairs.csv"), ids and np.array(ids)
+        return constraints.from_given(given, 5, ids, validation_fraction=fraction, seed=0)
 
     return read
 
@@ -106,9 +106,9 @@ def test_contradictions_are_those_of_the_transitive_closure_with_shortest_chains
 
 def test_held_out_pairs_are_not_trained_on_even_if_they_were_given_twice():
     table = hx.clustering.sample_pairs(np.arange(40) % 4, 200)
-    given = judgements.from_table(np.concatenate([table, table[:, [1, 0, 2]]]))
+    given = given_pairs.from_table(np.concatenate([table, table[:, [1, 0, 2]]]))
     with warnings.catch_warnings(action="ignore"):
-        found = constraints.from_judgements(given, 40, None, validation_fraction=0.1, seed=0)
+        found = constraints.from_given(given, 40, None, validation_fraction=0.1, seed=0)
     train, held = (
         {frozenset(p) for p in part.rows.tolist()} for part in (found.train, found.held_out)
     )

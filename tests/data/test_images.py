@@ -66,7 +66,7 @@ def test_splits_keep_the_training_indices_and_pass_over_clutter(tmp_path):
     dataset = loaded(tmp_path)
     assert (dataset.classes.names, len(dataset.train)) == (("a", "b", "c"), 6)
     assert dataset.test.labels.tolist() == [0, 2]
-    assert dataset.unfamiliar["far"].shape == (3, 12, 12, 3)
+    assert dataset.ood_sets["far"].shape == (3, 12, 12, 3)
 
 
 def test_a_class_may_be_called_train(tmp_path):
@@ -205,7 +205,7 @@ def test_hue_turns_as_in_hsv():
 
 def test_colours_change_in_their_shares_of_images():
     images = np.tile(picture(4, 4), (1000, 1, 1, 1))
-    jittered = augment(jax.random.key(0), images, color=(0.4,) * 4, color_share=0.8, **PLAIN)
+    jittered = augment(jax.random.key(0), images, color=(0.4,) * 4, color_fraction=0.8, **PLAIN)
     assert (np.abs(jittered - images).max((1, 2, 3)) > 0.01).mean() == pytest.approx(0.8, abs=0.04)
-    grayed = augment(jax.random.key(0), images, gray_share=0.2, **PLAIN)
+    grayed = augment(jax.random.key(0), images, gray_fraction=0.2, **PLAIN)
     assert (np.ptp(grayed, axis=3).max((1, 2)) == 0).mean() == pytest.approx(0.2, abs=0.04)

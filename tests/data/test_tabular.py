@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from hyperspace_jax import LabelTree, UserError
-from hyperspace_jax.clustering import judgements
+from hyperspace_jax.clustering import given_pairs
 from hyperspace_jax.data import classes, sources, tabular
 
 NAMES = ["<b>x</b>", "=1+1", "$a_b$", "50%", "NA", "猫"]
@@ -118,7 +118,7 @@ def test_trees_and_pairs_come_from_workbooks_too(tmp_path):
     tree = LabelTree.load(workbook(tmp_path / "tree.xlsx", tree=edges), ["NA", "7"])
     assert [tree.weights[node] for node in tree.class_nodes] == [2, 0.5]
     rows = [["first", "second", "linked"], [0, 1, True], [1, 2, None], [0, 2, "Different"]]
-    pairs, _ = judgements.resolve(judgements.read(workbook(tmp_path / "p.xlsx", p=rows)), 3, None)
+    pairs, _ = given_pairs.resolve(given_pairs.read(workbook(tmp_path / "p.xlsx", p=rows)), 3, None)
     assert (pairs.rows.tolist(), pairs.linked.tolist()) == ([[0, 1], [0, 2]], [True, False])
 
 

@@ -83,7 +83,7 @@ def test_masked_rows_count_for_nothing_whatever_they_hold(name):
 def test_eight_devices_give_one_devices_value_and_gradient(name):
     x, y = X[:16], np.tile(np.arange(8), 2)  # Each row's positive is on another device.
     expected, devices = with_gradient(name)(x, y), mesh.make_mesh(8)
-    sharded = with_gradient(name)(*jax.device_put((x, y), mesh.by_row(devices)))
+    sharded = with_gradient(name)(*jax.device_put((x, y), mesh.by_example(devices)))
     jax.tree.map(assert_close, sharded, expected)
 
     loss = functools.partial(LOSSES[name], axis_name="data")

@@ -95,7 +95,7 @@ def test_products_ask_for_the_highest_precision(loss):
 
 @needs_eight_devices
 def test_eight_devices_give_one_devices_loss_and_gradients(loss):
-    x, y = jax.device_put((X, Y), mesh.by_row(mesh.make_mesh(8)))
+    x, y = jax.device_put((X, Y), mesh.by_example(mesh.make_mesh(8)))
     sharded = mean_and_gradients(loss)(x, W, y)
     jax.tree.map(assert_close, sharded, mean_and_gradients(loss)(X, W, Y))
 

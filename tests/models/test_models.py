@@ -103,9 +103,9 @@ def test_standardizing_is_per_feature_or_channel_and_spares_constant_ones():
         model = encoder("mlp", rows.shape[1:])
         model.standardize_to(rows, "feature")
         assert_close(model.mean[...], x.mean((0, 1, 2), dtype=float))
-        assert_close(model.deviation[...], [x[..., 0].std(), x[..., 1].std(), 1])
+        assert_close(model.std[...], [x[..., 0].std(), x[..., 1].std(), 1])
     model.standardize_to(rows, "global")
-    assert_close(model.deviation[...], np.full(3, x.std()))
+    assert_close(model.std[...], np.full(3, x.std()))
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import hyperspace_jax as hx
+from hyperspace_jax import aliases
 from hyperspace_jax.cli import parsing
 from hyperspace_jax.io.values import frozen
 from hyperspace_jax.ood.registry import choose
@@ -29,7 +30,7 @@ def assert_takes(function, released, name):
     function = function.__init__ if inspect.isclass(function) else function
     now = dict(inspect.signature(function).parameters)
     now.pop("self", None)
-    renamed, by_position, matched = getattr(function, "aliases", {}), True, set()
+    renamed, by_position, matched = aliases.KEYWORDS.get(function.__name__, {}), True, set()
     for at, text in enumerate(released):
         if text == "*":
             by_position = False

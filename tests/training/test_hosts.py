@@ -98,7 +98,7 @@ pod.on_one_of_two_hosts("{tmp_path / "two"}", "{photos}", {papers})
         config = pod.config("virtual_softmax", shards)
         config.num_devices = devices
         resumed = rewound(source, tmp_path / f"on{devices}", 8)
-        run = hx.train(config, resumed, data=blobs() | pod.UNFAMILIAR)
+        run = hx.train(config, resumed, data=blobs() | pod.OOD_SETS)
         np.testing.assert_allclose(losses(run), losses(hx.load_run(source)), rtol=1e-4)
 
 

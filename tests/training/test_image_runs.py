@@ -35,7 +35,7 @@ def test_streamed_files_train_as_their_arrays_do(photos, streamed, tmp_path):
 
 
 def test_a_stream_with_crops_and_views_resumes_exactly(photos, streamed, tmp_path):
-    augment = {"crop_area": 0.3, "color": (0.4, 0.4, 0.4, 0.1), "gray_share": 0.2}
+    augment = {"crop_area": 0.3, "color": (0.4, 0.4, 0.4, 0.1), "gray_fraction": 0.2}
     config = tiny_config({"augment": augment, "loss.name": "supcon", **SAVING}, "distarc:images")
     whole = hx.train(config, tmp_path / "whole", data=photos)
     resumed = hx.train(config, rewound(whole.workdir, tmp_path / "resumed", 3), data=photos)

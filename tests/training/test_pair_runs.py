@@ -137,7 +137,7 @@ def test_one_device_and_eight_take_the_same_step():
 
 def test_an_epoch_is_a_pass_over_the_pairs_and_one_over_the_training_rows():
     data = {"x_train": np.arange(120.0)[:, None], "y_train": DATA["y_train"]}
-    overrides = {"pairs.rows_per_pair": None, "pairs.count": 32}
+    overrides = {"pairs.examples_per_pair": None, "pairs.count": 32}
     manifest, dataset = trainer.load(options.resolve(config(overrides)), data)
     picks = job.prepare(manifest, dataset).stages[0].feed(0)(2)
     seen = np.concatenate(np.asarray(picks.tables["inputs"])[picks.positions["inputs"][:2], 0])

@@ -86,7 +86,7 @@ def test_a_run_in_a_relative_folder_predicts_the_users_labels(tmp_path, monkeypa
 def test_groups_replace_labels_in_any_data_and_outlive_their_tree_file(tmp_path):
     (tmp_path / "tree.csv").write_text("parent,child\nall,A\nall,B\nall,C\nA,0\nB,1\nB,2\nC,3\n")
     data = blobs((0, 1, 2, 3))
-    overrides = {"data.group_by": tmp_path / "tree.csv", "data.unfamiliar_classes": "A"}
+    overrides = {"data.group_by": tmp_path / "tree.csv", "data.ood_classes": "A"}
     run = hx.train(tiny_config(overrides), tmp_path / "run", data=data)
     (tmp_path / "tree.csv").unlink()
     assert run.predict(data["x_test"][1:4]).tolist() == ["B", "B", "C"]

@@ -49,7 +49,7 @@ def test_a_sharded_head_gives_the_unsharded_loss_and_gradient(loss):
 @needs_eight_devices
 @pytest.mark.parametrize("share", [1.0, 0.5])
 def test_blocks_change_nothing_in_a_sharded_or_sampled_head(share):
-    chosen = {"num_devices": 8, "head.shards": 4, "head.sample_share": share}
+    chosen = {"num_devices": 8, "head.shards": 4, "head.sample_fraction": share}
     with in_small_blocks():
         found = first_gradients(chosen, blobs(range(203), train_rows=609))
     jax.tree.map(assert_close, found, first_gradients(chosen, blobs(range(203), train_rows=609)))
@@ -59,7 +59,7 @@ def test_blocks_change_nothing_in_a_sharded_or_sampled_head(share):
 @pytest.mark.parametrize("blocks", [contextlib.nullcontext, in_small_blocks])
 @pytest.mark.parametrize("share", [1.0, 0.1])
 def test_no_device_holds_a_value_per_row_and_class_or_all_the_weights(share, blocks):
-    chosen = {"head.shards": 8, "head.sample_share": share, "model.embedding_dim": 32}
+    chosen = {"head.shards": 8, "head.sample_fraction": share, "model.embedding_dim": 32}
     settings = options.resolve(tiny_config(chosen))
     with blocks():
         traced = abstract.traced(settings, meshes.make_mesh(8, 8), classes=80_001, input_shape=(6,))
@@ -91,8 +91,8 @@ def test_sampled_classes_keep_their_labels_weights_and_radii():
     ("overrides", "message"),
     [
         ({"head.shards": 3}, "does not divide the 1 devices"),
-        ({"head.sample_share": 0.5}, "16 classes from a shard that has 3"),
-        ({"head.sample_share": 0.5, "loss.name": "supcon"}, "needs every class"),
+        ({"head.sample_fraction": 0.5}, "16 classes from a shard that has 3"),
+        ({"head.sample_fraction": 0.5, "loss.name": "supcon"}, "needs every class"),
         ({"microbatches": 3}, "3 microbatches cannot share"),
         ({"model.rematerialize": True}, "has no blocks"),
     ],
@@ -127,7 +127,7 @@ def test_the_rate_follows_the_batch(name, factor):
 @needs_eight_devices
 @pytest.mark.parametrize("recipe", ["distarc:ms1mv2", "hypstructure:cifar10", "sphere_pair:mnist"])
 def test_steps_lower_for_tpu_and_cuda_with_the_geometrys_precision(recipe):
-    sharded = {"head.shards": 8, "head.sample_share": 0.1} if "distarc" in recipe else {}
+    sharded = {"head.shards": 8, "head.sample_fraction": 0.1} if "distarc" in recipe else {}
     settings = options.resolve(hx.get_config(recipe, sharded | {"compute_dtype": "float32"}))
     traced = abstract.traced(settings, meshes.make_mesh(8, settings["head.shards"]))
     program = traced.lower(lowering_platforms=("tpu", "cuda")).as_text()

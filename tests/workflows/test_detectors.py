@@ -147,7 +147,7 @@ def test_a_run_keeps_detectors_that_embed_and_flag_raw_rows(tmp_path, finished_r
     data = blobs(("a", "b", "c", "new"))
     np.savez("data.npz", **data)
     overrides = {
-        "data.unfamiliar_classes": "new",
+        "data.ood_classes": "new",
         "data.validation_fraction": 0.3,
         "ood.detectors": "hac(k=10),energy",
         "model.embedding_dim": 2,
@@ -182,7 +182,7 @@ def test_a_run_keeps_detectors_that_embed_and_flag_raw_rows(tmp_path, finished_r
         ({"ood.detectors": "knn(k=500)"}, "k is 500"),
         ({"ood.detectors": "hack"}, 'Did you mean "hac"'),
         ({"ood.keep": 0.9}, "no effect"),
-        ({"data.unfamiliar_classes": [7]}, 'no class "7"'),
+        ({"data.ood_classes": [7]}, 'no class "7"'),
     ],
 )
 def test_faulty_detector_options_stop_a_run_before_it_trains(tmp_path, overrides, message):

@@ -13,7 +13,7 @@ from hyperspace_jax.errors import UserError, listing, suggest
 TOP = -1  # The parent of a node that has none.
 
 
-class Draft:
+class TreeBuilder:
     def __init__(self, class_names: Iterable[Any], source: str) -> None:
         self.source = source
         self._classes = [str(name) for name in class_names]

@@ -1,4 +1,4 @@
-"""`evaluate`: judges embeddings from any framework."""
+"""`evaluate`: evaluates embeddings from any framework."""
 
 import dataclasses
 import hashlib
@@ -34,28 +34,28 @@ def evaluate(
     label_column: str | None = None,
     id_column: str | None = None,
 ) -> dict[str, float]:
-    """Judges embeddings by probes, retrieval, clustering, a tree and detectors, as inputs allow.
+    """Evaluates embeddings by probes, retrieval, clustering, a tree and detectors, as inputs allow.
 
-    The judged rows are `x_test`, or else `x_val`, or else a fixed fifth of each class. Probes and
-    detectors learn from the training rows. Retrieval is within the judged rows if they were given
-    apart, and otherwise within all.
+    The evaluated examples are `x_test`, or else `x_val`, or else a fixed fifth of each class.
+    Probes and detectors learn from the training examples. Retrieval is within the evaluated
+    examples if they were given apart, and otherwise within all.
 
     Args:
-        data: `[rows, dim]` embeddings, a data frame, a file, or a dict of arrays named as in an
-            `.npz` file. Any `x_ood_NAME` there is an unfamiliar set.
-        labels: `[rows]`, of any type, if the data has none of its own.
-        tree: A label tree to judge against: a file, a shipped tree's name, or a `LabelTree`.
+        data: `[examples, dim]` embeddings, a data frame, a file, or a dict of arrays named as in an
+            `.npz` file. Any `x_ood_NAME` there is an OOD set.
+        labels: `[examples]`, of any type, if the data has none of its own.
+        tree: A label tree to evaluate against: a file, a shipped tree's name, or a `LabelTree`.
         metric: "cosine" or "euclidean", for neighbours, retrieval and clustering.
         out: Gets `results.json`, `plots/` and `report.html`. By default nothing is written.
         label_column: A table's column of labels, if it is not `label`.
-        id_column: A table's column of row ids, if that is not plain from its name.
+        id_column: A table's column of example ids, if that is not plain from its name.
 
     Returns:
-        The figures by name. A notebook shows them as a table.
+        The metrics by name. A notebook shows them as a table.
 
     Example:
-        >>> rows = [[1, 0], [1, 0.1], [1, 0.2], [0, 1], [0.1, 1], [0.2, 1]]
-        >>> evaluate(rows, list("aaabbb"))["recall@1"]
+        >>> examples = [[1, 0], [1, 0.1], [1, 0.2], [0, 1], [0.1, 1], [0.2, 1]]
+        >>> evaluate(examples, list("aaabbb"))["recall@1"]
         1.0
     """
     require(metric in ("cosine", "euclidean"), "metric", metric, "cosine or euclidean")
@@ -79,7 +79,7 @@ def evaluate(
         searched = whole.test or whole.val or whole.train
         results |= embeddings.of_labels(train, test, searched, judge, metric)
     scored = embeddings.detector_scores(dataset)
-    results |= detection.figures(scored, on_test_rows=True)
+    results |= detection.figures(scored, on_test_split=True)
     if out is not None:
         canvas.save_all(_pictures(dataset, test, judge, scored), folder / "plots")
         files.write_json(folder / "results.json", results)
@@ -97,7 +97,7 @@ def _read(
         if "y_train" in given:
             raise UserError(f"{source} has labels of its own. Leave labels out.")
         given = {**given, "y_train": labels}
-    if "x_train" not in given:  # Test rows alone are one table.
+    if "x_train" not in given:  # Test examples alone are one table.
         given = {name.replace("_test", "_train"): part for name, part in given.items()}
     is_images = opening.has_images(given)
     if not is_images:
@@ -110,10 +110,11 @@ def _read(
             f"{source} holds images, not embeddings. Make those with `hyperspace embed`."
         )
     judged = dataset.test or dataset.val or dataset.train
-    if not (judged.is_labelled and len(classes) > 1) and not dataset.unfamiliar:
+    if not (judged.is_labelled and len(classes) > 1) and not dataset.ood_sets:
         raise UserError(
-            f"{source} has neither labels of two classes on its judged rows nor an x_ood_NAME "
-            "array. Add a label column (--label-column names another), or y_train and any y_test."
+            f"{source} has neither labels of two classes on its evaluated examples nor an "
+            "x_ood_NAME array. Add a label column (--label-column names another), or y_train and "
+            "any y_test."
         )
     return dataset
 
@@ -126,8 +127,8 @@ def _with_judged_rows(dataset: Dataset) -> Dataset:
     rows = dataset.train
     if not (held := hold_out(rows.labels, _JUDGED_SHARE, seed=0)).any():
         raise UserError(
-            f"The data has {len(rows)} rows in {len(dataset.classes)} classes, too few to hold any "
-            "out. Check that the labels are classes, and give several rows of each."
+            f"The data has {len(rows)} examples in {len(dataset.classes)} classes, too few to hold "
+            "any out. Check that the labels are classes, and give several examples of each."
         )
     return dataclasses.replace(dataset, train=rows.take(~held), test=rows.take(held))
 
@@ -135,7 +136,7 @@ def _with_judged_rows(dataset: Dataset) -> Dataset:
 def _pictures(
     dataset: Dataset, test: Split, judge: TreeJudge | None, scored: Mapping[str, detection.Scores]
 ) -> Iterator[tuple[str, Figure]]:
-    title, points = f"{len(test):,} judged rows", (test.inputs, test.labels)
+    title, points = f"{len(test):,} evaluated examples", (test.inputs, test.labels)
     if test.is_labelled:
         yield (
             "embeddings",

@@ -33,7 +33,7 @@ class Form(NamedTuple):
     unit_weights: bool = False
 
 
-class Rivals(NamedTuple):
+class Negatives(NamedTuple):
     """`[batch]` values of the classes other than each row's own."""
 
     largest: jax.Array
@@ -83,20 +83,20 @@ class _Along(NamedTuple):
 
 def of(
     embeddings: jax.Array, weights: jax.Array, labels: jax.Array, form: Form, precision: str
-) -> Rivals:
+) -> Negatives:
     row_gain = jnp.full(labels.shape, form.row_gain, embeddings.dtype)
     gain, bias = (
         jnp.full(len(weights), part, embeddings.dtype)
         for part in (form.class_gain, form.class_bias)
     )
     table = _Classes(weights, gain, bias)
-    return _rivals(_Along(precision, form.unit_weights), embeddings, row_gain, labels, table)
+    return _negatives(_Along(precision, form.unit_weights), embeddings, row_gain, labels, table)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _rivals(
+def _negatives(
     along: _Along, x: jax.Array, row_gain: jax.Array, labels: jax.Array, table: _Classes
-) -> Rivals:
+) -> Negatives:
     def summed(part: _Classes, classes: jax.Array) -> tuple[jax.Array, jax.Array]:
         logits = _logits(along.all(x, part.weights), row_gain, labels, part, classes)
         top = logits.max(axis=-1, initial=NEVER)
@@ -105,13 +105,13 @@ def _rivals(
     tops, sums = blocks.over_classes(summed, x, table)
     largest = tops.max(axis=0)
     rest = jnp.log(jnp.sum(sums * jnp.exp(tops - largest), axis=0))
-    return Rivals(largest, rest, along.own(labels, x, table.weights))
+    return Negatives(largest, rest, along.own(labels, x, table.weights))
 
 
-@_rivals.defjvp
-def _tangent(along: _Along, primals: tuple, tangents: tuple) -> tuple[Rivals, Rivals]:
+@_negatives.defjvp
+def _tangent(along: _Along, primals: tuple, tangents: tuple) -> tuple[Negatives, Negatives]:
     (x, row_gain, labels, table), (dx, drow_gain, _, dtable) = primals, tangents
-    found = _rivals(along, *primals)
+    found = _negatives(along, *primals)
     share = jnp.exp(-found.rest)
 
     def changes(parts: tuple[_Classes, _Classes], classes: jax.Array) -> tuple[jax.Array, ...]:
@@ -131,7 +131,7 @@ def _tangent(along: _Along, primals: tuple, tangents: tuple) -> tuple[Rivals, Ri
     if along.precision != "float32":  # Only exact products can carry the true class's gradient too.
         exact = functools.partial(along.own, labels)
         _, own = jax.jvp(exact, (x, table.weights), (dx, dtable.weights))
-    return found, Rivals(jnp.zeros_like(change), change, own)
+    return found, Negatives(jnp.zeros_like(change), change, own)
 
 
 def _logits(

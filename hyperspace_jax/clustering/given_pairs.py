@@ -1,4 +1,4 @@
-"""Reads users' judgements of pairs, from a table or from arrays."""
+"""Reads users' labelled pairs, from a table or from arrays."""
 
 import dataclasses
 import decimal
@@ -26,7 +26,7 @@ _SCIENTIFIC = re.compile(r"\d(\.\d+)?[eE]\+[01]\d")  # As `numpy.savetxt` writes
 
 
 @dataclasses.dataclass(frozen=True)
-class Judgements:
+class GivenPairs:
     """Pairs as they were given, before they are matched to the data's rows."""
 
     source: str
@@ -37,13 +37,13 @@ class Judgements:
         return f"{self.source}, {self.places[at]}"
 
 
-def read(path: files.PathLike) -> Judgements:
+def read(path: files.PathLike) -> GivenPairs:
     table = tables.read_table(files.local_path(path), required=COLUMNS)
     cells = list(zip(*map(table.column, COLUMNS), strict=True))
-    return Judgements(str(path), cells, [f"{table.unit} {line}" for line in table.lines])
+    return GivenPairs(str(path), cells, [f"{table.unit} {line}" for line in table.lines])
 
 
-def from_table(values: Any) -> Judgements:
+def from_table(values: Any) -> GivenPairs:
     """From `[pairs, 3]` values, or a data frame with the three columns."""
     named = {str(name).strip().casefold(): name for name in getattr(values, "columns", ())}
     if set(COLUMNS) <= set(named):
@@ -52,19 +52,19 @@ def from_table(values: Any) -> Judgements:
     elif set(COLUMNS) & set(named):
         raise UserError(f"pairs has the columns {listing(named)}. Name them {listing(COLUMNS)}.")
     cells = _as_text(values, "pairs", 3)
-    return Judgements("pairs", cells, [f"row {at}" for at in range(len(cells))])
+    return GivenPairs("pairs", cells, [f"row {at}" for at in range(len(cells))])
 
 
-def from_links(must_link: Any, cannot_link: Any) -> Judgements:
+def from_links(must_link: Any, cannot_link: Any) -> GivenPairs:
     cells, places = [], []
     for name, values, word in (("must_link", must_link, "1"), ("cannot_link", cannot_link, "0")):
         for at, pair in enumerate(_as_text(values, name, 2)):
             cells.append([*pair, word])
             places.append(f"{name}[{at}]")
-    return Judgements("The pairs", cells, places)
+    return GivenPairs("The pairs", cells, places)
 
 
-def resolve(given: Judgements, rows: int, ids: np.ndarray | None) -> tuple[Pairs, np.ndarray]:
+def resolve(given: GivenPairs, rows: int, ids: np.ndarray | None) -> tuple[Pairs, np.ndarray]:
     """The pairs that have a verdict, and the position of each among those given."""
     find = _RowFinder(rows, ids)
     found = []
