@@ -7,7 +7,7 @@ from reporting import data_file, report
 
 import hyperspace_jax as hx
 from hyperspace_jax.evaluation import summary
-from hyperspace_jax.training.run import predictions_of
+from hyperspace_jax.runs.run import predictions_of
 
 METHOD = """
 On `cifar100_features` at 128 dimensions, with the network and the chosen trials of

@@ -12,7 +12,7 @@ from trials import OWN
 import hyperspace_jax as hx
 from hyperspace_jax.evaluation import summary
 from hyperspace_jax.io import files
-from hyperspace_jax.workflows import sweep_tables
+from hyperspace_jax.workflows.sweeps import sweep_tables
 
 METHOD = """
 Test figures, as mean ± standard deviation over 3 seeds. Every run trains the MLP of

@@ -9,8 +9,9 @@ from benchmarks import blocked
 from reporting import report
 
 import hyperspace_jax as hx
-from hyperspace_jax.training import abstract, options
-from hyperspace_jax.training import mesh as meshes
+from hyperspace_jax.config import options
+from hyperspace_jax.distributed import meshes
+from hyperspace_jax.jobs import abstract
 from hyperspace_jax.workflows import dry_run, topologies
 
 METHOD = """

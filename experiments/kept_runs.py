@@ -8,7 +8,7 @@ from reporting import ROOT
 
 import hyperspace_jax as hx
 from hyperspace_jax.evaluation import summary
-from hyperspace_jax.workflows.sweep_plan import folder_name
+from hyperspace_jax.workflows.sweeps.sweep_plan import folder_name
 
 QUIET = {"logging.plots": False, "logging.progress": False, "logging.validate_every_epochs": 1000}
 SEEDS = (0, 1, 2)

@@ -8,10 +8,11 @@ from reporting import data_file, report
 from sklearn.cluster import KMeans
 
 import hyperspace_jax as hx
+from hyperspace_jax.config import options
 from hyperspace_jax.data import sources
 from hyperspace_jax.evaluation import summary
-from hyperspace_jax.training import options, trainer
 from hyperspace_jax.trees import layout
+from hyperspace_jax.workflows import trainer
 
 METHOD = """
 Figures are on the test rows, as mean ± standard deviation over seeds 0 to 2. A seed draws the pairs

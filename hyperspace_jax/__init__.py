@@ -9,84 +9,46 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hyperspace_jax import clustering, geometry, losses, metrics, ood, plots
+    from hyperspace_jax.config.recipes import get_config
     from hyperspace_jax.errors import DivergenceError, UserError
-    from hyperspace_jax.objectives import (
-        Batch,
-        Decoder,
-        Objective,
-        PairObjective,
-        Task,
-        register_loss,
-    )
-    from hyperspace_jax.training import Backbone, Run, get_config, load_backbone, load_run, train
+    from hyperspace_jax.objectives import Batch, Decoder, Objective, PairObjective, Task
+    from hyperspace_jax.objectives.registry import register_loss
+    from hyperspace_jax.runs.run import Run, load_run
     from hyperspace_jax.trees import LabelTree
-    from hyperspace_jax.workflows import (
-        SpherePairClustering,
-        compare_detectors,
-        evaluate,
-        report,
-        sweep,
-    )
+    from hyperspace_jax.workflows.backbone import Backbone, load_backbone
+    from hyperspace_jax.workflows.detectors import compare_detectors
+    from hyperspace_jax.workflows.estimator import SpherePairClustering
+    from hyperspace_jax.workflows.evaluating import evaluate
+    from hyperspace_jax.workflows.reports import report
+    from hyperspace_jax.workflows.sweeps.sweeping import sweep
+    from hyperspace_jax.workflows.trainer import train
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "Backbone",
-    "Batch",
-    "Decoder",
-    "DivergenceError",
-    "LabelTree",
-    "Objective",
-    "PairObjective",
-    "Run",
-    "SpherePairClustering",
-    "Task",
-    "UserError",
-    "clustering",
-    "compare_detectors",
-    "evaluate",
-    "geometry",
-    "get_config",
-    "load_backbone",
-    "load_run",
-    "losses",
-    "metrics",
-    "ood",
-    "plots",
-    "register_loss",
-    "report",
-    "sweep",
-    "train",
-]
-
-# The module that defines each name. The other names in `__all__` are subpackages.
+# The public names that each module defines.
 _HOMES = {
-    "Backbone": "training",
-    "Batch": "objectives",
-    "Decoder": "objectives",
-    "DivergenceError": "errors",
-    "LabelTree": "trees",
-    "Objective": "objectives",
-    "PairObjective": "objectives",
-    "Run": "training",
-    "SpherePairClustering": "workflows",
-    "Task": "objectives",
-    "UserError": "errors",
-    "compare_detectors": "workflows",
-    "evaluate": "workflows",
-    "get_config": "training",
-    "load_backbone": "training",
-    "load_run": "training",
-    "register_loss": "objectives",
-    "report": "workflows",
-    "sweep": "workflows",
-    "train": "training",
+    "config.recipes": ("get_config",),
+    "errors": ("DivergenceError", "UserError"),
+    "objectives": ("Batch", "Decoder", "Objective", "PairObjective", "Task"),
+    "objectives.registry": ("register_loss",),
+    "runs.run": ("Run", "load_run"),
+    "trees": ("LabelTree",),
+    "workflows.backbone": ("Backbone", "load_backbone"),
+    "workflows.detectors": ("compare_detectors",),
+    "workflows.estimator": ("SpherePairClustering",),
+    "workflows.evaluating": ("evaluate",),
+    "workflows.reports": ("report",),
+    "workflows.sweeps.sweeping": ("sweep",),
+    "workflows.trainer": ("train",),
 }
+__all__ = ["clustering", "geometry", "losses", "metrics", "ood", "plots"]
+__all__ += [name for names in _HOMES.values() for name in names]
 
 
 def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
     if name in __all__:
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -16,7 +16,10 @@ import orbax.checkpoint as ocp
 import pytest
 
 import hyperspace_jax as hx
-from hyperspace_jax.training import checkpoints, job, options, trainer
+from hyperspace_jax.config import options
+from hyperspace_jax.jobs import job
+from hyperspace_jax.runs import checkpoints
+from hyperspace_jax.workflows import trainer
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "hyperspace_jax"]

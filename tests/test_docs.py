@@ -8,7 +8,7 @@ import nbformat
 import pytest
 
 import hyperspace_jax as hx
-from hyperspace_jax.workflows import sweep_files, sweep_plan
+from hyperspace_jax.workflows.sweeps import sweep_files, sweep_plan
 from tests.helpers import ONE_DEVICE, ROOT, run_python
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

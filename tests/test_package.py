@@ -15,24 +15,14 @@ from tests.helpers import ROOT, run_python
 PACKAGE = ROOT / "hyperspace_jax"
 # Each layer may import only from itself and those before it.
 LAYERS = [
-    "errors",
-    "aliases",
-    "io",
-    "distributed",
-    "configs",
-    "geometry",
-    "trees",
+    "errors aliases labels",
+    "registry distributed",
+    "io tables",
+    "geometry trees",
     "losses",
-    "metrics",
-    "data",
-    "ood",
-    "clustering",
-    "faces",
-    "models",
-    "objectives",
-    "evaluation",
-    "plots",
-    "training",
+    "metrics ood clustering",
+    "data models optim plots",
+    "objectives training evaluation config configs jobs runs",
     "workflows",
     "cli",
 ]
@@ -50,7 +40,9 @@ def test_imports_only_point_to_earlier_layers():
     for path in PACKAGE.rglob("*.py"):
         layer = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
         if not layer.startswith("__"):
-            assert set(imported_layers(path)) <= set(LAYERS[: LAYERS.index(layer) + 1]), path
+            (at,) = (at for at, names in enumerate(LAYERS) if layer in names.split())
+            allowed = {*" ".join(LAYERS[: at + 1]).split()}
+            assert set(imported_layers(path)) <= allowed, path
 
 
 def test_importing_is_lazy_and_leaves_jax_as_it_was():

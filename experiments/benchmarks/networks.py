@@ -9,9 +9,9 @@ from benchmarks.contests import Contest, Work, torch_beside_jax
 from benchmarks.training import PLAIN, job_on, our_steps, their_linear, their_steps
 
 import hyperspace_jax as hx
+from hyperspace_jax.jobs.job import Job
 from hyperspace_jax.losses.prototypes import tree_distances
 from hyperspace_jax.models.resnet import STAGES
-from hyperspace_jax.training.job import Job
 from hyperspace_jax.trees.layout import layout
 
 STEPS, CLASSES = 20, 100

@@ -12,12 +12,13 @@ import numpy as np
 from benchmarks.contests import Contest, Work, torch_beside_jax
 
 import hyperspace_jax as hx
+from hyperspace_jax.config import options
 from hyperspace_jax.distributed.blocks import spans
-from hyperspace_jax.training import options, trainer
+from hyperspace_jax.jobs.job import Job, prepare
+from hyperspace_jax.runs.folder import RunFolder
 from hyperspace_jax.training.feeds import Picks
-from hyperspace_jax.training.folder import RunFolder
-from hyperspace_jax.training.job import Job, prepare
 from hyperspace_jax.training.step import copied
+from hyperspace_jax.workflows import trainer
 
 CNN_STEPS = 10
 TINY_ROWS = 10_000

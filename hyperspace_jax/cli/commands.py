@@ -7,31 +7,26 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from hyperspace_jax import training
-from hyperspace_jax.data.tabular import Roles
+import hyperspace_jax as hx
+from hyperspace_jax.config import options
+from hyperspace_jax.distributed import hosts
 from hyperspace_jax.errors import FailedRunsError, UserError, listing, require
 from hyperspace_jax.evaluation import summary
-from hyperspace_jax.io import files, formatting, hosts, values
-from hyperspace_jax.io.values import split_list
-from hyperspace_jax.training import options
-from hyperspace_jax.training.folder import RunFolder
-from hyperspace_jax.workflows import (
-    applying,
-    catalog,
-    compare_detectors,
-    evaluating,
-    reports,
-    sweep_tables,
-    sweeps,
-)
+from hyperspace_jax.io import files, formatting
+from hyperspace_jax.registry import values
+from hyperspace_jax.registry.values import split_list
+from hyperspace_jax.runs.folder import RunFolder
+from hyperspace_jax.tables.tabular import Roles
+from hyperspace_jax.workflows import applying, catalog, evaluating, reports
 from hyperspace_jax.workflows import dry_run as dry_runs
 from hyperspace_jax.workflows.comparison import compare_runs
 from hyperspace_jax.workflows.demo import run_demo
 from hyperspace_jax.workflows.estimator import clustering_config
 from hyperspace_jax.workflows.faces import judge_faces
 from hyperspace_jax.workflows.flagging import flag_rows
-from hyperspace_jax.workflows.sweep_plan import Base, Study
-from hyperspace_jax.workflows.sweep_runs import FAILURE
+from hyperspace_jax.workflows.sweeps import sweep_tables, sweeping
+from hyperspace_jax.workflows.sweeps.sweep_plan import Base, Study
+from hyperspace_jax.workflows.sweeps.sweep_runs import FAILURE
 
 
 def demo(flags: Namespace) -> str:
@@ -39,7 +34,7 @@ def demo(flags: Namespace) -> str:
 
 
 def train(flags: Namespace) -> str:
-    run = training.train(
+    run = hx.train(
         _config(flags), flags.workdir, data=flags.data, tree=flags.tree, pairs=flags.pairs
     )
     return _report(run)
@@ -68,7 +63,7 @@ def dry_run(flags: Namespace) -> str:
 def cluster(flags: Namespace) -> str:
     _allow_local_modules()
     config = clustering_config(flags.config, flags.clusters, _overrides(flags))
-    run = training.train(config, flags.out, data=flags.data, pairs=flags.pairs)
+    run = hx.train(config, flags.out, data=flags.data, pairs=flags.pairs)
     has_ids = files.read_bytes(RunFolder(run.workdir).table_path("train")).startswith(b"id,")
     naming = "the data's ids" if has_ids else "row numbers, with the first row as 0"
     return f"{_report(run)}\nThe pairs were read as {naming}."
@@ -102,13 +97,11 @@ def report(flags: Namespace) -> str:
 
 def _evaluate_run(flags: Namespace) -> str:
     _allow_local_modules()
-    run = training.load_run(flags.source, loss=flags.loss, best=flags.best)
+    run = hx.load_run(flags.source, loss=flags.loss, best=flags.best)
     if flags.against:
         if flags.tree:
             raise UserError("--tree has no effect with --against. Leave it out.")
-        return compare_runs(
-            run, training.load_run(flags.against, loss=flags.against_loss), flags.data
-        )
+        return compare_runs(run, hx.load_run(flags.against, loss=flags.against_loss), flags.data)
     if flags.against_loss:
         raise UserError("--against-loss has no effect without --against. Leave it out.")
     return f"At step {run.step}:\n\n{_metrics(run.evaluate(flags.data, tree=flags.tree))}"
@@ -142,15 +135,15 @@ def sweep(flags: Namespace) -> str:
     study = Study("summary", {}, None, grid, tune, flags.select, flags.refit, seeds, metrics)
     _allow_local_modules()
     if flags.file:
-        config = flags.config and training.get_config(flags.config)
-        base, studies = sweeps.from_file(flags.file, study, flags.data, config, _overrides(flags))
+        config = flags.config and hx.get_config(flags.config)
+        base, studies = sweeping.from_file(flags.file, study, flags.data, config, _overrides(flags))
     elif flags.config:
-        recipe = options.resolve(training.get_config(flags.config))
+        recipe = options.resolve(hx.get_config(flags.config))
         base, studies = Base(recipe, _overrides(flags)), [study]
     else:
         raise UserError("Give a sweep file, or --config. See `hyperspace sweep --help`.")
     given = flags.data, flags.tree, flags.pairs
-    tables, waiting = sweeps.run_sweep(base, studies, flags.workdir, _job(flags.job), *given)
+    tables, waiting = sweeping.run_sweep(base, studies, flags.workdir, _job(flags.job), *given)
     if waiting:
         return f"This job is done. {waiting} runs remain, and the last job writes the tables."
     text = (
@@ -167,8 +160,8 @@ def sweep(flags: Namespace) -> str:
 
 def ood(flags: Namespace) -> str:
     _allow_local_modules()
-    results = compare_detectors(
-        training.load_run(flags.source, loss=flags.loss) if flags.loss else flags.source,
+    results = hx.compare_detectors(
+        hx.load_run(flags.source, loss=flags.loss) if flags.loss else flags.source,
         flags.out,
         detectors=split_list(",".join(flags.detector or ["all"])),
         keep=flags.keep,
@@ -225,7 +218,7 @@ COMMANDS: dict[str, Callable[[Namespace], str]] = {
 
 def _config(flags: Namespace) -> ConfigDict:
     _allow_local_modules()
-    return training.get_config(flags.config, _overrides(flags))
+    return hx.get_config(flags.config, _overrides(flags))
 
 
 def _overrides(flags: Namespace) -> dict[str, object]:
@@ -267,7 +260,7 @@ def _refuse(flags: Namespace, names: tuple[str, ...], subject: str) -> None:
             raise UserError(f"--{name.replace('_', '-')} has no effect on {subject}. Leave it out.")
 
 
-def _model(flags: Namespace, loss: str | None = None) -> training.Run | training.Backbone:
+def _model(flags: Namespace, loss: str | None = None) -> hx.Run | hx.Backbone:
     return applying.open_model(flags.model, loss=loss, image_size=flags.image_size, best=flags.best)
 
 
@@ -283,7 +276,7 @@ def _allow_local_modules() -> None:
         sys.path.append(str(Path.cwd()))
 
 
-def _report(run: training.Run) -> str:
+def _report(run: hx.Run) -> str:
     folder = RunFolder(run.workdir)
     outputs = {
         "The plots are in": folder.plots_path,

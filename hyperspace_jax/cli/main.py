@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         flags = parse(sys.argv[1:] if argv is None else argv)
         _connect(flags)
         from hyperspace_jax.cli import commands
-        from hyperspace_jax.io import hosts
+        from hyperspace_jax.distributed import hosts
         from hyperspace_jax.training import programs
 
         programs.keep_between_commands()
@@ -52,7 +52,7 @@ def _connect(flags: argparse.Namespace) -> None:
     if given[0] is None and given != [None] * 3:
         raise UserError("--num-processes and --process-id need --coordinator. Add it.")
     if given[0] is not None or getattr(flags, "distributed", False):
-        from hyperspace_jax.io import hosts
+        from hyperspace_jax.distributed import hosts
 
         hosts.connect(*given)
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hyperspace_jax.data.classes import as_labels
 from hyperspace_jax.errors import require
+from hyperspace_jax.labels import as_labels
 
 Draw = Callable[[int], np.ndarray]  # From a number to that many pairs of rows.
 

@@ -6,10 +6,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from hyperspace_jax.data.classes import Classes, as_labels
 from hyperspace_jax.data.dataset import Dataset, Split, hold_out
 from hyperspace_jax.data.images import Images
 from hyperspace_jax.errors import UserError, listing, suggest
+from hyperspace_jax.labels import Classes, as_labels
 
 Arrays = Mapping[str, Any]
 

@@ -6,9 +6,9 @@ import json
 
 import numpy as np
 
-from hyperspace_jax.data.classes import Classes
 from hyperspace_jax.data.images import Images
 from hyperspace_jax.data.pairs import Constraints
+from hyperspace_jax.labels import Classes
 
 HELD_OUT = "held_out_classes"  # The name of the OOD set that such classes make.
 

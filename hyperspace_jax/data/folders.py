@@ -13,7 +13,8 @@ import numpy as np
 
 from hyperspace_jax.data.images import Images
 from hyperspace_jax.errors import UserError, listing
-from hyperspace_jax.io import files, text
+from hyperspace_jax.io import files
+from hyperspace_jax.tables import text
 
 # Formats that cannot be decoded are listed too, so that they are named and not passed over.
 _IMAGE = re.compile(

@@ -11,8 +11,8 @@ from tqdm import tqdm
 
 from hyperspace_jax.data import cache, streaming
 from hyperspace_jax.data.images import CHUNK, Framing, Images, UnreadableImageError
+from hyperspace_jax.distributed import hosts
 from hyperspace_jax.errors import UserError, listing
-from hyperspace_jax.io import hosts
 
 _MOST_KEPT_BYTES = 2**29
 _LARGEST_OWN_SIDE = 256

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from hyperspace_jax.data import arrays, folders, opening, tabular
+from hyperspace_jax.data import arrays, folders, opening
 from hyperspace_jax.data.images import Framing, Images
 from hyperspace_jax.errors import UserError
+from hyperspace_jax.tables import tabular
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,10 +9,12 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from hyperspace_jax.data import arrays, folders, origins, recordio, tabular, tfds_source
+from hyperspace_jax import tables
+from hyperspace_jax.data import arrays, folders, origins, recordio, tfds_source
 from hyperspace_jax.data.dataset import hold_out
 from hyperspace_jax.errors import UserError, listing
-from hyperspace_jax.io import files, frames, npz, tables
+from hyperspace_jax.io import files, npz
+from hyperspace_jax.tables import frames, tabular
 
 DIGITS = "digits"
 _FILES = "an .npz, .npy, .csv, .tsv, .xlsx, .parquet or .rec file"

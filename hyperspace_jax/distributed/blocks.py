@@ -16,8 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from hyperspace_jax.distributed import memory, meshes
-from hyperspace_jax.io import hosts
+from hyperspace_jax.distributed import hosts, memory, meshes
 
 Kernel = Callable[..., Any]
 _BLOCKS_IN_FLIGHT = 2  # The host fetches results this far behind, so the devices never wait.

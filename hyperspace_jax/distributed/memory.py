@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from hyperspace_jax.io import hosts
+from hyperspace_jax.distributed import hosts
 
 _HOST_BYTES = 2**34  # A CPU states no limit. This is also what the smallest accelerators have.
 _agreed: list[int] = []

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from hyperspace_jax import metrics
+from hyperspace_jax.data.faces.benchmarks import Pairs, People
 from hyperspace_jax.errors import listing
-from hyperspace_jax.faces.benchmarks import Pairs, People
 from hyperspace_jax.geometry import euclidean, sphere
 
 Embed = Callable[[Any], np.ndarray]

@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 from flax import nnx
 
 from hyperspace_jax.errors import UserError
-from hyperspace_jax.io import plugins, values
 from hyperspace_jax.objectives.angular import ArcFace, CosFace, NormFace, SphereFace2
 from hyperspace_jax.objectives.contrastive import SupCon
 from hyperspace_jax.objectives.function import FunctionObjective
@@ -26,6 +25,7 @@ from hyperspace_jax.objectives.softmax import (
     VirtualSoftmax,
 )
 from hyperspace_jax.objectives.sphere_pair import SpherePair
+from hyperspace_jax.registry import plugins, values
 
 Loss = Callable[..., Any]  # A subclass of `Objective` or `PairObjective`, or a plain function.
 AnyLoss = TypeVar("AnyLoss", bound=Loss)

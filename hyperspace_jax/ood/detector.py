@@ -11,15 +11,16 @@ import numpy as np
 from flax import struct
 from numpy.typing import ArrayLike
 
-from hyperspace_jax.data import tabular
 from hyperspace_jax.distributed import blocks
 from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.geometry.numerics import checked_anywhere
-from hyperspace_jax.io import files, npz, plugins
+from hyperspace_jax.io import files, npz
 from hyperspace_jax.ood import registry, storage
 from hyperspace_jax.ood.hypercones import OUTSIDE, WITH_CONES, ConeMatches
 from hyperspace_jax.ood.protocol import DeviceScorer, Scorer
 from hyperspace_jax.ood.shaping import Shaper
+from hyperspace_jax.registry import plugins
+from hyperspace_jax.tables import tabular
 
 FORMAT_VERSION = 1
 _HOST_ROWS = 16384

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from hyperspace_jax.data.classes import Classes, as_labels
 from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.geometry.numerics import checked_rows
+from hyperspace_jax.labels import Classes, as_labels
 from hyperspace_jax.ood import logits, registry
 from hyperspace_jax.ood.detector import (
     Detector,

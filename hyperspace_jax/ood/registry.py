@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from hyperspace_jax.errors import UserError, listing, require, suggest
-from hyperspace_jax.io import plugins, values
 from hyperspace_jax.ood import hypercones, logits, nearby, shaping, subspaces
 from hyperspace_jax.ood.protocol import Scorer
+from hyperspace_jax.registry import plugins, values
 
 AnyScorer = TypeVar("AnyScorer", bound=type[Scorer])
 

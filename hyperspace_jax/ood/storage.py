@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from hyperspace_jax.errors import UserError
-from hyperspace_jax.io import values
+from hyperspace_jax.registry import values
 
 
 def flatten(node: Any, prefix: str = "") -> tuple[dict[str, np.ndarray], dict[str, Any]]:

@@ -8,10 +8,11 @@ import numpy as np
 from flax import nnx
 from jax.sharding import Mesh
 
-from hyperspace_jax.distributed import memory
+from hyperspace_jax.config import options
+from hyperspace_jax.distributed import memory, meshes
 from hyperspace_jax.errors import UserError
-from hyperspace_jax.training import feeds, optimizers, options, programs, step
-from hyperspace_jax.training import mesh as meshes
+from hyperspace_jax.optim import optimizers
+from hyperspace_jax.training import feeds, programs, step
 from hyperspace_jax.training.phase import Phase
 
 

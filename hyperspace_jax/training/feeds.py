@@ -10,8 +10,7 @@ from jax.sharding import Mesh
 
 from hyperspace_jax.data import streaming
 from hyperspace_jax.data.batches import Batches
-from hyperspace_jax.io import hosts
-from hyperspace_jax.training import mesh as meshes
+from hyperspace_jax.distributed import hosts, meshes
 
 _MOST_STEPS = 128
 _MOST_POSITIONS = 2**20  # Sent with a dispatch, however few steps it takes.

@@ -5,8 +5,8 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from hyperspace_jax.config import options
 from hyperspace_jax.data.batches import Batches
-from hyperspace_jax.training import options
 from hyperspace_jax.training.step import LossFunction
 from hyperspace_jax.training.validation import Validation
 

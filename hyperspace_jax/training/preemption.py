@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from jax.experimental import multihost_utils
 
-from hyperspace_jax.io import hosts
+from hyperspace_jax.distributed import hosts
 
 
 class Preempted(SystemExit):

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax.extend import core
 
 from hyperspace_jax.data import cache
-from hyperspace_jax.io import hosts
+from hyperspace_jax.distributed import hosts
 
 _MOST_KEPT = 32
 _kept: collections.OrderedDict[Hashable, Any] = collections.OrderedDict()

@@ -12,8 +12,8 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
+from hyperspace_jax.distributed import hosts
 from hyperspace_jax.errors import DivergenceError
-from hyperspace_jax.io import hosts
 from hyperspace_jax.training.step import Metrics, TrainState
 from hyperspace_jax.training.validation import Started
 

@@ -10,10 +10,10 @@ import optax
 from flax import nnx
 from jax.sharding import Mesh
 
-from hyperspace_jax.training import heads
-from hyperspace_jax.training import mesh as meshes
+from hyperspace_jax.distributed import meshes
+from hyperspace_jax.objectives import heads
+from hyperspace_jax.optim.optimizers import Descent
 from hyperspace_jax.training.feeds import Picks
-from hyperspace_jax.training.optimizers import Descent
 
 Metrics = dict[str, jax.Array]
 # (module, batch, key, step) -> (scalar loss, further scalars to log)

@@ -10,10 +10,9 @@ from flax import nnx
 from jax.sharding import Mesh
 
 from hyperspace_jax.data.images import is_streamed
-from hyperspace_jax.distributed import blocks, memory
+from hyperspace_jax.distributed import blocks, memory, meshes
+from hyperspace_jax.jobs.learner import Inference
 from hyperspace_jax.training import feeds, step
-from hyperspace_jax.training import mesh as meshes
-from hyperspace_jax.training.learner import Inference
 
 Started = Callable[[], Mapping[str, float]]  # Waits for the metrics.
 

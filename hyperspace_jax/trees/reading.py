@@ -9,9 +9,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from hyperspace_jax import tables
 from hyperspace_jax.errors import UserError, listing
-from hyperspace_jax.io import files, tables
-from hyperspace_jax.io.text import read_text
+from hyperspace_jax.io import files
+from hyperspace_jax.tables.text import read_text
 from hyperspace_jax.trees.builder import TOP, TreeBuilder
 
 _SHIPPED = Path(__file__).with_name("shipped")

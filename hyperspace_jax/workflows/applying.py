@@ -5,13 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
-from hyperspace_jax.data import opening, sources, tabular
+from hyperspace_jax.data import opening, sources
 from hyperspace_jax.data.reader import Reader
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.io import files, formatting, npz
 from hyperspace_jax.models import weight_files
-from hyperspace_jax.training import Backbone, Run, backbone, load_backbone, load_run
-from hyperspace_jax.training.run import clusters_of, predictions_of
+from hyperspace_jax.runs.run import Run, clusters_of, load_run, predictions_of
+from hyperspace_jax.tables import tabular
+from hyperspace_jax.workflows import backbone
+from hyperspace_jax.workflows.backbone import Backbone, load_backbone
 
 Columns = dict[str, Sequence[object]]
 

@@ -7,13 +7,14 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from hyperspace_jax import ood
+from hyperspace_jax.config import options, recipes
 from hyperspace_jax.data import sources
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.evaluation import summary
 from hyperspace_jax.io import files, formatting
-from hyperspace_jax.io.values import Option, as_flag
 from hyperspace_jax.ood.registry import options_of as detector_options
-from hyperspace_jax.training import Run, options, recipes
+from hyperspace_jax.registry.values import Option, as_flag
+from hyperspace_jax.runs.run import Run
 from hyperspace_jax.trees.reading import shipped_names
 
 _LISTED = ("accuracy", "coarse_accuracy", "cluster_accuracy", "num_clusters", "pair_correlation")

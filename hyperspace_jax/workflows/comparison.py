@@ -8,8 +8,8 @@ from hyperspace_jax import metrics
 from hyperspace_jax.data.dataset import content_of
 from hyperspace_jax.data.images import Images
 from hyperspace_jax.errors import UserError
-from hyperspace_jax.training import Run, inputs
-from hyperspace_jax.training.run import outcome_of
+from hyperspace_jax.jobs import inputs
+from hyperspace_jax.runs.run import Run, outcome_of
 
 
 def compare_runs(first: Run, second: Run, data: inputs.Data | None) -> str:

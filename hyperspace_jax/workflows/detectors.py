@@ -11,19 +11,19 @@ from typing import Any
 import numpy as np
 
 from hyperspace_jax import metrics, ood, plots
+from hyperspace_jax.config import options
 from hyperspace_jax.data import arrays, sources
-from hyperspace_jax.data.classes import as_labels
 from hyperspace_jax.data.dataset import Dataset, without_classes
-from hyperspace_jax.data.tabular import Roles
 from hyperspace_jax.errors import UserError, listing, require
-from hyperspace_jax.evaluation import detection, summary
-from hyperspace_jax.io import files
+from hyperspace_jax.evaluation import detection, detector_plots, summary
+from hyperspace_jax.io import claims, files
+from hyperspace_jax.jobs import inputs
+from hyperspace_jax.labels import as_labels
 from hyperspace_jax.ood.detector import check_keep
 from hyperspace_jax.ood.fitting import checked_head, encoded
 from hyperspace_jax.plots import canvas
-from hyperspace_jax.training import Run, detector_plots, inputs, options
-from hyperspace_jax.training.run import outcome_of
-from hyperspace_jax.workflows import claims
+from hyperspace_jax.runs.run import Run, outcome_of
+from hyperspace_jax.tables.tabular import Roles
 
 _STUDIED_KS = (2, 5, 10, 20, 50, 100, 200)
 _STUDIED_DEVIATIONS = (0.0, 1.0, 2.0, 3.0)

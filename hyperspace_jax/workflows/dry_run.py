@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import jax
 from ml_collections import ConfigDict
 
+from hyperspace_jax.config import options
+from hyperspace_jax.distributed import meshes
 from hyperspace_jax.distributed.memory import bytes_per_device
-from hyperspace_jax.training import abstract, options
-from hyperspace_jax.training import mesh as meshes
+from hyperspace_jax.jobs import abstract
 from hyperspace_jax.workflows import topologies
 
 _COLLECTIVE = re.compile(

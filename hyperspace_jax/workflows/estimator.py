@@ -13,14 +13,18 @@ from sklearn import base, utils
 from sklearn.utils import validation
 
 from hyperspace_jax import clustering
-from hyperspace_jax.clustering import given_pairs
+from hyperspace_jax.config import options
+from hyperspace_jax.config.recipes import get_config
+from hyperspace_jax.data import given_pairs
+from hyperspace_jax.distributed import meshes
 from hyperspace_jax.errors import UserError
+from hyperspace_jax.evaluation.cluster_outputs import ClusterOutcome
 from hyperspace_jax.io import files
-from hyperspace_jax.training import get_config, job, loop, options, step, trainer
-from hyperspace_jax.training import learner as learners
-from hyperspace_jax.training import mesh as meshes
-from hyperspace_jax.training.cluster_outputs import ClusterOutcome
+from hyperspace_jax.jobs import job
+from hyperspace_jax.jobs import learner as learners
+from hyperspace_jax.training import loop, step
 from hyperspace_jax.training.reporting import Reporting
+from hyperspace_jax.workflows import trainer
 
 _RECIPE = "sphere_pair:vectors"
 _OPTION_OF = {

@@ -9,17 +9,25 @@ from numpy.typing import ArrayLike
 
 from hyperspace_jax import plots
 from hyperspace_jax.clustering.assignment import sample
+from hyperspace_jax.config import options
 from hyperspace_jax.data import arrays, opening, sources
 from hyperspace_jax.data.dataset import Dataset, Split, hold_out
-from hyperspace_jax.data.tabular import Roles
 from hyperspace_jax.errors import UserError, require
-from hyperspace_jax.evaluation import detection, embeddings, summary
+from hyperspace_jax.evaluation import (
+    detection,
+    detector_plots,
+    embeddings,
+    outputs,
+    pictures,
+    summary,
+)
 from hyperspace_jax.evaluation.hierarchy import TreeJudge
-from hyperspace_jax.io import files
+from hyperspace_jax.io import claims, files
+from hyperspace_jax.jobs import inputs
 from hyperspace_jax.objectives.tree_terms import Ball
 from hyperspace_jax.plots import canvas
-from hyperspace_jax.training import detector_plots, inputs, options, outputs, pictures
-from hyperspace_jax.workflows import claims, reports
+from hyperspace_jax.tables.tabular import Roles
+from hyperspace_jax.workflows import reports
 
 _JUDGED_SHARE = 0.2
 

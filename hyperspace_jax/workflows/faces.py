@@ -5,10 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from hyperspace_jax import plots
+from hyperspace_jax.config import options
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.io import files
+from hyperspace_jax.jobs import face_inputs
 from hyperspace_jax.plots import canvas
-from hyperspace_jax.training import Backbone, Run, face_inputs, options
+from hyperspace_jax.runs.run import Run
+from hyperspace_jax.workflows.backbone import Backbone
 
 
 def judge_faces(

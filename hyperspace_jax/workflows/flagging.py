@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hyperspace_jax import ood
-from hyperspace_jax.data import sources, tabular
+from hyperspace_jax.data import sources
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.io import files
 from hyperspace_jax.ood.detector import checked_queries, has_cones, origin_of, required_threshold
-from hyperspace_jax.training import Run
-from hyperspace_jax.training.folder import RunFolder
+from hyperspace_jax.runs.folder import RunFolder
+from hyperspace_jax.runs.run import Run
+from hyperspace_jax.tables import tabular
 from hyperspace_jax.workflows.applying import new_file, read_rows, write_rows
 
 

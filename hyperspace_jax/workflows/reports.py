@@ -9,14 +9,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from hyperspace_jax.config import options
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.evaluation import summary
-from hyperspace_jax.io import files, formatting, values
+from hyperspace_jax.io import claims, files, formatting
 from hyperspace_jax.plots import curves
-from hyperspace_jax.training import Run, options
-from hyperspace_jax.training.folder import Manifest, RunFolder
-from hyperspace_jax.workflows import claims, sweep_tables
-from hyperspace_jax.workflows.sweep_runs import FAILURE
+from hyperspace_jax.registry import values
+from hyperspace_jax.runs.folder import Manifest, RunFolder
+from hyperspace_jax.runs.run import Run
+from hyperspace_jax.workflows.sweeps import sweep_tables
+from hyperspace_jax.workflows.sweeps.sweep_runs import FAILURE
 
 _MOST_ILLUSTRATED = 8
 _MOST_NAMED_CLASSES = 200

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import hyperspace_jax as hx
-from hyperspace_jax.clustering import constraints, given_pairs
+from hyperspace_jax.data import constraints, given_pairs
 from hyperspace_jax.data.pairs import Pairs
 
 HEADER = "first,second,linked\n"

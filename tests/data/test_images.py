@@ -9,12 +9,13 @@ import pytest
 from PIL import Image, ImageEnhance
 
 import hyperspace_jax as hx
+from hyperspace_jax.config import options
 from hyperspace_jax.data import colors, crops, opening, sources
 from hyperspace_jax.data.augment import augment
 from hyperspace_jax.data.batches import ShuffledBatches
 from hyperspace_jax.data.dataset import Split
 from hyperspace_jax.data.images import Framing, Images, Listed
-from hyperspace_jax.training import inputs, options
+from hyperspace_jax.jobs import inputs
 from tests import formats
 from tests.formats import class_folders, picture, write_image
 from tests.helpers import ROOT

@@ -5,9 +5,9 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from hyperspace_jax import LabelTree, UserError
-from hyperspace_jax.clustering import given_pairs
-from hyperspace_jax.data import classes, sources, tabular
+from hyperspace_jax import LabelTree, UserError, labels
+from hyperspace_jax.data import given_pairs, sources
+from hyperspace_jax.tables import tabular
 
 NAMES = ["<b>x</b>", "=1+1", "$a_b$", "50%", "NA", "猫"]
 FRAME = pd.DataFrame(
@@ -48,7 +48,7 @@ def saved(form, folder):
 @pytest.mark.parametrize("form", ["xlsx", "parquet", "csv", "csv in blocks", "frame", "index"])
 def test_every_form_gives_the_same_arrays(form, tmp_path, monkeypatch):
     if "blocks" in form:
-        monkeypatch.setattr("hyperspace_jax.io.tables._BLOCK_CELLS", 48)
+        monkeypatch.setattr("hyperspace_jax.tables.table._BLOCK_CELLS", 48)
     found = tabular.read(saved(form, tmp_path), labels="required", roles=ROLES)
     np.testing.assert_array_equal(found["x_train"], FRAME[["a", "b"]])
     assert found["y_train"].tolist() == NAMES * 4
@@ -56,7 +56,7 @@ def test_every_form_gives_the_same_arrays(form, tmp_path, monkeypatch):
 
 
 def test_a_long_table_is_checked_across_its_blocks(tmp_path, monkeypatch):
-    monkeypatch.setattr("hyperspace_jax.io.tables._BLOCK_CELLS", 4)
+    monkeypatch.setattr("hyperspace_jax.tables.table._BLOCK_CELLS", 4)
     for last, message in (
         ("1,5", "line 7.*decimals or thousands"),
         ("1_0", "line 7.*not a number"),
@@ -146,4 +146,4 @@ def test_labels_that_a_spreadsheet_has_changed_are_not_new_classes(tmp_path):
     with pytest.raises(UserError, match="line 4 sums up"):
         tabular.read(tmp_path / "rows.csv", labels="required")
     with pytest.raises(UserError, match=r"row 1.*missing"):
-        classes.as_labels(["a", float("nan")], "y")
+        labels.as_labels(["a", float("nan")], "y")

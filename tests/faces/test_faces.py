@@ -11,7 +11,7 @@ from sklearn.metrics import roc_curve
 
 import hyperspace_jax as hx
 from hyperspace_jax.cli.main import main
-from hyperspace_jax.faces import benchmarks, bins, pair_lists
+from hyperspace_jax.data.faces import benchmarks, bins, pair_lists
 from tests.formats import class_folders
 from tests.helpers import ROOT, real_data, tiny_config
 

@@ -1,7 +1,6 @@
 import pytest
 
-from hyperspace_jax import UserError
-from hyperspace_jax.io import tables
+from hyperspace_jax import UserError, tables
 
 CLEAN = "label,size\nNA,1.5\ncafé,-2\n007,3e2\n"
 SAVED_AS = {
@@ -57,7 +56,7 @@ def test_a_faulty_table_is_refused_with_its_line(tmp_path, content, message):
 
 
 def test_an_oversized_table_is_refused_unread(tmp_path, monkeypatch):
-    monkeypatch.setattr("hyperspace_jax.io.text.MAX_BYTES", 10)
+    monkeypatch.setattr("hyperspace_jax.tables.text.MAX_BYTES", 10)
     with pytest.raises(UserError, match="tables are read up to"):
         read(tmp_path, CLEAN)
 

@@ -12,8 +12,8 @@ from scipy.spatial.distance import pdist
 
 import hyperspace_jax as hx
 from hyperspace_jax import losses
+from hyperspace_jax.distributed import meshes
 from hyperspace_jax.losses import correlation
-from hyperspace_jax.training import mesh
 from tests.helpers import (
     assert_close,
     assert_finite,
@@ -82,8 +82,8 @@ def test_masked_rows_count_for_nothing_whatever_they_hold(name):
 @pytest.mark.parametrize("name", ["hyp_cpcc", "l2_cpcc", "hyp_center", "supcon", "projection"])
 def test_eight_devices_give_one_devices_value_and_gradient(name):
     x, y = X[:16], np.tile(np.arange(8), 2)  # Each row's positive is on another device.
-    expected, devices = with_gradient(name)(x, y), mesh.make_mesh(8)
-    sharded = with_gradient(name)(*jax.device_put((x, y), mesh.by_example(devices)))
+    expected, devices = with_gradient(name)(x, y), meshes.make_mesh(8)
+    sharded = with_gradient(name)(*jax.device_put((x, y), meshes.by_example(devices)))
     jax.tree.map(assert_close, sharded, expected)
 
     loss = functools.partial(LOSSES[name], axis_name="data")

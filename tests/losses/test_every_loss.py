@@ -9,7 +9,7 @@ import pytest
 from jax.test_util import check_grads
 
 from hyperspace_jax import losses
-from hyperspace_jax.training import mesh
+from hyperspace_jax.distributed import meshes
 from tests.helpers import (
     assert_close,
     assert_finite,
@@ -95,7 +95,7 @@ def test_products_ask_for_the_highest_precision(loss):
 
 @needs_eight_devices
 def test_eight_devices_give_one_devices_loss_and_gradients(loss):
-    x, y = jax.device_put((X, Y), mesh.by_example(mesh.make_mesh(8)))
+    x, y = jax.device_put((X, Y), meshes.by_example(meshes.make_mesh(8)))
     sharded = mean_and_gradients(loss)(x, W, y)
     jax.tree.map(assert_close, sharded, mean_and_gradients(loss)(X, W, Y))
 

@@ -58,7 +58,7 @@ def test_the_shortcut_for_tiny_maps_is_a_convolution(shape, stride):
 @pytest.mark.parametrize("name", [RESNET18, "timm/resnet50.a1_in1k", VIT])
 def test_features_match_pytorchs(name, tmp_path, monkeypatch):
     cached_weights(name)
-    monkeypatch.setattr("hyperspace_jax.training.backbone._ROWS_PER_DEVICE", 1)
+    monkeypatch.setattr("hyperspace_jax.workflows.backbone._ROWS_PER_DEVICE", 1)
     expected = reference("backbones")
     write_image(tmp_path / "photo.png", picture(260, 301))
     own_size, small = hx.load_backbone(name), hx.load_backbone(name, image_size=48)

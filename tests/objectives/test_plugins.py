@@ -8,7 +8,8 @@ import pytest
 from flax import nnx
 
 import hyperspace_jax as hx
-from hyperspace_jax.objectives import registry, source
+from hyperspace_jax.objectives import registry
+from hyperspace_jax.registry import source
 from tests.helpers import blobs, snapshot, tiny_config
 
 PLUGIN = """

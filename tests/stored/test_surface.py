@@ -14,8 +14,8 @@ import pytest
 import hyperspace_jax as hx
 from hyperspace_jax import aliases
 from hyperspace_jax.cli import parsing
-from hyperspace_jax.io.values import frozen
 from hyperspace_jax.ood.registry import choose
+from hyperspace_jax.registry.values import frozen
 
 RELEASES = sorted(Path(__file__).parent.glob("surface_*.json"))
 

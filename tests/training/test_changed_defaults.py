@@ -5,7 +5,7 @@ import json
 import pytest
 
 import hyperspace_jax as hx
-from hyperspace_jax.training import recipes
+from hyperspace_jax.config import recipes
 from tests.helpers import TINY, assert_same_bits, blobs, rewound, stored_arrays
 
 RECIPE = "virtual_softmax:mnist"

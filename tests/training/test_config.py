@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import hyperspace_jax as hx
-from hyperspace_jax.training import options, recipes
+from hyperspace_jax.config import options, recipes
 from tests.helpers import ROOT
 
 

@@ -15,7 +15,7 @@ import pytest
 
 import hyperspace_jax as hx
 from hyperspace_jax.cli.main import main
-from hyperspace_jax.training import checkpoints
+from hyperspace_jax.runs import checkpoints
 from tests import pod
 from tests.formats import class_folders
 from tests.helpers import (

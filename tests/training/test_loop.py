@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 import hyperspace_jax as hx
-from hyperspace_jax.training import feeds, learner, loop, preemption
-from hyperspace_jax.training import mesh as meshes
+from hyperspace_jax.distributed import meshes
+from hyperspace_jax.jobs import learner
+from hyperspace_jax.training import feeds, loop, preemption
 from hyperspace_jax.training.reporting import Reporting
 from tests.formats import class_folders
 from tests.helpers import (

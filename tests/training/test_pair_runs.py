@@ -9,10 +9,13 @@ import pytest
 
 import hyperspace_jax as hx
 from hyperspace_jax.cli.main import main
+from hyperspace_jax.config import options
+from hyperspace_jax.evaluation.cluster_outputs import ClusterOutcome
+from hyperspace_jax.jobs import augmenting, job
 from hyperspace_jax.objectives import registry
-from hyperspace_jax.training import augmenting, job, loop, options, trainer
-from hyperspace_jax.training.cluster_outputs import ClusterOutcome
+from hyperspace_jax.training import loop
 from hyperspace_jax.training.reporting import Reporting
+from hyperspace_jax.workflows import trainer
 from tests.helpers import (
     PAIR_TINY,
     assert_close,

@@ -8,9 +8,10 @@ import pytest
 from tensorflow_datasets.core.utils import gcs_utils
 
 import hyperspace_jax as hx
+from hyperspace_jax.config import options, recipes
 from hyperspace_jax.data import tfds_source
-from hyperspace_jax.training import abstract, inputs, options, recipes
-from hyperspace_jax.training import mesh as meshes
+from hyperspace_jax.distributed import meshes
+from hyperspace_jax.jobs import abstract, inputs
 from hyperspace_jax.trees.reading import leaves
 from tests import formats
 from tests.helpers import blobs, cached_weights

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import hyperspace_jax as hx
+from hyperspace_jax.distributed import meshes
 from hyperspace_jax.objectives.softmax import CrossEntropy
-from hyperspace_jax.training import checkpoints, mesh
+from hyperspace_jax.runs import checkpoints
 from tests.helpers import (
     COMMAND,
     ONE_DEVICE,
@@ -87,7 +88,7 @@ def test_a_run_saved_on_eight_devices_opens_on_one_and_resumes_on_two(tmp_path):
         return tiny_config({"epochs": 1, "checkpoint.every_steps": 4, "num_devices": devices})
 
     hx.train(config(8), tmp_path / "eight", data=blobs())
-    template, one = prepared(config(1), blobs()).start, mesh.replicated(mesh.make_mesh(1))
+    template, one = prepared(config(1), blobs()).start, meshes.replicated(meshes.make_mesh(1))
     state = checkpoints.restore(tmp_path / "eight" / "checkpoints", 4, template, one)
     stored = stored_arrays(tmp_path / "eight", 4)
     assert state.step == 4

@@ -11,11 +11,14 @@ from flax import nnx
 from fsspec.implementations.memory import MemoryFileSystem
 
 import hyperspace_jax as hx
+from hyperspace_jax.config import options
+from hyperspace_jax.distributed import meshes
 from hyperspace_jax.io import locks
+from hyperspace_jax.jobs import abstract
+from hyperspace_jax.objectives import heads
 from hyperspace_jax.objectives.radial import DistArc
-from hyperspace_jax.training import abstract, checkpoints, heads, options
-from hyperspace_jax.training import mesh as meshes
-from hyperspace_jax.training.folder import RunFolder
+from hyperspace_jax.runs import checkpoints
+from hyperspace_jax.runs.folder import RunFolder
 from tests.helpers import (
     assert_close,
     blobs,

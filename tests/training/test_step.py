@@ -7,7 +7,7 @@ import optax
 import pytest
 
 import hyperspace_jax as hx
-from hyperspace_jax.training import optimizers
+from hyperspace_jax.optim import optimizers
 from tests.helpers import (
     assert_close,
     assert_finite,

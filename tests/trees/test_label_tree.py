@@ -5,8 +5,7 @@ import jax
 import pytest
 
 import hyperspace_jax as hx
-from hyperspace_jax import LabelTree
-from hyperspace_jax.io import tables
+from hyperspace_jax import LabelTree, tables
 from hyperspace_jax.trees import reading
 
 CLASSES = ["jay", "oak", "bird", "cat"]

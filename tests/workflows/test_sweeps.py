@@ -7,8 +7,8 @@ import pytest
 
 import hyperspace_jax as hx
 from hyperspace_jax.cli.main import main
-from hyperspace_jax.training import options
-from hyperspace_jax.workflows import sweep_files, sweep_plan, sweep_tables
+from hyperspace_jax.config import options
+from hyperspace_jax.workflows.sweeps import sweep_files, sweep_plan, sweep_tables
 from tests.helpers import ROOT, TINY, blobs, snapshot, tiny_config
 
 

@@ -1,0 +1,93 @@
+"""A benchmark's images, found and checked before any is embedded."""
+
+import dataclasses
+import functools
+import os
+import warnings
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+
+from hyperspace_jax.data import folders, origins
+from hyperspace_jax.data.faces import bins, pair_lists
+from hyperspace_jax.data.images import Images, Listed
+from hyperspace_jax.errors import UserError, listing
+from hyperspace_jax.metrics.verification import checked_pairs, consecutive_folds
+
+Frame = Callable[[Images], Images]  # Gives images the network's shape.
+
+
+@dataclasses.dataclass(frozen=True)
+class Pairs:
+    images: Images
+    rows: np.ndarray  # [pairs, 2], into the images.
+    same: np.ndarray
+    folds: np.ndarray
+    people: frozenset[str]  # As far as the files name them.
+
+
+@dataclasses.dataclass(frozen=True)
+class People:
+    images: Images
+    labels: np.ndarray
+
+
+def read_pairs(path: Path, folder: Path | None, frame: Frame) -> Pairs:
+    """From a `.bin` file, or from a list whose images are in `folder`, or else beside it."""
+    _require(path)
+    if path.suffix.lower() == ".bin":
+        encoded, same = bins.read(path)
+        images, folds = Images.of(Listed(encoded, str(path))), consecutive_folds(same)
+        rows, people = np.arange(len(encoded)), frozenset[str]()
+    else:
+        listed = pair_lists.read(path)
+        if listed.unsure:
+            warnings.warn(f"{path}: skipped {listed.unsure} pairs with no verdict.", stacklevel=2)
+        names, rows = np.unique(np.array(listed.paths, str).ravel(), return_inverse=True)
+        found = _files(names.tolist(), folder or path.parent)
+        if missing := [at for at, row in enumerate(rows) if not found[row]]:
+            raise UserError(
+                f"{path}, line {listed.lines[missing[0] // 2]}: there is no image "
+                f"{names[rows[missing[0]]]} in {folder or path.parent} ({found.count('')} of "
+                f"{len(names)} are missing). Name the images' folder with --images or faces.images."
+            )
+        images = Images.of(folders.Files(folder or path.parent, found))
+        same, folds = listed.same, listed.folds
+        people = frozenset(PurePosixPath(name).parent.name for name in names) - {""}
+    same, folds = checked_pairs(same, folds, str(path))
+    return Pairs(frame(images), rows.reshape(-1, 2), same, folds, people)
+
+
+def read_people(gallery: Path, probes: Path, frame: Frame) -> tuple[People, People]:
+    known, asked = (folders.by_class(_require(path)) for path in (gallery, probes))
+    if strangers := sorted(set(asked[1].tolist()) - set(known[1].tolist())):
+        raise UserError(
+            f"{probes} has people who are not in {gallery}: {listing(strangers)}. Give each a "
+            "folder of the same name there, or remove them."
+        )
+    return People(frame(known[0]), known[1]), People(frame(asked[0]), asked[1])
+
+
+def _require(path: Path) -> Path:
+    if not path.exists():
+        raise UserError(f"{path} does not exist. {origins.how_to_get(path) or 'Check the path.'}")
+    return path
+
+
+def _files(names: list[str], root: Path) -> list[str]:
+    """The path of each, or "". Lists often give no suffix, or that of the unaligned images."""
+
+    @functools.cache
+    def by_stem(folder: Path) -> dict[str, str]:
+        present = sorted(os.listdir(root / folder)) if (root / folder).is_dir() else []  # noqa: PTH208
+        return {_stem(name): str(folder / name) for name in present if folders.is_image(name)}
+
+    return [
+        name if (root / name).is_file() else by_stem(Path(name).parent).get(_stem(name), "")
+        for name in names
+    ]
+
+
+def _stem(name: str) -> str:
+    return folders.as_name(Path(name).stem if folders.is_image(name) else Path(name).name)

@@ -1,0 +1,1 @@
+"""The run folder: what training writes there, and `Run`, which reads it."""

@@ -1,0 +1,51 @@
+"""Lets a run go on with the values that its recipe had in the release that started it.
+
+A recipe lists each change in `checkpoint.changed_defaults`, as "NAME: OLD -> NEW". An override of
+that option takes it off the list, so a value that the user gave is never replaced.
+"""
+
+import re
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from hyperspace_jax.config import options
+from hyperspace_jax.distributed import hosts
+from hyperspace_jax.errors import require
+from hyperspace_jax.registry import values
+from hyperspace_jax.runs.folder import RunFolder
+
+
+def former_values(settings: options.Settings, folder: RunFolder) -> options.Settings:
+    """The old values that the folder's run has, where `settings` has the new ones."""
+    changes = list(_changes(settings))
+    if not changes or not folder.manifest_path.exists():
+        return {}
+    stored = folder.manifest().settings
+    return {name: old for name, old in changes if stored.get(name) == old}
+
+
+def reverted(settings: options.Settings, former: options.Settings) -> options.Settings:
+    """With those of the former values that the user has not overridden."""
+    kept = {name: old for name, old in _changes(settings) if (name, old) in former.items()}
+    return options.override(settings, kept) if kept else settings
+
+
+def announce(former: options.Settings, folder: object) -> None:
+    if former and hosts.is_writer():
+        listed = ", ".join(f"{name}={value}" for name, value in former.items())
+        warnings.warn(
+            f"{folder} keeps {listed}, with which it was started. The recipe has changed since. "
+            "For today's recipe, choose a new workdir.",
+            stacklevel=3,
+        )
+
+
+def _changes(settings: options.Settings) -> Iterator[tuple[str, Any]]:
+    for change in settings[options.CHANGED_DEFAULTS]:
+        parts, known = re.fullmatch(r"(\S+): (.+) -> (.+)", change), options.options_for(settings)
+        require(bool(parts), options.CHANGED_DEFAULTS, change, '"NAME: OLD -> NEW"')
+        if parts and (option := known.get(name := parts[1])):
+            old, new = (values.coerce(name, text, option.kind) for text in parts.groups()[1:])
+            if settings[name] == new:
+                yield name, old

@@ -1,0 +1,19 @@
+"""Reads people's tables, and nothing else."""
+
+from hyperspace_jax.tables.table import (
+    SUFFIXES,
+    Table,
+    is_binary,
+    read_if_it_has,
+    read_table,
+    refuse_other_spreadsheets,
+)
+
+__all__ = [
+    "SUFFIXES",
+    "Table",
+    "is_binary",
+    "read_if_it_has",
+    "read_table",
+    "refuse_other_spreadsheets",
+]

@@ -1,0 +1,79 @@
+"""The typed columns of a data frame (pandas, Polars or Arrow) or of a Parquet file."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hyperspace_jax.errors import UserError
+from hyperspace_jax.io import files
+from hyperspace_jax.tables import text
+
+Column = list[str] | np.ndarray  # Text, or numbers.
+NAME = "The data frame"
+SUFFIXES = (".parquet", ".pq")
+MAX_VALUES = 2**29
+
+
+def is_frame(data: object) -> bool:
+    return hasattr(data, "columns")
+
+
+def read_parquet(path: files.PathLike) -> Any:
+    import pyarrow
+    from pyarrow import parquet
+
+    with files.reading(path), Path(path).open("rb") as file:
+        try:
+            opened = parquet.ParquetFile(file)
+            groups = map(opened.metadata.row_group, range(opened.num_row_groups))
+            count = sum(g.column(at).num_values for g in groups for at in range(g.num_columns))
+            if count <= MAX_VALUES:
+                return opened.read()
+        except (pyarrow.ArrowException, OSError) as error:
+            raise UserError(f"{path} is damaged, or is not Parquet. Write it again.") from error
+    raise UserError(
+        f"{path} has {count:,} values, and Parquet is read up to {MAX_VALUES:,}. Use fewer rows."
+    )
+
+
+def columns_of(frame: Any, source: str) -> Iterator[tuple[str, Column]]:
+    """A column of vectors becomes `name[0]`, `name[1]` and so on. A named index is a column."""
+    names = list(getattr(frame, "column_names", frame.columns))
+    refuse_repeats(names, source)
+    for level in frame.index.names if hasattr(frame, "iloc") else ():
+        if level is not None and level not in names:
+            yield text.as_name(level), _typed(np.asarray(frame.index.get_level_values(level)))
+    for given in names:
+        name, values = text.as_name(given), np.asarray(frame[given])
+        if values.dtype == object and len(values) and isinstance(values[0], list | np.ndarray):
+            values = _stacked(values, f'{source}: column "{name}"')
+        if values.ndim == 1:
+            yield name, _typed(values)
+        else:
+            yield from ((f"{name}[{at}]", _typed(part)) for at, part in enumerate(values.T))
+
+
+def refuse_repeats(names: Sequence[Any], where: str) -> None:
+    if len(set(names)) < len(names):
+        name = next(name for name in names if names.count(name) > 1)
+        raise UserError(f'{where}: two columns are "{name}". Rename one.')
+
+
+def _stacked(vectors: np.ndarray, where: str) -> np.ndarray:
+    length = len(vectors[0])
+    for row, vector in enumerate(vectors):
+        is_list = isinstance(vector, list | np.ndarray) and len(vector) == length
+        if not is_list or (length and isinstance(vector[0], list | np.ndarray)):
+            raise UserError(
+                f"{where}, row {row}: this is not a list of {length} numbers. Give every row a "
+                "flat vector of one length."
+            )
+    return np.array(vectors.tolist())
+
+
+def _typed(values: np.ndarray) -> Column:
+    if values.dtype.kind in "iufb":
+        return values
+    return [text.as_cell(value) for value in values]

@@ -1,0 +1,1 @@
+"""Tables of runs over options and seeds."""

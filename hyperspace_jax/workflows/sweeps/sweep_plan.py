@@ -1,0 +1,180 @@
+"""The runs that a sweep stands for, and their folders."""
+
+import dataclasses
+import hashlib
+import itertools
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hyperspace_jax import aliases
+from hyperspace_jax.config import options, recipes
+from hyperspace_jax.errors import UserError, require
+from hyperspace_jax.evaluation import outputs
+from hyperspace_jax.runs import changed_defaults
+
+Grid = Mapping[str, Sequence[Any]]
+Trials = Grid | Sequence[Mapping[str, Any]]
+RECIPE = "config"  # Among options, this name chooses another recipe.
+PATHS = ("data.name", "tree.name", "pairs.name")
+
+
+@dataclasses.dataclass(frozen=True)
+class Study:
+    """One table of a sweep. Its fields are described in `sweep`."""
+
+    name: str = "summary"
+    options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    cases: Mapping[str, Mapping[str, Any]] | None = None
+    grid: Grid | None = None
+    tune: Trials | None = None
+    select: str | None = None
+    refit: bool = False
+    seeds: Sequence[int | str] | None = None
+    metrics: Sequence[str] | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Base:
+    """What all of a sweep's runs start from, and so no folder's name repeats."""
+
+    config: options.Settings | None
+    overrides: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    # The recipes' old values with which an earlier release started the sweep.
+    former: options.Settings = dataclasses.field(default_factory=dict)
+
+    def with_(self, chosen: Mapping[str, Any]) -> options.Settings:
+        own = dict(chosen)
+        start = options.resolve(recipes.get_config(own.pop(RECIPE))) if RECIPE in own else None
+        if not (start := start or self.config):
+            raise UserError("The sweep names no config. Add one, such as distarc:vectors.")
+        settings = options.override(start, {**self.overrides, **own})
+        return changed_defaults.reverted(settings, self.former)
+
+
+class Setting(NamedTuple):
+    """What runs share that differ only in their seed."""
+
+    chosen: dict[str, Any]
+    tuned: dict[str, Any]
+    settings: options.Settings
+
+    def runs(self, seeds: Sequence[int]) -> dict[str, options.Settings]:
+        """By folder, relative to the sweep's."""
+        name = folder_name(self.chosen)
+        return {f"{name}/seed={seed}": self.settings | {"seed": seed} for seed in seeds}
+
+    def refitted(self, has_given_pairs: bool) -> "Setting":
+        on_pairs = has_given_pairs or self.settings["pairs.name"]
+        change = {f"{'pairs' if on_pairs else 'data'}.validation_fraction": 0.0}
+        return Setting(self.chosen | change, self.tuned, self.settings | change)
+
+
+class Point(NamedTuple):
+    """One row of a table: one setting, or several trials to choose from."""
+
+    labels: dict[str, Any]
+    trials: list[Setting]
+    seeds: list[int]
+
+    @property
+    def is_tuned(self) -> bool:
+        return bool(self.trials[0].tuned) or len(self.trials) > 1
+
+
+def plan(base: Base, study: Study) -> list[Point]:
+    points, taken = [], set()
+    for (case, given), varied in itertools.product(_cases(study), _product("grid", study.grid)):
+        own = dict(given)
+        trials = _trials(own.pop("tune", study.tune))
+        fixed = options.flatten(study.options) | options.flatten(own)
+        settings = []
+        for trial in trials:
+            _refuse_overlap(options.flatten(own), varied, trial)
+            if "seed" in (asked := fixed | varied | trial):
+                raise UserError("Give seeds with --seeds (in Python, seeds=), not as an option.")
+            resolved = base.with_(asked)
+            chosen = {
+                name: aliases.stored(resolved).get(name, resolved.get(name, value))
+                for name, value in asked.items()
+            }
+            settings.append(Setting(chosen, {name: chosen[name] for name in trial}, resolved))
+            if (key := (case, folder_name(chosen))) in taken:
+                raise UserError(f"The sweep has {key[1]} twice. Remove the repeated value.")
+            taken.add(key)
+        labels = {} if case is None else {"case": case}
+        labels |= {name: settings[0].chosen[name] for name in varied}
+        points.append(Point(labels, settings, _seeds(study, settings[0].settings)))
+    is_validation = isinstance(study.select, str) and study.select.startswith(outputs.VALIDATION)
+    wanted = "a val/ metric: test rows steer nothing"
+    require(study.select is None or is_validation, "select", study.select, wanted)
+    if study.metrics is not None:
+        _listed("metrics", study.metrics)
+    for name in PATHS:
+        _shorten(points, name)
+    return points
+
+
+def folder_name(chosen: Mapping[str, Any]) -> str:
+    """Readable where it can be, and told apart by a hash where characters had to go."""
+    exact = ",".join(f"{name}={value}" for name, value in sorted(chosen.items())) or "base"
+    safe = re.sub(r"[^a-z0-9_.,=+-]+", "-", exact.lower())
+    if safe == exact and len(safe) <= 120:
+        return safe
+    return f"{safe[-110:].strip('-.')}-{hashlib.sha256(json.dumps(exact).encode()).hexdigest()[:8]}"
+
+
+def _cases(study: Study) -> Iterable[tuple[str | None, Mapping[str, Any]]]:
+    if study.cases is None:
+        return [(None, {})]
+    named = study.cases if isinstance(study.cases, Mapping) else {}
+    holds = bool(named) and all(isinstance(given, Mapping) for given in named.values())
+    require(holds, "cases", study.cases, "one or more names, each with its options")
+    return [(str(name), given) for name, given in named.items()]
+
+
+def _trials(tune: Trials | None) -> list[dict[str, Any]]:
+    if tune is None or isinstance(tune, Mapping):
+        return list(_product("tune", tune))
+    listed = _listed("tune", tune)
+    holds = all(isinstance(trial, Mapping) for trial in listed)
+    require(holds, "tune", tune, "values by option, or a list of each trial's options")
+    return [options.flatten(trial) for trial in listed]
+
+
+def _product(what: str, grid: Grid | None) -> Iterator[dict[str, Any]]:
+    require(grid is None or isinstance(grid, Mapping), what, grid, "values by option")
+    axes = {n: _listed(f"{what}: {n}", v) for n, v in options.flatten(grid or {}).items()}
+    return (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
+
+
+def _refuse_overlap(*parts: Mapping[str, Any]) -> None:
+    names = [name for part in parts for name in part]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise UserError(f"{twice[0]} is in two of the cases, grid and tune. Keep it in one.")
+
+
+def _seeds(study: Study, settings: options.Settings) -> list[int]:
+    given = _listed("seeds", [settings["seed"]] if study.seeds is None else study.seeds)
+    seeds = [options.override(settings, {"seed": seed})["seed"] for seed in given]
+    require(len(set(seeds)) == len(seeds), "seeds", seeds, "without any seed twice")
+    return seeds
+
+
+def _listed(what: str, values: Any) -> list[Any]:
+    listed = list(values) if isinstance(values, Iterable) and not isinstance(values, str) else []
+    if not listed:
+        raise UserError(f"{what} must be a list of one or more values, but is {values!r}.")
+    return listed
+
+
+def _shorten(points: list[Point], name: str) -> None:
+    """Files are shown without their folder, unless it alone tells them apart."""
+    paths = {point.labels.get(name) for point in points}
+    short = {path: Path(path).name for path in paths if path and Path(path).suffix}
+    if len(set(short.values())) == len(short):
+        for point in points:
+            if point.labels.get(name) in short:
+                point.labels[name] = short[point.labels[name]]

@@ -1,0 +1,101 @@
+"""Checks and trains a sweep's runs, and remembers those that failed."""
+
+import dataclasses
+import sys
+import traceback
+import warnings
+from pathlib import Path
+
+from hyperspace_jax.config import options
+from hyperspace_jax.data.dataset import Dataset
+from hyperspace_jax.data.pairs import Constraints
+from hyperspace_jax.distributed import hosts
+from hyperspace_jax.errors import DivergenceError, UserError
+from hyperspace_jax.io import files
+from hyperspace_jax.io.locks import InUseError
+from hyperspace_jax.jobs import inputs, job, pair_inputs
+from hyperspace_jax.runs.folder import Manifest, RunFolder, Supervision
+from hyperspace_jax.workflows import trainer
+
+FAILURE = "failed.txt"
+
+
+@dataclasses.dataclass
+class Runner:
+    """Runs are named by their folder, relative to `root`."""
+
+    root: Path
+    data: inputs.Data | None
+    tree: inputs.Tree | None
+    pairs: pair_inputs.Given
+    is_one_of_many: bool
+
+    def __post_init__(self) -> None:
+        self._loaded: dict[str, Dataset] = {}
+        self._checked: dict[str, tuple[Manifest, Constraints | None]] = {}
+        self._failed: set[str] = set()
+
+    def check(
+        self, name: str, settings: options.Settings, *, trace: bool = False, is_trial: bool = False
+    ) -> None:
+        manifest, dataset = trainer.load(settings, self.data, self.tree, self.pairs, self._dataset)
+        self._checked[name], folder = (manifest, dataset.pairs), RunFolder(self.root / name)
+        if is_trial and not (dataset.val or manifest.learns_from_pairs):
+            raise UserError("Tuning needs validation rows. Raise data.validation_fraction.")
+        if not (dataset.val or dataset.test or manifest.learns_from_pairs):
+            warnings.warn("Runs with no validation or test rows give no metrics.", stacklevel=2)
+        folder.check_available(manifest)
+        if trace and hosts.from_writer(folder.results() is None):
+            job.prepare(manifest, dataset)
+
+    def results(self, name: str) -> dict[str, float] | None:
+        return RunFolder(self.root / name).results()
+
+    def has_failed(self, name: str) -> bool:
+        return name in self._failed or (self.root / name / FAILURE).exists()
+
+    def is_settled(self, name: str) -> bool:
+        return bool(hosts.from_writer(self.results(name) is not None or self.has_failed(name)))
+
+    def train(self, name: str, settings: options.Settings, place: str) -> None:
+        """A run that failed in an earlier call is tried again."""
+        is_finished = hosts.from_writer(self.results(name) is not None)
+        if settings["logging.progress"] and hosts.is_writer():
+            print(f"[{place}] {name}{' (finished before)' * bool(is_finished)}", file=sys.stderr)
+        if is_finished or name in self._failed:
+            return
+        if name not in self._checked:
+            self.check(name, settings)
+        manifest, constraints = self._checked[name]
+        rows = self._dataset(manifest.settings, self.data, manifest.supervision)
+        folder = RunFolder(self.root / name)
+        if hosts.is_writer():
+            (folder.path / FAILURE).unlink(missing_ok=True)
+        try:
+            trainer.train_on(manifest, dataclasses.replace(rows, pairs=constraints), folder)
+        except InUseError:
+            if not self.is_one_of_many or hosts.count() > 1:
+                raise
+        except OSError:  # A full disk would fail every later run too.
+            raise
+        except Exception as error:
+            if hosts.count() > 1 and not isinstance(error, DivergenceError):
+                raise  # The other hosts may not have seen it.
+            self._record(name, error)
+
+    def _record(self, name: str, error: Exception) -> None:
+        self._failed.add(name)
+        if hosts.is_writer():
+            files.make_folder(self.root / name)
+            files.write_text(self.root / name / FAILURE, "".join(traceback.format_exception(error)))
+            warnings.warn(f"{name} failed, and the sweep goes on: {error}", stacklevel=2)
+
+    def _dataset(
+        self, settings: options.Settings, data: inputs.Data | None, supervision: Supervision
+    ) -> Dataset:
+        """Keeps one data set in memory, for as long as consecutive runs share it."""
+        read_by = (settings[name] for name in ("ood.sets", "model.pretrained"))
+        key = repr((options.nest(settings)["data"], *read_by, supervision))
+        if key not in self._loaded:
+            self._loaded = {key: inputs.load_dataset(settings, data, supervision)}
+        return self._loaded[key]

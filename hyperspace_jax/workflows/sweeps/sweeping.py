@@ -1,0 +1,245 @@
+"""Tables of runs over options and seeds, with settings chosen on validation data."""
+
+import contextlib
+import dataclasses
+import functools
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ml_collections import ConfigDict
+
+from hyperspace_jax import aliases
+from hyperspace_jax.config import options
+from hyperspace_jax.data import sources
+from hyperspace_jax.distributed import hosts
+from hyperspace_jax.errors import UserError, require, suggest
+from hyperspace_jax.evaluation import outputs
+from hyperspace_jax.io import files, formatting, locks
+from hyperspace_jax.jobs import inputs, pair_inputs
+from hyperspace_jax.registry import values
+from hyperspace_jax.runs import changed_defaults
+from hyperspace_jax.runs.folder import RunFolder
+from hyperspace_jax.workflows.sweeps import sweep_files, sweep_tables
+from hyperspace_jax.workflows.sweeps.sweep_plan import (
+    Base,
+    Grid,
+    Point,
+    Setting,
+    Study,
+    Trials,
+    plan,
+)
+from hyperspace_jax.workflows.sweeps.sweep_runs import Runner
+from hyperspace_jax.workflows.sweeps.sweep_tables import Group, Table, Trial
+
+_SELECTED = ("val/accuracy", "val/pair_correlation")
+_BETTER_WHEN_LOW = re.compile(r"/ece|_error|/delta_rel|/loss")
+
+
+class Outcome(NamedTuple):
+    tables: list[Table]
+    waiting: int  # Runs that are left to the array's other jobs.
+
+
+@aliases.with_released_keywords
+def sweep(
+    config: ConfigDict | Mapping[str, Any] | files.PathLike,
+    workdir: files.PathLike,
+    *,
+    grid: Grid | None = None,
+    cases: Mapping[str, Mapping[str, Any]] | None = None,
+    tune: Trials | None = None,
+    select: str | None = None,
+    refit: bool = False,
+    seeds: Sequence[int] | None = None,
+    metrics: Sequence[str] | None = None,
+    job: tuple[int, int] | None = None,
+    data: inputs.Data | None = None,
+    tree: inputs.Tree | None = None,
+    pairs: pair_inputs.Given = None,
+) -> list[dict[str, Any]]:
+    """Trains each case at each combination of the grid's values, with every seed.
+
+    Finished runs are skipped and a broken one resumes, so the same call can be repeated, or
+    repeated with more values or seeds. A run that fails gives a warning, and the rest go on.
+
+    Args:
+        config: The config that all runs start from; or a `.toml` sweep file, which then takes the
+            place of `grid`, `cases`, `tune`, `select` and `refit`.
+        workdir: Gets `summary.md`, `.csv` and `.tex`, `plots/`, and a folder per run.
+        grid: Values by dotted name, such as `{"loss.margin": [0.3, 0.5]}`.
+        cases: Options by the name of a row, for changes that go together. A case may hold a
+            `"tune"` of its own.
+        tune: Values by dotted name, or a list of each trial's options. For each row, all are tried
+            at the first seed, and the best on validation data gets the other seeds.
+        select: The metric that chooses. By default `val/accuracy`, or `val/pair_correlation`.
+        refit: Trains the rows' final runs on the validation rows too.
+        seeds: By default, the config's own.
+        metrics: The names to show, in which `*` stands for anything. The first is tested.
+        job: `(index, count)`, to do one job's share of an array. The last to end writes the tables.
+        data: As for `train`.
+        tree: As for `train`.
+        pairs: As for `train`.
+
+    Returns:
+        A dict per row: its case and grid values, the number of finished `seeds`, and each metric's
+        mean under its name. With several seeds, `NAME/std` is the sample standard deviation, and
+        `NAME/p` is from a paired t-test against the first case, or the grid's first value.
+        There are no rows while other jobs of an array have runs left.
+    """
+    study = Study("summary", {}, cases, grid, tune, select, refit, seeds, metrics)
+    if sources.is_named(config):
+        base, studies = from_file(str(config), study, data)
+    else:
+        base, studies = Base(options.resolve(config)), [study]
+    tables, waiting = run_sweep(base, studies, workdir, job, data, tree, pairs)
+    if waiting:
+        return []
+    shown = "".join(formatting.as_html(table.for_reading()) for table in tables)
+    return formatting.ShownRows(sweep_tables.for_computing(tables), shown)
+
+
+def from_file(
+    path: str,
+    given: Study,
+    data: inputs.Data | None,
+    config: Any = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> tuple[Base, list[Study]]:
+    """A file's tables. Of `given`, only the seeds and metrics may be set, and they win."""
+    if not path.lower().endswith(".toml"):
+        raise UserError(
+            f"{path} is not a .toml sweep file. Give a recipe as --config (in Python, get_config)."
+        )
+    for name in ("grid", "cases", "tune", "select", "refit"):
+        if getattr(given, name):
+            raise UserError(f"{name} has no effect with a sweep file. Put it in {path}.")
+    overrides = {**(overrides or {}), **({} if data is None else {"data.name": None})}
+    base, studies = sweep_files.read(path, config, overrides)
+    own = {"seeds": given.seeds, "metrics": given.metrics}
+    changes: dict[str, Any] = {name: value for name, value in own.items() if value is not None}
+    return base, [dataclasses.replace(study, **changes) for study in studies]
+
+
+def run_sweep(
+    base: Base,
+    studies: Sequence[Study],
+    workdir: files.PathLike,
+    job: tuple[int, int] | None,
+    data: inputs.Data | None,
+    tree: inputs.Tree | None,
+    pairs: pair_inputs.Given,
+) -> Outcome:
+    pair = values.coerce("job", (0, 1) if job is None else job, tuple[int, ...])
+    require(len(pair) == 2 and 0 <= pair[0] < pair[1], "job", job, "an index from 0, and a count")
+    index, count = pair
+    runner = Runner(files.any_path(workdir), data, tree, pairs, count > 1)
+    rows = _rows(base, studies, runner)
+    if any(s.select for s in studies) and not any(row.point.is_tuned for row in rows):
+        raise UserError("select has no effect, since nothing is tuned. Add --tune (or tune=).")
+    sweep_tables.check_available(runner.root)
+    first = {name: settings for row in rows for name, settings in row.first_runs.items()}
+    own = list(first)[index::count]
+    for row in rows:  # A fault in the last row should not wait for the first to train.
+        row.check(own)
+
+    for at, name in enumerate(own, start=1):
+        runner.train(name, first[name], f"{at}/{len(own)}")
+        for row in rows:
+            if name in row.first_runs and row.point.is_tuned:
+                row.merit(name)  # A misspelt metric shows after one trial, not after all.
+    for row in rows:
+        if row.point.is_tuned:
+            for name, settings in row.final_runs(row.winner()).items():
+                runner.train(name, settings, "chosen")
+
+    tables = [Table(s, [row.group() for row in rows if row.study is s]) for s in studies]
+    names = {*first, *(name for row in rows for name in row.final_runs(row.winner()))}
+    waiting = sum(not runner.is_settled(name) for name in sorted(names))
+    if hosts.is_writer() and not waiting:
+        with contextlib.suppress(locks.InUseError), locks.held(runner.root):
+            sweep_tables.save(tables, runner.root)
+    return Outcome(tables, waiting)
+
+
+def _rows(base: Base, studies: Sequence[Study], runner: Runner) -> list["_Row"]:
+    """If its runs began with a recipe's old values, so do the rest: a table never mixes them."""
+
+    def planned(base: Base) -> list[_Row]:
+        return [_Row(study, point, runner) for study in studies for point in plan(base, study)]
+
+    rows, former = planned(base), options.Settings()
+    for row in rows:
+        for name, settings in row.first_runs.items():
+            former |= changed_defaults.former_values(settings, RunFolder(runner.root / name))
+    changed_defaults.announce(former, runner.root)
+    return planned(dataclasses.replace(base, former=former)) if former else rows
+
+
+@dataclasses.dataclass(frozen=True)
+class _Row:
+    study: Study
+    point: Point
+    runner: Runner
+
+    @functools.cached_property
+    def first_runs(self) -> dict[str, options.Settings]:
+        """Those that wait for no other."""
+        if not self.point.is_tuned:
+            return self.final_runs(self.point.trials[0])
+        return dict(self._trial_run(trial) for trial in self.point.trials)
+
+    def final_runs(self, winner: Setting | None) -> dict[str, options.Settings]:
+        if winner and self.study.refit:
+            winner = winner.refitted(self.runner.pairs is not None)
+        return winner.runs(self.point.seeds) if winner else {}
+
+    def check(self, own: Sequence[str]) -> None:
+        for kind in ("data", "tree", "pairs"):
+            is_set = any(f"{kind}.name" in trial.chosen for trial in self.point.trials)
+            if is_set and getattr(self.runner, kind) is not None:
+                raise UserError(f"The sweep sets {kind}.name, so leave --{kind} (or {kind}=) out.")
+        is_tuned, runs = self.point.is_tuned, self.first_runs
+        traced = [name for name in runs if name in own][: None if is_tuned else 1]
+        for name, settings in runs.items():
+            self.runner.check(name, settings, trace=name in traced, is_trial=is_tuned)
+        if is_tuned and self.study.refit:
+            self.runner.check(*next(iter(self.final_runs(self.point.trials[0]).items())))
+
+    def merit(self, name: str) -> float | None:
+        if (results := self.runner.results(name)) is None:
+            return None
+        metric = self.study.select or next((f for f in _SELECTED if f in results), _SELECTED[0])
+        if metric not in results:
+            advice = suggest(metric, (f for f in results if f.startswith(outputs.VALIDATION)))
+            raise UserError(f"select: the run {name} has no metric {metric}. {advice}")
+        return results[metric] * (-1 if _BETTER_WHEN_LOW.search(metric) else 1)
+
+    def winner(self) -> Setting | None:
+        """The first of the best. None until every trial has ended, or if all have failed."""
+        if not self.point.is_tuned:
+            return self.point.trials[0]
+        if not all(map(self.runner.is_settled, self.first_runs)):
+            return None
+        merits = zip(map(self.merit, self.first_runs), self.point.trials, strict=True)
+        judged = [(merit, trial) for merit, trial in merits if merit is not None]
+        return max(judged, key=lambda pair: pair[0])[1] if judged else None
+
+    def group(self) -> Group:
+        winner, runner = self.winner(), self.runner
+        final = self.final_runs(winner)
+        found = {settings["seed"]: runner.results(name) for name, settings in final.items()}
+        tried = zip(self.point.trials, self.first_runs, strict=False) if self.point.is_tuned else ()
+        trials = [Trial(trial.tuned, runner.results(name)) for trial, name in tried]
+        return Group(
+            self.point.labels,
+            {seed: results for seed, results in found.items() if results is not None},
+            failed=[name for name in final or self.first_runs if runner.has_failed(name)],
+            chosen=winner.tuned if winner else {},
+            trials=trials,
+            runs=list(final),
+        )
+
+    def _trial_run(self, trial: Setting) -> tuple[str, options.Settings]:
+        return next(iter(trial.runs(self.point.seeds[:1]).items()))
