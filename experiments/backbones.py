@@ -68,7 +68,7 @@ def main() -> None:
     )
     features = hx.load_backbone(NAMES[0], image_size=128).embed(images)
     errors = np.linalg.norm(features - stored, axis=1) / np.linalg.norm(stored, axis=1)
-    row = {"mean relative error of a row": f"{errors.mean():.2%}", "largest": f"{errors.max():.2%}"}
+    row = {"mean relative error": f"{errors.mean():.2%}", "largest": f"{errors.max():.2%}"}
     report("Pretrained backbones beside PyTorch", METHOD, rows, FEATURES, [row])
 
 

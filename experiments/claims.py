@@ -1,4 +1,4 @@
-"""The five papers' claims. The papers' figures are typed here; ours are read from result files."""
+"""The five papers' claims. The papers' results are typed here; ours are read from result files."""
 
 from functools import partial
 
@@ -24,7 +24,7 @@ def distarc() -> list[Claim]:
         for loss in ("distarc", "arcface")
     }
     own_ece, other_ece = (
-        figure("every_judge", "cifar100_features", (loss, "no"), "ece/scaled") for loss in both
+        figure("every_evaluator", "cifar100_features", (loss, "no"), "ece/scaled") for loss in both
     )
     own_faces = faces.pop("distarc")
     chi_squared = figure("distarc_behaviour", "McNemar's test", "test", "χ²")
@@ -90,7 +90,7 @@ def distarc() -> list[Claim]:
             "The same, when both are tuned alike",
             "As above",
             f"{FEATURES}, with 8 trials each",
-            beats("every_judge", own_ece, {"cross_entropy": other_ece}, lower=True),
+            beats("every_evaluator", own_ece, {"cross_entropy": other_ece}, lower=True),
         ),
         measured(
             "Better by McNemar's test (more accurate, with χ² above 3.84)",
@@ -178,7 +178,7 @@ def hypstructure() -> list[Claim]:
 
     cifar = partial(on, "cifar100_features")
     with_tree, flat = (
-        figure("every_judge", "AUROC on cifar100_features", ("supcon", tree), "ssd")
+        figure("every_evaluator", "AUROC on cifar100_features", ("supcon", tree), "ssd")
         for tree in ("yes", "no")
     )
     return [
@@ -202,10 +202,10 @@ def hypstructure() -> list[Claim]:
             cifar("coarse_accuracy"),
         ),
         measured(
-            "Detects unfamiliar inputs better (AUROC)",
+            "Detects OOD inputs better (AUROC)",
             "88.21 against 85.90 (SSD+)",
             f"{FEATURES}, with SupCon and `ssd`",
-            beats("every_judge", with_tree, {"flat": flat}),
+            beats("every_evaluator", with_tree, {"flat": flat}),
         ),
         measured(
             "Eigenvalues fall in groups, by the tree's levels",
@@ -217,7 +217,7 @@ def hypstructure() -> list[Claim]:
             "The same on CIFAR-10 and ImageNet100",
             "CPCC 0.992 against 0.573, and 0.841 against 0.429",
             "hypstructure",
-            f"{GPU}, those sets and nine unfamiliar ones",
+            f"{GPU}, those sets and nine OOD ones",
         ),
     ]
 
@@ -305,27 +305,27 @@ def sphere_pair() -> list[Claim]:
 def hac_ood() -> list[Claim]:
     def on(loss: str) -> Finding:
         own, *others = (
-            figure("every_judge", "AUROC on cifar100_features", (loss, "no"), detector)
+            figure("every_evaluator", "AUROC on cifar100_features", (loss, "no"), detector)
             for detector in ("hac", "knn", "ssd")
         )
-        return beats("every_judge", own, dict(zip(("knn", "ssd"), others, strict=True)))
+        return beats("every_evaluator", own, dict(zip(("knn", "ssd"), others, strict=True)))
 
     stored = "50,000 x 512 CIFAR-100 features at k = 60, on two CPU cores"
-    ratio = figure("speed", "", ("Scoring with hac(k=60)", "50,000 stored rows"), "times as fast")
+    ratio = figure("speed", "", ("Scoring with hac(k=60)", "50,000 stored points"), "times as fast")
     fit = figure("speed", "hac_fit", ("ours", "50,000"), "ms")
     return [
         measured(
             "The best AUROC on CIFAR-100, with SupCon",
-            "State of the art; we lack the figure",
+            "State of the art; we lack the number",
             FEATURES,
             on("supcon"),
         ),
         measured(
-            "The same with cross-entropy", "We lack the figure", FEATURES, on("cross_entropy")
+            "The same with cross-entropy", "We lack the number", FEATURES, on("cross_entropy")
         ),
         measured(
             "Scores faster than KNN+ (2.1 times, or more)",
-            "1.0 ms a row against 2.1, with ResNet-18",
+            "1.0 ms an example against 2.1, with ResNet-18",
             stored,
             Finding(f"{ratio} times as fast as faiss", ratio.value >= 2.1, "speed"),
         ),
@@ -339,7 +339,7 @@ def hac_ood() -> list[Claim]:
             "The same on ResNets trained for CIFAR-10 and CIFAR-100",
             "Its main tables",
             "hac_ood",
-            f"{GPU} and five unfamiliar sets",
+            f"{GPU} and five OOD sets",
         ),
     ]
 

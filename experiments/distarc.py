@@ -10,7 +10,7 @@ from reporting import data_file, report
 from trials import CLOSE, SPREAD, described, trials
 
 METHOD = """
-Figures are on test rows, as mean ± standard deviation over 3 seeds. Validation accuracy at the
+Results are on test examples, as mean ± standard deviation over 3 seeds. Validation accuracy at the
 first seed makes every choice. The ECE is after temperature scaling.
 """
 SEARCH = """

@@ -11,9 +11,10 @@ from hyperspace_jax.runs.run import predictions_of
 
 METHOD = """
 On `cifar100_features` at 128 dimensions, with the network and the chosen trials of
-[losses.md](losses.md). Figures are mean ± standard deviation over 3 seeds. "After 2 epochs" is the
+[losses.md](losses.md). Results are mean ± standard deviation over 3 seeds. "After 2 epochs" is the
 validation accuracy a quarter of the way through. Confidence is the mean probability of the right
-answers on the test rows, before temperature scaling. McNemar's test pairs the two runs of a seed.
+answers on the test examples, before temperature scaling. McNemar's test pairs the two runs of a
+seed.
 """
 DATA = "cifar100_features"
 
@@ -43,7 +44,7 @@ def main() -> None:
         )
     tests = [hx.metrics.mcnemar(*pair) for pair in zip(*are_right.values(), strict=True)]
     differences = {
-        "rows": "test",
+        "split": "test",
         "only cross_entropy is right": ", ".join(str(test.only_first) for test in tests),
         "only distarc is right": ", ".join(str(test.only_second) for test in tests),
         "χ²": summary.show("χ²", [test.chi_squared for test in tests]),

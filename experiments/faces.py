@@ -9,7 +9,7 @@ from reporting import ROOT, data_file, report
 
 METHOD = """
 The ORL faces: training on people 1 to 30, and ten-fold verification on people 31 to 40, with all
-450 pairs of one person and 450 seeded pairs of two. Cosines, with mirrored images. Figures are mean
+450 pairs of one person and 450 seeded pairs of two. Cosines, with mirrored images. Results are mean
 ± standard deviation over 3 seeds. The settings were fixed beforehand and not tuned. "Untrained" is
 the same network with every layer frozen. With ten people, a point or two means little.
 """

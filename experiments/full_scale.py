@@ -1,7 +1,7 @@
 """Trains each paper's CIFAR-100 recipe, then three baselines, on one GPU, a piece at a time.
 
 Repeat the command until it exits with status 0; 75 means that there is more to do. Any
-`--config.NAME=VALUE` goes to every run, whose figures then stay out of `results/full_scale.md`.
+`--config.NAME=VALUE` goes to every run, whose results then stay out of `results/full_scale.md`.
 """
 
 import argparse
@@ -17,7 +17,7 @@ from hyperspace_jax.io import files
 
 METHOD = """
 Each paper's CIFAR-100 recipe as it ships, at one seed. SpherePair takes `cifar100_features`, which
-are not its paper's features. AUROC is the mean over the unfamiliar sets.
+are not its paper's features. AUROC is the mean over the OOD sets.
 """
 RUNS = {
     "sphere_pair": "sphere_pair:cifar100_20",

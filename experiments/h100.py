@@ -15,7 +15,7 @@ from hyperspace_jax.jobs import abstract
 from hyperspace_jax.workflows import dry_run, topologies
 
 METHOD = """
-**Compiled, not run.** But for the gradient cosines, every figure here is read from a compiled
+**Compiled, not run.** But for the gradient cosines, every result here is read from a compiled
 program, and none is a timing. With no card, the compiler tunes nothing, and may choose other
 kernels and workspaces than it would on one.
 """

@@ -8,10 +8,10 @@ from reporting import ROOT, data_file, report
 import hyperspace_jax as hx
 
 METHOD = """
-The `hypstructure:vectors` recipe with each data set's shipped tree. Figures are on the test rows,
-as mean ± standard deviation over 3 seeds. Every run, the flat ones too, is judged in a ball whose
-curvature follows its norms by the same rule. `leaves` counts the classes alone, with no inner node.
-ℓ2-CPCC gets the same weight as HypCPCC.
+The `hypstructure:vectors` recipe with each data set's shipped tree. Results are on the test
+examples, as mean ± standard deviation over 3 seeds. Every run, the flat ones too, is evaluated in a
+ball whose curvature follows its norms by the same rule. `leaves` counts the classes alone, with no
+inner node. ℓ2-CPCC gets the same weight as HypCPCC.
 """
 OTHERS = """
 The same recipe with `--config.loss.name`, which gives each loss its own defaults. For DistArc those

@@ -26,7 +26,7 @@ def trained(
 
 
 def tuned(train: Callable[[dict], hx.Run], trials: Sequence[dict]) -> tuple[dict, list[hx.Run]]:
-    """The trial that is best on validation rows at the first seed, and its run at each seed."""
+    """The trial that is best on validation examples at the first seed, and its run at each seed."""
 
     def merit(trial: dict) -> float:
         try:

@@ -11,14 +11,14 @@ from hyperspace_jax.evaluation import summary
 
 READY_MADE = """
 `hyperspace ood` on each file, with every detector at its defaults and a fitted linear head. AUROC
-and FPR95 are means over the unfamiliar sets; "accepted" is the share of test rows under a threshold
-calibrated at 95%. The time is that of one warm call on all test rows. These embeddings were not
+and FPR95 are means over the OOD sets; "accepted" is the fraction of test examples under a threshold
+calibrated at 95%. The time is that of one warm call on all test examples. These embeddings were not
 trained for their classes, unlike the paper's.
 """
 TRAINED = """
-AUROC in %, as the mean over the unfamiliar sets, for one seed. Each column is an MLP trained on the
-file's rows by the recipe below, with `--config.ood.detectors=all`. Only `hac_ood:vectors` ends in
-a ReLU; the others give signed features, which ReAct, ASH and SCALE are not made for.
+AUROC in %, as the mean over the OOD sets, for one seed. Each column is an MLP trained on the file's
+examples by the recipe below, with `--config.ood.detectors=all`. Only `hac_ood:vectors` ends in a
+ReLU; the others give signed features, which ReAct, ASH and SCALE are not made for.
 """
 TREES = {"clinc150": "clinc150", "cifar100_features": "cifar100"}
 RECIPES = {
@@ -39,8 +39,8 @@ def on_ready_made(data: str) -> list[dict[str, str]]:
     for row in rows:
         detector = hx.ood.load(out / "detectors" / f"{row['detector']}.npz")
         _, warm = (seconds(functools.partial(detector.score, queries)) for _ in range(2))
-        row["µs per row"] = f"{1e6 * warm / len(queries):.1f}"
-    shutil.rmtree(out / "detectors")  # Several of them hold every training row.
+        row["µs per example"] = f"{1e6 * warm / len(queries):.1f}"
+    shutil.rmtree(out / "detectors")  # Several of them hold every training example.
     return rows
 
 

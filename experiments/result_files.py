@@ -1,4 +1,4 @@
-"""Reads figures back from the tables in `experiments/results`."""
+"""Reads results back from the tables in `experiments/results`."""
 
 import re
 from typing import NamedTuple

@@ -11,17 +11,17 @@ from verdicts import RULES, Claim
 from hyperspace_jax.io import files
 
 INTRODUCTION = """
-A row for each claim of [the five papers](citing.md). **None of our figures is from a paper's own
+A row for each claim of [the five papers](citing.md). **None of our results is from a paper's own
 setting.** All are from small networks on one or two CPU cores, so a claim that fails here may well
-hold at the paper's scale. Figures are mean ± standard deviation over seeds, and each
+hold at the paper's scale. Results are mean ± standard deviation over seeds, and each
 setting links to its method and its full table.
 
-Two more pages go beyond the papers: [every loss before every
-judge](../experiments/results/every_judge.md), which ends with what to pick for which job, and
-[speed beside the peers](../experiments/results/speed.md).
+Two more pages go beyond the papers:
+[every loss under every evaluator](../experiments/results/every_evaluator.md), which ends with what
+to pick for which job, and [speed beside the peers](../experiments/results/speed.md).
 """
 AGAIN = """
-## Making the figures again
+## Making the results again
 
 Each command writes its file in `experiments/results`, and reads [these data
 files](data.md#the-data-of-the-results). Finished runs are kept in `runs/`, so a command can be
@@ -77,15 +77,15 @@ def headlines() -> str:
         "CIFAR-100's groups from 10,000 pairs, with SpherePair (ACC)": quoted(
             "SpherePair", "The best ACC"
         ),
-        "Speed of SupCon, 1,024 x 128": times("SupCon", "1,024 rows"),
+        "Speed of SupCon, 1,024 x 128": times("SupCon", "1,024 examples"),
         "Speed of ArcFace, 100 classes": times("ArcFace", "100 classes"),
-        "Speed of all Poincaré distances": times("All Poincaré distances", "1,024 rows"),
+        "Speed of all Poincaré distances": times("All Poincaré distances", "1,024 examples"),
         "Speed of SpherePair's epoch": times(
             "An epoch of SpherePair's autoencoder", "10,240 pairs"
         ),
-        "Speed of the small CNN's step": times("Ten steps of the small CNN", "128 rows a batch"),
-        "Speed of the 16 OOD baselines": times("The 16 OOD baselines", "50,000 stored rows"),
-        "Speed of hypercone scoring": times("Scoring with hac(k=60)", "50,000 stored rows"),
+        "Speed of the small CNN's step": times("Ten steps of the small CNN", "128 images a batch"),
+        "Speed of the 16 OOD baselines": times("The 16 OOD baselines", "50,000 stored points"),
+        "Speed of hypercone scoring": times("Scoring with hac(k=60)", "50,000 stored points"),
     }
     return table(("What", "Measured"), list(shown.items()))
 
@@ -124,7 +124,7 @@ def accelerator_tables() -> list[str]:
         ),
         (
             "`knn` beside faiss, with no allocator settings",
-            times("Scoring with knn, as users run it", "50,000 stored rows"),
+            times("Scoring with knn, as users run it", "50,000 stored points"),
             "1",
         ),
     ]
@@ -134,7 +134,7 @@ def accelerator_tables() -> list[str]:
         for one, eight in zip(compiled[::2], compiled[1::2], strict=True)
     ]
     return [
-        table(("What", "Figure", "Target"), measured),
+        table(("What", "Result", "Target"), measured),
         table(("Recipe", "Batch", "Compiled for one H100", "For each of eight"), memory),
     ]
 

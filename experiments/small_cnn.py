@@ -10,7 +10,7 @@ from hyperspace_jax.ood.passes import class_sums
 
 METHOD = """
 The `images` recipes as they ship: two convolutions and an MLP for 10 epochs, with no augmentation
-and no tuning for the data set. Figures are on the 10,000 test images, as mean ± standard deviation
+and no tuning for the data set. Results are on the 10,000 test images, as mean ± standard deviation
 over 3 seeds. The last two are mean cosines over all pairs of test embeddings.
 """
 RECIPES = {
@@ -22,7 +22,7 @@ DATA = ("mnist", "fashion_mnist", "cifar100")
 
 
 def mean_cosines(embeddings: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
-    """Within and between classes. A sum of unit rows has all their cosines in its square."""
+    """Within and between classes. A sum of unit vectors has all their cosines in its square."""
     unit, sizes = np.asarray(hx.geometry.sphere.normalize(embeddings), float), np.bincount(labels)
     sums = class_sums(unit, labels, len(sizes))
     own, everything = np.sum(sums**2), np.sum(sums.sum(axis=0) ** 2)

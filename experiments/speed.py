@@ -24,7 +24,7 @@ PEERS = ("torch", "pytorch-metric-learning", "geoopt", "hyperbolix", "pytorch-oo
 RECORD = RESULTS / "speed.json"
 METHOD = """
 Each side has a process of its own, and they take turns on the same inputs: 21 rounds, or as few as
-3 where a call is long. Figures are the median, with the range of the rounds. "Times as fast" is the
+3 where a call is long. Results are the median, with the range of the rounds. "Times as fast" is the
 peer's time over ours, round by round, and the peer is the fastest one. The command stops if our
 output disagrees. [`speed.json`](speed.json) has every round. It needs Linux, Python 3.12 or newer
 (for hyperbolix) and `pip install '.[benchmarks]'`, and takes about half an hour.
@@ -38,11 +38,11 @@ CAUSES = """
 ## Where our time goes
 
 - **Poincaré distances.** Three matmuls take about two thirds of the time, and one pass of
-  logarithms most of the rest. One matmul would be quicker, but would cancel for close rows, and
+  logarithms most of the rest. One matmul would be quicker, but would cancel for close points, and
   lose our lead in exactness. Near duplicates need six.
 - **ArcFace at 100 classes.** Its three small matmuls take most of a call of about a millisecond.
-- **HypCPCC.** Exact midpoints need each row's offset from each of its ancestors, a
-  `[rows, depth, dim]` array that is read several times. The yardstick has no such pass.
+- **HypCPCC.** Exact midpoints need each example's offset from each of its ancestors, a
+  `[examples, depth, dim]` array that is read several times. The yardstick has no such pass.
 - **DistArc.** Beyond its matmuls, it makes several passes over `[batch, classes]` arrays, which
   are bound by memory.
 - **The small CNN.** A narrow convolution and its pooling are one matmul over 4 x 4 patches. That
@@ -56,7 +56,7 @@ CAUSES = """
 DETAILS = """
 "Growth" is the time over that at the size before. "Memory" is the peak that the first call adds to
 its process, the compiler's included. "Error" is the largest relative one, from the first peer
-unless the text says otherwise; values below the median size are judged against that size.
+unless the text says otherwise; values below the median size are measured against that size.
 """
 
 

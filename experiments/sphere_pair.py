@@ -15,9 +15,9 @@ from hyperspace_jax.trees import layout
 from hyperspace_jax.workflows import trainer
 
 METHOD = """
-Figures are on the test rows, as mean ± standard deviation over seeds 0 to 2. A seed draws the pairs
-and the weights. The recipes and the rule for K were chosen on validation rows. Nothing stops a run
-early. The last column is k-means on the raw inputs, given K.
+Results are on the test examples, as mean ± standard deviation over seeds 0 to 2. A seed draws the
+pairs and the weights. The recipes and the rule for K were chosen on validation examples. Nothing
+stops a run early. The last column is k-means on the raw inputs, given K.
 """
 COUNTS = """
 K as inferred with seeds 0 to 4, at three values of ρ. The rule, and the default of 0.05, were fixed
@@ -25,9 +25,9 @@ beforehand, on separate runs. A dash is a curve with no clear knee. `found` is t
 answer, where a star marks a K that the pairs chose.
 """
 UNEVEN = """
-The training and test rows of CLINC150's 10 domains are thinned, so that each domain keeps from 100%
-down to 10% of its rows in equal ratios. The run gets the rows and 3,000 pairs, 300 of which it
-holds out. It gets no labels and no K.
+The training and test examples of CLINC150's 10 domains are thinned, so that each domain keeps from
+100% down to 10% of its examples in equal ratios. The run gets the examples and 3,000 pairs, 300 of
+which it holds out. It gets no labels and no K.
 """
 FIGURES = ("cluster_accuracy", "nmi", "ari")
 COUNT_SEEDS = range(5)

@@ -13,7 +13,7 @@ from hyperspace_jax.evaluation import summary
 METHOD = """
 `cifar100_features` in its 20 groups, with 10,000 pairs and K given. The network and the steps are
 those of [sphere_pair_baselines.md](sphere_pair_baselines.md), and each method keeps the options
-that it chose there on Fashion-MNIST. Test figures, as mean ± standard deviation over 3 seeds.
+that it chose there on Fashion-MNIST. Test metrics, as mean ± standard deviation over 3 seeds.
 """
 SIMPLEX = """
 The `digits` recipe at the bound for 10 clusters: D = 9 and ω = π / arccos(−1/9). The angles are

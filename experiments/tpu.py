@@ -8,14 +8,14 @@ from hyperspace_jax.workflows import dry_run
 from hyperspace_jax.workflows.sweeps import sweep_plan
 
 METHOD = """
-**Compiled, not run.** Each row is `hyperspace dry-run` for one training step, and its figures are
+**Compiled, not run.** Each row is `hyperspace dry-run` for one training step, and its results are
 the TPU compiler's. A v5e chip has 16 GiB. "State" is the weights and the optimiser's arrays on one
 chip. A collective's size is that of its results on one chip. Networks are in float32.
 """
 PAPERS = """
 ## Each paper's largest recipe
 
-At the recipe's own batch size, or one row per chip where that is more. SpherePair's inputs have
+At the recipe's own batch size, or one example per chip where that is more. SpherePair's inputs have
 2,000 features.
 """
 MANY_CLASSES = """

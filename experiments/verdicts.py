@@ -1,4 +1,4 @@
-"""A claim's row, and the rules that turn figures into its verdict."""
+"""A claim's row, and the rules that turn results into its verdict."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -62,7 +62,7 @@ def against(own: Figure, rivals: Mapping[str, Figure]) -> str:
 def first_row_beats(
     page: str, heading: str, column: str, *rows: str | tuple[str, ...], lower: bool = False
 ) -> Finding:
-    """In one column of a table. A rival is named by the last of its leading cells."""
+    """In one column of a table. A baseline is named by the last of its leading cells."""
     own, *others = (result_files.figure(page, heading, row, column) for row in rows)
     names = [row if isinstance(row, str) else row[-1] for row in rows[1:]]
     return beats(page, own, dict(zip(names, others, strict=True)), lower=lower)

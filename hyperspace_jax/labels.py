@@ -51,7 +51,7 @@ class Classes:
             raise UserError(
                 f"{where}, row {unknown[0]}: the label {labels[unknown[0]].item()!r} is not among "
                 f"the training labels ({listing(map(repr, self.labels))}). Correct it, or add "
-                "training rows of that class."
+                "training examples of that class."
             )
         return indices
 
@@ -68,7 +68,7 @@ def as_labels(values: Any, where: str) -> np.ndarray:
         labels = labels[:, 0]
     if labels.ndim != 1:
         raise UserError(
-            f"{where} has shape {labels.shape}, but must hold one label per row. If it is "
+            f"{where} has shape {labels.shape}, but must hold one label per example. If it is "
             "one-hot, take .argmax(axis=1)."
         )
     if labels.dtype.kind in "OT":  # As from a data frame.

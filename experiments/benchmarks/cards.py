@@ -74,11 +74,11 @@ CONTESTS = {
     "cosface_bfloat16": in_bfloat16("cosface", "CosFace"),
     "search": Contest(
         title="Neighbour search",
-        method="The 50 nearest of Gaussian rows with 512 columns, for 3,000 queries, in full "
-        "float32. Both sides have all rows on the device.",
+        method="The 50 nearest of Gaussian points with 512 columns, for 3,000 queries, in full "
+        "float32. Both sides have all points on the device.",
         ours=our_search,
         peers={"matmul and topk": their_search},
-        unit="stored rows",
+        unit="stored points",
         sizes=(50_000,),
         targets={50_000: 1},
         tolerance=1e-4,

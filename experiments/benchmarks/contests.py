@@ -94,7 +94,7 @@ def compilations() -> list[float]:
 
 
 def error(found: Any, expected: Any) -> float:
-    """The largest relative error. Values below the median size are judged against that size."""
+    """The largest relative error. Values below the median size are measured against that size."""
     largest = 0.0
     for a, b in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
         a, b = np.asarray(a, float), np.asarray(b, float)

@@ -14,7 +14,7 @@ from hyperspace_jax.ood.hypercones import OUTSIDE
 sys.path.append(str(ROOT))
 from tests.ood.definition import hypercone_scores, unit
 
-SIZES, UNIT = (5000, 50_000), "stored rows"
+SIZES, UNIT = (5000, 50_000), "stored points"
 BASELINES = [name for name in hx.ood.names() if not name.startswith("hac")]
 ONLY_OURS = ("ssd", "residual")
 
@@ -140,8 +140,8 @@ CONTESTS = {
     "baselines": Contest(
         title="The 16 OOD baselines",
         method="Each is fitted to `cifar100_features` (512 columns), and scores its 10,000 test "
-        "rows. pytorch-ood lacks `ssd` and `residual`, which still count in our time. The other "
-        "14 scores are compared.",
+        "examples. pytorch-ood lacks `ssd` and `residual`, which still count in our time. The "
+        "other 14 scores are compared.",
         ours=our_baselines,
         peers={"pytorch-ood": their_baselines},
         unit=UNIT,
@@ -151,7 +151,7 @@ CONTESTS = {
     ),
     "knn": Contest(
         title="Scoring with knn",
-        method="The same rows. faiss's `IndexFlatL2` finds the 50 nearest unit rows too.",
+        method="The same examples. faiss's `IndexFlatL2` finds the 50 nearest unit vectors too.",
         ours=partial(scoring, "knn"),
         peers={"faiss": with_faiss},
         unit=UNIT,

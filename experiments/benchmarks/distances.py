@@ -16,7 +16,7 @@ _GEOOPT_ROWS = 8  # It broadcasts to [rows, columns, dim], which is fastest whil
 
 class Kind(NamedTuple):
     longest: float  # Lengths are spread evenly up to this.
-    spread: float  # About the angle between a row and its class's centre.
+    spread: float  # About the angle between an example and its class's centre.
 
 
 def tangents(kind: Kind, rows: int) -> list[np.ndarray]:
@@ -80,7 +80,7 @@ def contest(title: str, method: str, kind: Kind, sizes: tuple[int, ...], targets
         method=method,
         ours=partial(ours, kind),
         peers={"geoopt": partial(with_geoopt, kind), "hyperbolix": partial(with_hyperbolix, kind)},
-        unit="rows",
+        unit="examples",
         sizes=sizes,
         targets=targets,
         tolerance=1e-4,
@@ -91,7 +91,7 @@ def contest(title: str, method: str, kind: Kind, sizes: tuple[int, ...], targets
 CONTESTS = {
     "poincare": contest(
         "All Poincaré distances",
-        "From each row to each of 1,024 others, at 128 dimensions. All start from the same tangent "
+        "From each point to 1,024 others, at 128 dimensions. All start from the same tangent "
         "vectors, as a network gives them: 100 classes, 0.1 rad wide, with lengths up to 3. Errors "
         "are from the formula in float64.",
         Kind(3, 0.1),

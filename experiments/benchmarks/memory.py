@@ -106,13 +106,13 @@ def write_tables(folder: Path) -> None:
 
 def judge(kind: str, folder: Path) -> None:
     if command(["evaluate", f"{folder}/rows.{kind}", f"--out={folder}/{kind}"]):
-        raise SystemExit(f"Judging the {kind} file failed.")
+        raise SystemExit(f"Evaluating the {kind} file failed.")
 
 
 LOADS = {
     "hac_memory": Load(
-        "`hac` is fitted to 500,000 x 512 rows (1.02 GB) in 1,000 Gaussian classes, and scores "
-        "100,000. The target is four times those rows.",
+        "`hac` is fitted to 500,000 x 512 embeddings (1.02 GB) in 1,000 Gaussian classes, and "
+        "scores 100,000. The target is four times their size.",
         {
             "Hypercones, 500 rows a class": partial(hypercones, np.full(1000, 500)),
             "Hypercones, 5 to 20,000 rows a class": partial(hypercones, uneven_sizes()),
@@ -121,7 +121,7 @@ LOADS = {
         lambda _: 4 * 500_000 * 512 * 4,
     ),
     "tree_memory": Load(
-        "An epoch of `hypstructure:vectors` on 40,000 rows at batch 512, with figures and plots.",
+        "An epoch of `hypstructure:vectors` on 40,000 points at batch 512, with metrics and plots.",
         {"A tree of 20,000 classes": large_tree},
         None,
         lambda _: 4e9,
@@ -134,7 +134,7 @@ LOADS = {
         lambda first: 1.2 * first,
     ),
     "judging_memory": Load(
-        "`hyperspace evaluate` on 200,000 x 128 rows in 100 classes, with its plots and report.",
+        "`hyperspace evaluate` on 200,000 x 128 embeddings in 100 classes, with plots and report.",
         {f"Judging a .{kind} file": partial(judge, kind) for kind in ("npz", "parquet", "csv")},
         write_tables,
         lambda _: 3e9,

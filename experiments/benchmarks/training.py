@@ -214,7 +214,7 @@ def bare_scan(epochs: int) -> Work:
 CONTESTS = {
     "autoencoder": Contest(
         title="An epoch of SpherePair's autoencoder",
-        method="The paper's network on 784 features, with six rows for each pair, 256 pairs a "
+        method="The paper's network on 784 features, with six examples for each pair, 256 pairs a "
         "batch, clipping and Adam. PyTorch gets our weights and batches, and its fused Adam. The "
         "first four losses are compared.",
         ours=partial(our_steps, autoencoder_job, None),
@@ -230,7 +230,7 @@ CONTESTS = {
         "PyTorch is set up and compared as for the autoencoder, with channels last.",
         ours=partial(our_steps, cnn_job, CNN_STEPS),
         peers={"PyTorch": their_cnn},
-        unit="rows a batch",
+        unit="images a batch",
         sizes=(128, 1280),
         targets={128: 0.8},
         tolerance=1e-2,
@@ -238,7 +238,7 @@ CONTESTS = {
     "loop": Contest(
         title="The whole loop",
         method="An epoch of `distarc:images`, with shuffling, the data's transfer, the progress "
-        "bar, the log, validation on a tenth of the rows, and two checkpoints. The bare step "
+        "bar, the log, validation on a tenth of the examples, and two checkpoints. The bare step "
         "reuses one batch's positions, which are already on the device.",
         ours=partial(whole_loop, image_job),
         peers={"its bare step": bare_steps},
@@ -250,9 +250,9 @@ CONTESTS = {
     "tiny_loop": Contest(
         title="The whole loop on a tiny MLP",
         method="A 16-32-16 MLP with cross-entropy and Adam at batch 32, so that a step takes "
-        "microseconds, as larger ones do on a GPU. The loop is timed as above on 10,000 rows, and "
-        "validates after each epoch of 282 steps. The yardstick is one `scan` of as many steps, "
-        "over batches that are ready on the device.",
+        "microseconds, as larger ones do on a GPU. The loop is timed as above on 10,000 examples, "
+        "and validates after each epoch of 282 steps. The yardstick is one `scan` of as many "
+        "steps, over batches that are ready on the device.",
         ours=partial(whole_loop, tiny_job),
         peers={"a bare scan": bare_scan},
         unit="epochs",

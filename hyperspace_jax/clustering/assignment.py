@@ -1,4 +1,4 @@
-"""Cuts embeddings into clusters, and assigns new rows to them."""
+"""Cuts embeddings into clusters, and assigns new examples to them."""
 
 import dataclasses
 import numbers
@@ -18,7 +18,7 @@ from hyperspace_jax.geometry.numerics import checked_rows
 def _kmeans(points: np.ndarray, count: int, seed: int) -> np.ndarray:
     # With more threads, sums are taken in an order that varies from run to run.
     with threadpoolctl.threadpool_limits(1, "openmp"), warnings.catch_warnings():
-        warnings.simplefilter("ignore", exceptions.ConvergenceWarning)  # Too few distinct rows.
+        warnings.simplefilter("ignore", exceptions.ConvergenceWarning)  # Too few distinct examples.
         return cluster.KMeans(count, n_init=10, random_state=seed).fit(points).labels_
 
 
@@ -28,7 +28,7 @@ def _ward(points: np.ndarray, count: int, seed: int) -> np.ndarray:
     return hierarchy.fcluster(hierarchy.ward(points), count, "maxclust")
 
 
-# Each method, and the most rows that it sees. Ward's memory grows with their square.
+# Each method, and the most examples that it sees. Ward's memory grows with their square.
 METHODS: dict[str, tuple[Callable[[np.ndarray, int, int], np.ndarray], int]] = {
     "kmeans": (_kmeans, 50_000),
     "hierarchical": (_ward, 8_000),
@@ -48,16 +48,16 @@ class Clusters:
     metric: str
 
     def assign(self, embeddings: ArrayLike) -> np.ndarray:
-        """`[rows]`: the number of each row's nearest centre."""
-        rows = checked_rows(embeddings, "embeddings")
-        if rows.shape[1] != self.centers.shape[1]:
+        """`[examples]`: the number of each example's nearest centre."""
+        x = checked_rows(embeddings, "embeddings")
+        if x.shape[1] != self.centers.shape[1]:
             raise UserError(
-                f"embeddings has {rows.shape[1]} columns, but the centres have "
-                f"{self.centers.shape[1]}. Embed new rows as the clustered ones were."
+                f"embeddings has {x.shape[1]} columns, but the centres have "
+                f"{self.centers.shape[1]}. Embed new examples as the clustered ones were."
             )
-        if not len(rows):
+        if not len(x):
             return np.zeros(0, np.int64)
-        return metrics.pairwise_distances_argmin(_points(rows, self.metric), self.centers)
+        return metrics.pairwise_distances_argmin(_points(x, self.metric), self.centers)
 
 
 def fit(
@@ -68,26 +68,26 @@ def fit(
     metric: str = "cosine",
     seed: int = 0,
 ) -> Clusters:
-    """Finds `count` clusters, or fewer if there are fewer distinct rows. It runs on the host.
+    """Finds `count` clusters, or fewer if there are fewer distinct examples. It runs on the host.
 
     Args:
-        embeddings: `[rows, dim]`.
+        embeddings: `[examples, dim]`.
         count: K.
-        method: "kmeans", the best of 10 starts on up to 50,000 rows; or "hierarchical", Ward's
-            linkage on up to 8,000. Either way, `assign` gives a row to the nearest centre.
-        metric: "cosine", which scales rows and centres to length 1, or "euclidean".
+        method: "kmeans", the best of 10 starts on up to 50,000 examples; or "hierarchical", Ward's
+            linkage on up to 8,000. Either way, `assign` gives an example to the nearest centre.
+        metric: "cosine", which scales examples and centres to length 1, or "euclidean".
         seed: For the starts, and for the sample of a large set.
 
     Example:
         >>> fit([[1, 0], [9, 1], [0, 2]], 2).assign([[0, 5], [5, 0]]).tolist()
         [1, 0]
     """
-    rows = checked_rows(embeddings, "embeddings")
+    x = checked_rows(embeddings, "embeddings")
     require(method in METHODS, "method", method, f"one of {listing(METHODS)}")
     require(metric in ("cosine", "euclidean"), "metric", metric, "cosine or euclidean")
-    check_count(count, len(rows), "count")
-    cut, most_rows = METHODS[method]
-    points = _points(rows[sample(len(rows), max(most_rows, count), seed)], metric)
+    check_count(count, len(x), "count")
+    cut, most = METHODS[method]
+    points = _points(x[sample(len(x), max(most, count), seed)], metric)
     found = cut(points, count, seed)
     names, sizes = np.unique(found, return_counts=True)
     by_size = names[np.argsort(-sizes, kind="stable")]
@@ -99,14 +99,14 @@ def metric_for(on_sphere: bool) -> str:
     return "cosine" if on_sphere else "euclidean"
 
 
-def check_count(count: int, rows: int, option: str) -> None:
-    holds = isinstance(count, numbers.Integral) and 1 <= count <= rows
-    require(holds, option, count, f"a whole number that is at most the {rows} rows, and above 0")
+def check_count(count: int, size: int, option: str) -> None:
+    holds = isinstance(count, numbers.Integral) and 1 <= count <= size
+    require(holds, option, count, f"a whole number above 0 and at most the {size} examples")
 
 
-def sample(rows: int, most: int, seed: int) -> np.ndarray:
-    return np.sort(np.random.RandomState(seed).permutation(rows)[:most])
+def sample(size: int, most: int, seed: int) -> np.ndarray:
+    return np.sort(np.random.RandomState(seed).permutation(size)[:most])
 
 
-def _points(rows: np.ndarray, metric: str) -> np.ndarray:
-    return preprocessing.normalize(rows) if metric == "cosine" else rows
+def _points(x: np.ndarray, metric: str) -> np.ndarray:
+    return preprocessing.normalize(x) if metric == "cosine" else x

@@ -12,8 +12,8 @@ from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.geometry.numerics import checked_rows
 
 _BLOCK = 4096
-_STEEP = 0.5  # A steep step gains more than this share of the mean gain so far.
-_LEVEL = 0.9  # A knee has at least this share of the curve's full height,
+_STEEP = 0.5  # A steep step gains more than this fraction of the mean gain so far.
+_LEVEL = 0.9  # A knee has at least this fraction of the curve's full height,
 _LEVEL_STEPS = 2  # and at least this many dimensions after it.
 
 
@@ -53,32 +53,32 @@ def infer_count(
     """Reads K from the number of principal components that it takes to part unlinked pairs.
 
     The curve is the paper's (Zhang and Chen, NeurIPS 2025): with d components kept, the mean of
-    the smallest angles between unlinked rows. It rises until d = K − 1. The rule that finds this
-    knee is ours, and is set out in docs/clustering.md.
+    the smallest angles between unlinked examples. It rises until d = K − 1. The rule that finds
+    this knee is ours, and is set out in docs/clustering.md.
 
     Args:
-        embeddings: `[rows, dim]`. Only their directions count.
-        cannot_link: `[pairs, 2]` numbers of rows that belong apart.
-        tail_fraction: ρ, the share of the pairs whose angles are averaged.
+        embeddings: `[examples, dim]`. Only their directions count.
+        cannot_link: `[pairs, 2]` indices of examples that belong apart.
+        tail_fraction: ρ, the fraction of the pairs whose angles are averaged.
     """
-    rows, pairs = checked_rows(embeddings, "embeddings"), np.asarray(cannot_link)
+    x, pairs = checked_rows(embeddings, "embeddings"), np.asarray(cannot_link)
     require(0 < tail_fraction <= 1, "tail_fraction", tail_fraction, "above 0 and at most 1")
     is_table = pairs.ndim == 2 and pairs.shape[1] == 2 and len(pairs) and pairs.dtype.kind in "iu"
-    if not is_table or pairs.min() < 0 or pairs.max() >= len(rows):
+    if not is_table or pairs.min() < 0 or pairs.max() >= len(x):
         raise UserError(
-            f"cannot_link must be [pairs, 2] row numbers from 0 to {len(rows) - 1}, with one or "
+            f"cannot_link must be [pairs, 2] row numbers from 0 to {len(x) - 1}, with one or "
             "more pairs."
         )
-    return read_knee(_tail_angles(rows, pairs, tail_fraction))
+    return read_knee(_tail_angles(x, pairs, tail_fraction))
 
 
-def _tail_angles(rows: np.ndarray, pairs: np.ndarray, tail_fraction: float) -> np.ndarray:
+def _tail_angles(x: np.ndarray, pairs: np.ndarray, tail_fraction: float) -> np.ndarray:
     used, ends = np.unique(pairs, return_inverse=True)
-    points = preprocessing.normalize(rows[used].astype(np.float64))
+    points = preprocessing.normalize(x[used].astype(np.float64))
     points -= points.mean(axis=0)
     points = points @ np.linalg.eigh(points.T @ points).eigenvectors[:, ::-1]
     ends, tail = ends.reshape(-1, 2), math.ceil(tail_fraction * len(pairs))
-    smallest = np.empty((0, rows.shape[1]))
+    smallest = np.empty((0, x.shape[1]))
     for start in range(0, len(ends), max(_BLOCK, tail)):
         first, second = points[ends[start : start + max(_BLOCK, tail)].T]
         # Running sums give the cosine for every d at once.
@@ -95,7 +95,7 @@ def read_knee(curve: np.ndarray) -> CountEstimate:
     heights = np.maximum.accumulate(curve)
     gains, dims = np.diff(heights, prepend=0), np.arange(1, len(curve) + 1)
     if not len(steep := dims[gains > _STEEP * heights / dims]):
-        return CountEstimate(None, curve, "No clear knee: unlinked rows lie on top of each other.")
+        return CountEstimate(None, curve, "No clear knee: unlinked examples coincide.")
     knee = int(steep[-1])
     if knee > len(curve) - _LEVEL_STEPS:
         reason = f"No clear knee: {len(curve)} dimensions are too few to show one; use more."

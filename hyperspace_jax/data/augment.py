@@ -22,7 +22,7 @@ def augment(
     color_fraction: float = 1.0,
     gray_fraction: float = 0.0,
 ) -> jax.Array:
-    """Changes each row of `inputs` on its own.
+    """Changes each example of `inputs` on its own.
 
     Args:
         key: The same key gives the same result on any number of devices.
@@ -30,11 +30,11 @@ def augment(
         shift: Images move by up to this many pixels each way; zeros fill the gap.
         flip: Whether to mirror half of the images, left to right.
         noise: Standard deviation of added Gaussian noise, as a multiple of `unit`.
-        unit: The inputs' own scale, which broadcasts against a row.
-        crop_area: The least share of an image that a random resized crop covers.
+        unit: The inputs' own scale, which broadcasts against an example.
+        crop_area: The least fraction of an image that a random resized crop covers.
         color: The most that brightness, contrast, saturation and hue change.
-        color_fraction: The share of images whose colours change.
-        gray_fraction: The share of images that lose their colour.
+        color_fraction: The probability that an image's colours change.
+        gray_fraction: The probability that an image loses its colour.
     """
     shift_key, flip_key, noise_key = jax.random.split(key, 3)
     crop_key, color_key = jax.random.split(jax.random.fold_in(key, 3))
@@ -71,9 +71,9 @@ def _shifted(image: jax.Array, offset: jax.Array, shift: int) -> jax.Array:
 
 
 def _recolored(
-    most: tuple[float, ...], share: float, gray_fraction: float, image: jax.Array, draws: jax.Array
+    most: tuple[float, ...], p: float, gray_fraction: float, image: jax.Array, draws: jax.Array
 ) -> jax.Array:
     pixels = jnp.atleast_3d(image).astype(jnp.float32)
     if most:
-        pixels = colors.adjusted(pixels, (draws[4] < share) * jnp.array(most) * (2 * draws[:4] - 1))
+        pixels = colors.adjusted(pixels, (draws[4] < p) * jnp.array(most) * (2 * draws[:4] - 1))
     return jnp.where(draws[5] < gray_fraction, colors.gray(pixels), pixels).reshape(image.shape)

@@ -17,7 +17,7 @@ Own = np.ndarray | slice  # The part of a batch that one host reads.
 class Shuffle:
     """Cuts one endless stream of shuffled epochs into full batches of positions.
 
-    A batch may straddle two epochs. So every row is seen once per epoch, every batch has one
+    A batch may straddle two epochs. So every example is seen once per epoch, every batch has one
     shape, and neither batch norm nor a loss ever meets padding.
     """
 
@@ -63,7 +63,7 @@ class Batches(Shuffle):
 
 
 class ShuffledBatches(Batches):
-    """Batches of rows with their labels. The `views` of a row lie side by side, on one device.
+    """Batches of labelled examples. The `views` of an example lie side by side, on one device.
 
     Stored images are cropped here, given a `crop_area`, while they still have all their pixels.
     """
@@ -88,19 +88,19 @@ class ShuffledBatches(Batches):
         )
 
     def __call__(self, step: int, own: Own = slice(None)) -> dict[str, np.ndarray]:
-        rows, views = self.rows(step)[own], self.views
-        inputs = self.tables["inputs"][rows]
+        indices, views = self.rows(step)[own], self.views
+        inputs = self.tables["inputs"][indices]
         if isinstance(inputs, Images) and self._crop_area:
             random = np.random.RandomState([self._seed, step, 1])
             draws = random.uniform(size=(self.batch_size, views, *crops.DRAWS))[own]
             inputs = inputs.read_crops(draws, self._crop_area)
         else:
             inputs = as_array(inputs) if views == 1 else as_array(inputs).repeat(views, axis=0)
-        return {"inputs": inputs, "labels": self.tables["labels"][rows].repeat(views)}
+        return {"inputs": inputs, "labels": self.tables["labels"][indices].repeat(views)}
 
 
 class PairBatches(Batches):
-    """Batches of pairs. Each pair brings along some rows from a stream of all the rows."""
+    """Batches of pairs. Each pair brings along some examples from a stream of them all."""
 
     def __init__(
         self,

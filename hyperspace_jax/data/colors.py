@@ -7,7 +7,7 @@ _LUMA = (0.299, 0.587, 0.114)
 
 
 def adjusted(image: jax.Array, changes: jax.Array) -> jax.Array:
-    """Adds four shares in turn: to brightness, contrast and saturation, and of a turn to hue."""
+    """Adds four fractions in turn: to brightness, contrast and saturation, and of a turn to hue."""
     image = _away_from(0, image, changes[0])
     image = _away_from(gray(image).mean(), image, changes[1])
     if image.shape[-1] == 1:
@@ -19,8 +19,8 @@ def gray(image: jax.Array) -> jax.Array:
     return image if image.shape[-1] == 1 else (image * jnp.array(_LUMA)).sum(-1, keepdims=True)
 
 
-def _away_from(plain: jax.Array | float, image: jax.Array, share: jax.Array) -> jax.Array:
-    return jnp.clip(image + share * (image - plain), 0, 255)
+def _away_from(plain: jax.Array | float, image: jax.Array, fraction: jax.Array) -> jax.Array:
+    return jnp.clip(image + fraction * (image - plain), 0, 255)
 
 
 def _hue_turned(image: jax.Array, turn: jax.Array) -> jax.Array:

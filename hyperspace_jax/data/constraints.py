@@ -1,4 +1,4 @@
-"""Turns users' judgements into pairs to train on, and reports their slips."""
+"""Turns users' labelled pairs into training pairs, and reports their slips."""
 
 import warnings
 
@@ -15,21 +15,21 @@ from hyperspace_jax.errors import UserError, listing
 _MOST_CHAINS = 1000
 _LEFT_OUT = {
     "unsure": "with no verdict",
-    "self": "of a row with itself",
+    "self": "of an example with itself",
     "repeated": "that repeat an earlier one",
 }
 
 
 def from_given(
     given: given_pairs.GivenPairs,
-    rows: int,
+    size: int,
     ids: np.ndarray | None,
     *,
     validation_fraction: float,
     seed: int,
 ) -> Constraints:
     """Warns of what it leaves out and of contradictions, which it keeps."""
-    pairs, origins = given_pairs.resolve(given, rows, ids)
+    pairs, origins = given_pairs.resolve(given, size, ids)
     is_self = pairs.rows[:, 0] == pairs.rows[:, 1]
     unordered = np.column_stack([np.sort(pairs.rows, axis=1), pairs.linked])
     is_new = np.zeros(len(pairs), bool)
@@ -61,7 +61,7 @@ def require_both_kinds(pairs: Pairs, source: str, remedy: str) -> None:
     if not pairs.has_both_kinds:
         lacking = "unlinked " if pairs.linked.any() else "linked " if len(pairs) else ""
         raise UserError(
-            f"{source}: there is no {lacking}pair of two different rows. Clusters are learnt from "
+            f"{source}: there is no {lacking}pair of distinct examples. Clusters are learnt from "
             f"linked and unlinked pairs together. {remedy if lacking else 'Add some of each.'}"
         )
 
@@ -82,11 +82,11 @@ def contradictions(pairs: Pairs) -> dict[int, list[int]]:
     for at in np.flatnonzero(~pairs.linked & (groups[:, 0] == groups[:, 1])).tolist():
         chain = chains[at] = []
         if len(chains) <= _MOST_CHAINS:
-            row, goal = pairs.rows[at].tolist()
+            node, goal = pairs.rows[at].tolist()
             _, towards_goal = csgraph.breadth_first_order(graph, goal)
-            while row != goal:
-                chain.append(link_of[frozenset((row, int(towards_goal[row])))])
-                row = int(towards_goal[row])
+            while node != goal:
+                chain.append(link_of[frozenset((node, int(towards_goal[node])))])
+                node = int(towards_goal[node])
     return chains
 
 

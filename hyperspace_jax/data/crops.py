@@ -8,12 +8,12 @@ _MOST_STRETCH = 4 / 3
 
 
 def box(draws: Any, aspect: float, least_area: float) -> Any:
-    """Left, top, right and bottom as shares of the image, distributed as torchvision's are.
+    """Left, top, right and bottom as fractions of the image, distributed as torchvision's are.
 
     Args:
         draws: `DRAWS` uniform values, in NumPy or JAX.
         aspect: The image's width over its height, relative to the output's.
-        least_area: The least share of the image that a crop covers.
+        least_area: The least fraction of the image that a crop covers.
     """
     xp = draws.__array_namespace__()
     areas = least_area + (1 - least_area) * draws[:-1, 0]

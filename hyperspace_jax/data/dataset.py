@@ -15,17 +15,17 @@ HELD_OUT = "held_out_classes"  # The name of the OOD set that such classes make.
 
 @dataclasses.dataclass(frozen=True)
 class Split:
-    inputs: np.ndarray  # [rows, ...], uint8 or float32; or `Images`, which act so.
-    labels: np.ndarray  # [rows], int32 class indices; all −1 where the data has no labels.
-    rows: np.ndarray | None = None  # [rows]: each one's position in the split as it was given.
-    ids: np.ndarray | None = None  # [rows], if the data names them.
+    inputs: np.ndarray  # [examples, ...], uint8 or float32; or `Images`, which act so.
+    labels: np.ndarray  # [examples], int32 class indices; all −1 where the data has no labels.
+    rows: np.ndarray | None = None  # [examples]: each one's position in the split as it was given.
+    ids: np.ndarray | None = None  # [examples], if the data names them.
 
     def __len__(self) -> int:
         return len(self.inputs)
 
-    def take(self, rows: np.ndarray) -> "Split":
-        names = (None if part is None else part[rows] for part in (self.rows, self.ids))
-        return Split(self.inputs[rows], self.labels[rows], *names)
+    def take(self, indices: np.ndarray) -> "Split":
+        names = (None if part is None else part[indices] for part in (self.rows, self.ids))
+        return Split(self.inputs[indices], self.labels[indices], *names)
 
     @property
     def is_labelled(self) -> bool:
@@ -50,8 +50,8 @@ class Dataset:
         return self.train.inputs.shape[1:]
 
     def fingerprint(self) -> str:
-        """A hash of the rows and labels, whatever file it came from. Run folders store it."""
-        arrays = {f"x_ood_{name}": rows for name, rows in self.ood_sets.items()}
+        """A hash of the examples and labels, whatever file it came from. Run folders store it."""
+        arrays = {f"x_ood_{name}": inputs for name, inputs in self.ood_sets.items()}
         for name, split in (("train", self.train), ("val", self.val), ("test", self.test)):
             if split is not None:
                 arrays |= {f"x_{name}": split.inputs, f"y_{name}": split.labels}
@@ -62,13 +62,13 @@ class Dataset:
         return digest.hexdigest()
 
 
-def content_of(rows: np.ndarray | Images) -> bytes | memoryview:
-    """Bytes that tell these rows from others of their shape."""
-    return rows.digest() if isinstance(rows, Images) else np.ascontiguousarray(rows).data
+def content_of(inputs: np.ndarray | Images) -> bytes | memoryview:
+    """Bytes that tell these examples from others of their shape."""
+    return inputs.digest() if isinstance(inputs, Images) else np.ascontiguousarray(inputs).data
 
 
 def without_classes(dataset: Dataset, held: np.ndarray) -> Dataset:
-    """Drops the classes of these indices. Their test rows, or else all, become OOD."""
+    """Drops the classes of these indices. Their test examples, or else all, become OOD."""
     kept = np.setdiff1d(np.arange(len(dataset.classes)), held)
     index = np.full(len(dataset.classes) + 1, -1, np.int32)
     index[kept] = np.arange(len(kept))
@@ -78,12 +78,12 @@ def without_classes(dataset: Dataset, held: np.ndarray) -> Dataset:
         return dataclasses.replace(remaining, labels=index[remaining.labels])
 
     sources = [dataset.test] if dataset.test else filter(None, (dataset.train, dataset.val))
-    rows = np.concatenate([split.inputs[np.isin(split.labels, held)] for split in sources])
+    inputs = np.concatenate([split.inputs[np.isin(split.labels, held)] for split in sources])
     val, test = ((split and rest(split)) or None for split in (dataset.val, dataset.test))
     classes = Classes(
         *(tuple(part[at] for at in kept) for part in dataclasses.astuple(dataset.classes))
     )
-    ood_sets = dataset.ood_sets | ({HELD_OUT: rows} if len(rows) else {})
+    ood_sets = dataset.ood_sets | ({HELD_OUT: inputs} if len(inputs) else {})
     return dataclasses.replace(
         dataset,
         classes=classes,
@@ -95,7 +95,7 @@ def without_classes(dataset: Dataset, held: np.ndarray) -> Dataset:
 
 
 def hold_out(labels: np.ndarray, fraction: float, seed: int) -> np.ndarray:
-    """Marks about `fraction` of each class's rows, and always leaves a class one row."""
+    """Marks about `fraction` of each class's examples, and always leaves a class one."""
     random = np.random.RandomState(seed)  # Its stream is frozen across NumPy versions.
     shuffled = random.permutation(len(labels))
     order = shuffled[np.argsort(labels[shuffled], kind="stable")]

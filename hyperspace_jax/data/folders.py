@@ -53,7 +53,7 @@ class Files:
 
 
 def read(root: Path, *, needs_labels: bool) -> dict[str, Any]:
-    """Rows are named by their paths below `root`, and labelled by the folders that hold them."""
+    """Names examples by their paths below `root`, and labels them by their folders."""
     if (root / "wnids.txt").is_file():
         return _tiny_imagenet(root)
     paths = image_paths(root)
@@ -155,13 +155,13 @@ def _split(
             )
             if needs_labels:
                 raise UserError(fault)
-            warnings.warn(f"No row gets a label, since {fault}", stacklevel=2)
+            warnings.warn(f"No image gets a label, since {fault}", stacklevel=2)
         return arrays
     return arrays | {f"y_{split}": as_names([path.split("/")[depth] for path in paths])}
 
 
 def _tiny_imagenet(root: Path) -> dict[str, Any]:
-    """Its test labels are withheld, so its `val` images serve as the test rows."""
+    """Its test labels are withheld, so its `val` images serve as the test examples."""
     train = [f"train/{path}" for path in image_paths(root / "train")]
     test = [f"val/{path}" for path in image_paths(root / "val")]
     arrays = _split(root, "train", train, 1, True) | _split(root, "test", test, 1, True)

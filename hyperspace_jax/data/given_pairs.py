@@ -29,7 +29,7 @@ _SCIENTIFIC = re.compile(r"\d(\.\d+)?[eE]\+[01]\d")  # As `numpy.savetxt` writes
 
 @dataclasses.dataclass(frozen=True)
 class GivenPairs:
-    """Pairs as they were given, before they are matched to the data's rows."""
+    """Pairs as they were given, before they are matched to the data's examples."""
 
     source: str
     cells: Sequence[Sequence[str]]  # The text of first, second and linked.
@@ -66,9 +66,9 @@ def from_links(must_link: Any, cannot_link: Any) -> GivenPairs:
     return GivenPairs("The pairs", cells, places)
 
 
-def resolve(given: GivenPairs, rows: int, ids: np.ndarray | None) -> tuple[Pairs, np.ndarray]:
+def resolve(given: GivenPairs, count: int, ids: np.ndarray | None) -> tuple[Pairs, np.ndarray]:
     """The pairs that have a verdict, and the position of each among those given."""
-    find = _RowFinder(rows, ids)
+    find = _Finder(count, ids)
     found = []
     for at, (first, second, word) in enumerate(given.cells):
         if (linked := verdict(word, given.where(at))) is not None:
@@ -88,41 +88,41 @@ def verdict(word: str, where: str) -> bool | None:
     return _VERDICTS[key]
 
 
-class _RowFinder:
-    def __init__(self, rows: int, ids: np.ndarray | None) -> None:
-        self._rows = rows
+class _Finder:
+    def __init__(self, count: int, ids: np.ndarray | None) -> None:
+        self._count = count
         names = [] if ids is None else [text.as_cell(name) for name in ids.tolist()]
-        self._row_of: Mapping[str, int] = {name: row for row, name in enumerate(names)}
+        self._index_of: Mapping[str, int] = {name: at for at, name in enumerate(names)}
         self._uses = Counter(names)
 
     def __call__(self, cell: str, where: str) -> int:
         if not cell:
-            raise UserError(f"{where}: one of the two rows is blank. Fill it in, or remove it.")
-        return self._by_id(cell, where) if self._row_of else self._by_number(cell, where)
+            raise UserError(f"{where}: one of the two examples is blank. Fill it in, or remove it.")
+        return self._by_id(cell, where) if self._index_of else self._by_number(cell, where)
 
     def _by_number(self, cell: str, where: str) -> int:
-        if not _WHOLE.fullmatch(_plain(cell)) or int(_plain(cell)) >= self._rows:
+        if not _WHOLE.fullmatch(_plain(cell)) or int(_plain(cell)) >= self._count:
             raise UserError(
-                f'{where}: there is no row "{cell}". The data has no ids, so pairs name its '
-                f"{self._rows} training rows as 0 to {self._rows - 1}. If the pairs count from 1, "
+                f'{where}: there is no example "{cell}". The data has no ids, so pairs name its '
+                f"{self._count} training examples as 0 to {self._count - 1}. If they count from 1, "
                 "take 1 from each. Otherwise correct the pair, or give the data it was made from."
             )
         return int(_plain(cell))
 
     def _by_id(self, cell: str, where: str) -> int:
-        name = cell if cell in self._row_of else _plain(cell)
-        if name not in self._row_of:
+        name = cell if cell in self._index_of else _plain(cell)
+        if name not in self._index_of:
             raise UserError(
-                f'{where}: no training row has the id "{cell}". The ids are '
-                f"{listing(self._row_of, 3)}. Correct the pair, or give the data that the pairs "
+                f'{where}: no training example has the id "{cell}". The ids are '
+                f"{listing(self._index_of, 3)}. Correct the pair, or give the data that the pairs "
                 "were made from."
             )
         if self._uses[name] > 1:
             raise UserError(
-                f'{where}: {self._uses[name]} rows of the data have the id "{cell}". Give each '
-                "row an id of its own."
+                f'{where}: {self._uses[name]} examples of the data have the id "{cell}". Give each '
+                "example an id of its own."
             )
-        return self._row_of[name]
+        return self._index_of[name]
 
 
 def _plain(cell: str) -> str:

@@ -40,12 +40,12 @@ class Store(Protocol):
 
 @dataclasses.dataclass(frozen=True)
 class Framing:
-    """How an image of any size becomes a row."""
+    """How an image of any size becomes an example."""
 
     height: int
     width: int
     channels: int = 3
-    keep: float | None = 1.0  # The central share of the shorter side. None stretches the whole.
+    keep: float | None = 1.0  # The central fraction of the shorter side. None stretches the whole.
     resample: str = "bilinear"
 
     def __post_init__(self) -> None:
@@ -74,12 +74,12 @@ class Framing:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Images:
-    """Stands in for a uint8 array. Indexing chooses rows, and `numpy.asarray` decodes them."""
+    """Stands in for a uint8 array. Indexing chooses images, and `numpy.asarray` decodes them."""
 
     store: Store
     positions: np.ndarray
     framing: Framing = dataclasses.field(default_factory=lambda: Framing(0, 0))
-    shape_of_row: tuple[int, ...] = ()  # As the framing's, but grey rows may lack the last axis.
+    shape_of_row: tuple[int, ...] = ()  # As the framing's, but grey images may lack the last axis.
     decoded: np.ndarray | None = None  # By position in the store, if they are few enough to keep.
 
     dtype = np.dtype(np.uint8)
@@ -95,8 +95,8 @@ class Images:
     def __len__(self) -> int:
         return len(self.positions)
 
-    def __getitem__(self, rows: Any) -> "Images":
-        return dataclasses.replace(self, positions=self.positions[rows])
+    def __getitem__(self, chosen: Any) -> "Images":
+        return dataclasses.replace(self, positions=self.positions[chosen])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if math.prod(self.shape) > MOST_BYTES:
@@ -115,21 +115,21 @@ class Images:
         """Decodes in this thread."""
         if self.decoded is not None:
             return self.decoded[self.positions]
-        rows = [self.framing.apply(self.open(row)) for row in range(len(self))]
-        return np.array(rows, np.uint8).reshape(self.shape)
+        pixels = [self.framing.apply(self.open(at)) for at in range(len(self))]
+        return np.array(pixels, np.uint8).reshape(self.shape)
 
     def read_crops(self, draws: np.ndarray, least_area: float) -> np.ndarray:
-        """Random crops of the images as they are stored, for `[rows, views, ...]` draws."""
-        rows = []
-        for row, views in enumerate(draws):
-            image, frame = self.open(row), self.framing
+        """Random crops of the images as they are stored, for `[examples, views, ...]` draws."""
+        pixels = []
+        for at, views in enumerate(draws):
+            image, frame = self.open(at), self.framing
             aspect = image.width * frame.height / (image.height * frame.width)
             for box in (crops.box(view, aspect, least_area) for view in views):
-                rows.append(frame.apply(image, tuple(box.clip(0, 1) * np.tile(image.size, 2))))
-        return np.array(rows).reshape(-1, *self.shape_of_row)
+                pixels.append(frame.apply(image, tuple(box.clip(0, 1) * np.tile(image.size, 2))))
+        return np.array(pixels).reshape(-1, *self.shape_of_row)
 
-    def open(self, row: int) -> Image.Image:
-        position = int(self.positions[row])
+    def open(self, at: int) -> Image.Image:
+        position = int(self.positions[at])
         try:
             return _decoded(self.store[position])
         except UserError:
@@ -145,7 +145,7 @@ class Images:
             ) from error
 
     def spread(self, count: int) -> "Images":
-        """Up to `count` rows, from all over."""
+        """Up to `count` images, from all over."""
         return self[:: -(-len(self) // count) or 1]
 
     def digest(self) -> bytes:
@@ -157,13 +157,13 @@ class Images:
         return digest.digest()
 
 
-def is_streamed(rows: np.ndarray | Images) -> bool:
-    return isinstance(rows, Images) and rows.decoded is None
+def is_streamed(inputs: np.ndarray | Images) -> bool:
+    return isinstance(inputs, Images) and inputs.decoded is None
 
 
-def as_array(rows: np.ndarray | Images) -> np.ndarray:
+def as_array(inputs: np.ndarray | Images) -> np.ndarray:
     """For one batch, in a thread that is already reading ahead."""
-    return rows.read() if isinstance(rows, Images) else rows
+    return inputs.read() if isinstance(inputs, Images) else inputs
 
 
 class Listed:

@@ -23,20 +23,20 @@ def has_images(arrays: Mapping[str, Any]) -> bool:
     return any(isinstance(part, Images) for part in arrays.values())
 
 
-def framing_of(rows: np.ndarray | Images) -> Framing | None:
-    """The framing that makes image files like these rows, if they are 8-bit images."""
-    if isinstance(rows, Images):
-        return rows.framing
-    is_image = rows.ndim > 2 and rows.shape[3:] in ((), (1,), (3,)) and rows.dtype == np.uint8
-    return Framing(rows.shape[1], rows.shape[2], math.prod(rows.shape[3:])) if is_image else None
+def framing_of(x: np.ndarray | Images) -> Framing | None:
+    """The framing that makes image files like these examples, if they are 8-bit images."""
+    if isinstance(x, Images):
+        return x.framing
+    is_image = x.ndim > 2 and x.shape[3:] in ((), (1,), (3,)) and x.dtype == np.uint8
+    return Framing(x.shape[1], x.shape[2], math.prod(x.shape[3:])) if is_image else None
 
 
-def require_pixels(rows: np.ndarray | Images, purpose: str, source: str) -> None:
+def require_pixels(x: np.ndarray | Images, purpose: str, source: str) -> None:
     """Real numbers could run from 0 to 1 or be standardised, and would be misread in silence."""
-    if framing_of(rows) is None:
+    if framing_of(x) is None:
         raise UserError(
             f"{purpose} needs grey or RGB images of type uint8, with channels last. {source} has "
-            f"{rows.dtype} rows of shape {rows.shape[1:]}. Give pixels from 0 to 255, as uint8."
+            f"{x.dtype} examples of shape {x.shape[1:]}. Give pixels from 0 to 255, as uint8."
         )
 
 
@@ -44,9 +44,9 @@ def own_framing(arrays: Mapping[str, Any], source: str) -> Framing:
     """The images' own size if a sample shares a small one, and else a small square."""
     images, sizes = next(p for p in arrays.values() if isinstance(p, Images)), set()
     sample = arrays.get("x_train", images).spread(CHUNK)
-    for row in range(len(sample)):
+    for at in range(len(sample)):
         try:
-            sizes.add(sample.open(row).size)
+            sizes.add(sample.open(at).size)
         except UnreadableImageError:
             continue  # `framed` reports it.
     if len(sizes) == 1 and max(*sizes) <= _LARGEST_OWN_SIDE:
@@ -64,7 +64,7 @@ def own_framing(arrays: Mapping[str, Any], source: str) -> Framing:
 def framed_arrays(
     arrays: Mapping[str, Any], framing: Framing, shape: tuple[int, ...] | None, *, skip: bool
 ) -> dict[str, Any]:
-    """Frames each set of images. Skipped rows lose their labels and ids too, and are counted."""
+    """Frames each set of images. Skipped ones lose their labels and ids too, and are counted."""
     result = dict(arrays)
     for name, images in arrays.items():
         if isinstance(images, Images):
@@ -103,30 +103,30 @@ def framed(
 
 
 def _unreadable(
-    images: Images, rows: np.ndarray, decoded: np.ndarray | None, *, stop_early: bool
+    images: Images, indices: np.ndarray, decoded: np.ndarray | None, *, stop_early: bool
 ) -> list[int]:
-    """Decodes the rows, into any `decoded`. Of a large set seen before, only the bad ones."""
+    """Decodes these images, into any `decoded`. Of a large set seen before, only the bad ones."""
     key = None
     if decoded is None and len(images) >= cache.LEAST_ROWS:
-        key = b"unreadable" + Images(images.store, images.positions[rows]).digest()
+        key = b"unreadable" + Images(images.store, images.positions[indices]).digest()
         if (suspects := cache.recall(key)) is not None:
-            rows, key = suspects, None
+            indices, key = suspects, None
 
     def check(start: int) -> list[int]:
         bad = []
-        for row in rows[start : start + CHUNK].tolist():
+        for at in indices[start : start + CHUNK].tolist():
             try:
-                image = images.open(row)
+                image = images.open(at)
             except UnreadableImageError:
-                bad.append(row)
+                bad.append(at)
                 continue
             if decoded is not None:
                 pixels = images.framing.apply(image)
-                decoded[images.positions[row]] = pixels.reshape(images.shape_of_row)
+                decoded[images.positions[at]] = pixels.reshape(images.shape_of_row)
         return bad
 
     found: list[int] = []
-    starts = range(0, len(rows), CHUNK)
+    starts = range(0, len(indices), CHUNK)
     chunks = streaming.prefetched(check, starts)
     for bad in tqdm(chunks, "Checking images", len(starts), leave=False, mininterval=5, delay=10):
         found += bad

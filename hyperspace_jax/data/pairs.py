@@ -1,4 +1,4 @@
-"""Checked pairs of training rows."""
+"""Checked pairs of training examples."""
 
 import dataclasses
 import hashlib
@@ -10,7 +10,7 @@ import numpy as np
 
 @dataclasses.dataclass(frozen=True)
 class Pairs:
-    rows: np.ndarray  # [pairs, 2], positions among the training rows.
+    rows: np.ndarray  # [pairs, 2], positions among the training examples.
     linked: np.ndarray  # [pairs], bool.
 
     @classmethod
@@ -42,7 +42,7 @@ class Constraints:
     contradictions: tuple[dict[str, object], ...] = ()  # Rows of a table.
 
     def fingerprint(self, ids: np.ndarray | None) -> str:
-        """With the rows' ids, since the run's tables repeat them."""
+        """With the examples' ids, since the run's tables repeat them."""
         parts = [self.train.table().tobytes(), self.held_out.table().tobytes()]
         parts += [] if ids is None else [json.dumps(ids.astype(str).tolist()).encode()]
         return hashlib.sha256(b"|".join(parts)).hexdigest()

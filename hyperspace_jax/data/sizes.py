@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 class Size(NamedTuple):
     classes: int
-    shape: tuple[int, ...]  # Of a row. For photographs, `data.image_size` replaces the sides.
+    shape: tuple[int, ...]  # Of an example. For photographs, `data.image_size` replaces the sides.
 
 
 _GREY, _TINY, _PHOTO, _FACE = (28, 28, 1), (32, 32, 3), (224, 224, 3), (112, 112, 3)

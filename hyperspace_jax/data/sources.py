@@ -75,17 +75,17 @@ def read_source(
 
 
 def read_unseen(name: str, tfds_dir: str | None) -> Any:
-    """The rows that stand for a source as an OOD set: its test rows, or else its only."""
+    """The examples that stand for a source as an OOD set: its test set, or else its only one."""
     if is_tfds(name):
         return tfds_source.read_unseen(name, tfds_dir)
     given = read_source(name, needs_labels=False)
     if "x_test" not in given and "x_train" not in given:
-        raise UserError(f"{name} has neither x_test nor x_train. Save its rows as one of them.")
+        raise UserError(f"{name} has neither x_test nor x_train. Save its examples as one of them.")
     return given.get("x_test", given.get("x_train"))
 
 
 def read_rows(name: str, array: str | None, roles: tabular.Roles) -> tuple[Any, np.ndarray | None]:
-    """A file's one set of checked rows, or else the named one, with their ids if it has them."""
+    """A file's one set of checked examples, or else the named one, with their ids if any."""
     if not is_table(name):
         roles.refuse(name)
     if name.lower().endswith(".npz"):
@@ -96,7 +96,7 @@ def read_rows(name: str, array: str | None, roles: tabular.Roles) -> tuple[Any, 
             if array is None or array not in choices:
                 raise UserError(f"{name} holds {listing(choices)}. Choose one with --array.")
             key = "id_" + array.removeprefix("x_")
-            rows, ids = archive[array], archive.get(key)
+            inputs, ids = archive[array], archive.get(key)
     elif array is not None:
         raise UserError(f"--array has no effect, since {name} is not an .npz file. Leave it out.")
     elif recordio.is_there(files.local_path(name)):
@@ -106,18 +106,18 @@ def read_rows(name: str, array: str | None, roles: tabular.Roles) -> tuple[Any, 
         return folders.unlabelled(files.local_path(name))
     elif is_table(name):
         table = tabular.read(files.local_path(name), labels="ignored", roles=roles)
-        rows, ids = table["x_train"], table.get("id_train")
+        inputs, ids = table["x_train"], table.get("id_train")
     elif name.lower().endswith(".npy"):
-        rows, ids = npz.read_single(files.local_path(name)), None
+        inputs, ids = npz.read_single(files.local_path(name)), None
     else:
         raise UserError(f"{name} is not {_FILES}, or a folder. Check the path.")
-    if not len(rows := arrays.as_inputs(rows, name)):
-        raise UserError(f"{name} has no rows. Check that it was saved whole.")
-    if ids is not None and ids.shape != rows.shape[:1]:
+    if not len(inputs := arrays.as_inputs(inputs, name)):
+        raise UserError(f"{name} has no examples. Check that it was saved whole.")
+    if ids is not None and ids.shape != inputs.shape[:1]:
         raise UserError(
-            f"{name} has {len(rows)} rows, but ids of shape {ids.shape}. Give one each."
+            f"{name} has {len(inputs)} examples, but ids of shape {ids.shape}. Give one each."
         )
-    return rows, ids
+    return inputs, ids
 
 
 def is_table(name: str) -> bool:

@@ -33,11 +33,11 @@ def read(name: str, tfds_dir: str | None) -> dict[str, Any]:
 
 
 def read_unseen(name: str, tfds_dir: str | None) -> Images:
-    """The images that `read` gives as test rows, or else those of the training split."""
+    """The images that `read` gives as test examples, or else those of the training split."""
     with _opened(name, tfds_dir) as builder:
         key = (builder.info.supervised_keys or ("image",))[0]
         if key not in builder.info.features or not _is_image(builder.info.features[key]):
-            raise UserError(f'The TFDS data set "{name}" has no images. Save its rows as .npz.')
+            raise UserError(f'The TFDS data set "{name}" has no images. Save its examples as .npz.')
         split = _test_split(builder) or "train"
         return Images.of(Examples(builder, split, key))
 
@@ -133,11 +133,11 @@ def _read_splits(builder: Any, name: str) -> dict[str, Any]:
     inputs, labels = (info.features[key] for key in keys[:2])
     splits = {"train": "train", "validation": "val", _test_split(builder): "test"}
     splits = {split: ours for split, ours in splits.items() if split in info.splits}
-    rows = sum(info.splits[split].num_examples for split in splits)
+    count = sum(info.splits[split].num_examples for split in splits)
     has_one_shape = isinstance(inputs.shape, tuple) and inputs.shape and all(inputs.shape)
     size = np.inf
     if has_one_shape:
-        size = rows * np.prod(inputs.shape) * np.dtype(inputs.np_dtype).itemsize
+        size = count * np.prod(inputs.shape) * np.dtype(inputs.np_dtype).itemsize
     streams = _is_image(inputs) and size > MOST_HELD_BYTES
     if not streams and size > MOST_BYTES:
         raise UserError(
@@ -156,8 +156,8 @@ def _read_splits(builder: Any, name: str) -> dict[str, Any]:
         source = builder.as_data_source(split)
         x = np.empty((len(source), *inputs.shape), inputs.np_dtype)
         y = np.empty(len(source), labels.np_dtype)
-        for row, example in enumerate(source):
-            x[row], y[row] = example[keys[0]], example[keys[1]]
+        for at, example in enumerate(source):
+            x[at], y[at] = example[keys[0]], example[keys[1]]
         arrays |= {f"x_{ours}": x, f"y_{ours}": y}
     return arrays
 

@@ -8,7 +8,7 @@ from hyperspace_jax.geometry.numerics import as_floats, inner_products, safe_sqr
 
 __all__ = ["distance", "norm", "pairwise_distance"]
 
-_CLOSE_STEPS = 32  # Of the coarse grid. In float32, that is 1% or so of the longest row.
+_CLOSE_STEPS = 32  # Of the coarse grid. In float32, that is 1% or so of the longest vector.
 
 
 def norm(x: ArrayLike, *, keepdims: bool = False) -> jax.Array:
@@ -31,8 +31,8 @@ def distance(x: ArrayLike, y: ArrayLike) -> jax.Array:
 def pairwise_distance(x: ArrayLike, y: ArrayLike) -> jax.Array:
     """The distance from each of `x`, `[n, dim]`, to each of `y`, `[m, dim]`, as `[n, m]`.
 
-    It runs on matrix products, yet equal rows are exactly 0 apart, and in float32 a distance of
-    a thousandth of the longest row keeps about four digits.
+    It runs on matrix products, yet equal points are exactly 0 apart, and in float32 a distance of
+    a thousandth of the longest vector keeps about four digits.
 
     Example:
         >>> points = jnp.array([[0.0, 0.0], [3.0, 4.0]])
@@ -58,24 +58,24 @@ def clip_norm(x: jax.Array, longest: ArrayLike) -> jax.Array:
 def pairwise_squared_distance(x: jax.Array, y: jax.Array) -> jax.Array:
     """|x_i − y_j|² without the cancellation in |x|² + |y|² − 2 x·y. May dip just below 0.
 
-    Each row is split into a part h on a coarse grid and a rest r. Products of h with h are exact,
+    Each point is split into a part h on a coarse grid and a rest r. Products of h with h are exact,
     so only the second, small, term is rounded:
 
         |Δx|² = |Δh|² + Δr·Δ(x + h)
 
-    That is not enough if two unequal rows are very close. Then r is split again, into m on a finer
+    That is not enough for very close, unequal points. Then r is split again, into m on a finer
     grid and a tiny t. Products of h with m are exact too, at twice the work. `vmap` does both.
 
         |Δx|² = |Δh|² + 2 Δh·Δm + 2 Δh·Δt + |Δr|²
     """
     lengths = norm(jnp.concatenate([x, y]))
     longest = jnp.max(lengths, where=jnp.isfinite(lengths), initial=1e-12)
-    # The finest grid on which the longest row's square, once rounded, fits the significand.
+    # The finest grid on which the longest vector's square, once rounded, fits the significand.
     exponent = jnp.frexp(1.02 * longest)[1] - (jnp.finfo(x.dtype).nmant + 1) // 2
     spacing = jnp.ldexp(jnp.ones((), x.dtype), exponent)
 
-    def on_grid(rows: jax.Array, step: jax.Array) -> jax.Array:
-        return jnp.round(rows / step) * step
+    def on_grid(points: jax.Array, step: jax.Array) -> jax.Array:
+        return jnp.round(points / step) * step
 
     h = on_grid(x, spacing), on_grid(y, spacing)
     r = x - h[0], y - h[1]
@@ -92,7 +92,7 @@ def pairwise_squared_distance(x: jax.Array, y: jax.Array) -> jax.Array:
 
     close, same = (spacing * (_CLOSE_STEPS + x.shape[1] ** 0.5)) ** 2, same_rows(x, y)
     squares = jax.lax.cond(jnp.any((coarse < close) & ~same), in_three_parts, in_two_parts)
-    # The second test keeps a chance match of hashes from joining distant rows.
+    # The second test keeps a chance match of hashes from joining distant points.
     return jnp.where(same & (squares < close), 0, squares)
 
 

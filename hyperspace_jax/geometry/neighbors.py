@@ -15,11 +15,11 @@ from hyperspace_jax.geometry.numerics import checked_anywhere, inner_products
 __all__ = ["Neighbors", "nearest"]
 
 METRICS = ("euclidean", "cosine", "inner_product")
-# Products only choose candidates. These spare ones cover rows that their rounding misplaced.
+# Products only choose candidates. These spare ones cover points that their rounding misplaced.
 _SPARE = 8
 _NEVER = -1e37
 _LARGEST_GROUP = 32
-_FEWEST_QUERIES = 512  # In a product, which with fewer is bound by reading the stored rows.
+_FEWEST_QUERIES = 512  # In a product, which with fewer is bound by reading the stored points.
 
 Best = tuple[jax.Array, jax.Array]  # The closeness and index of each query's candidates.
 
@@ -34,14 +34,14 @@ class Neighbors(NamedTuple):
 def nearest(
     queries: ArrayLike, stored: ArrayLike | None = None, *, k: int, metric: str = "euclidean"
 ) -> Neighbors:
-    """Finds each query's `k` nearest stored rows, in float32.
+    """Finds each query's `k` nearest stored points, in float32.
 
     It works in blocks that are sized from the device's memory, and spreads the queries over this
     host's devices. It can be traced under `jit`, where a query that is not finite gives NaN.
 
     Args:
         queries: `[queries, dim]`.
-        stored: `[rows, dim]`. If None, the queries are searched against themselves, and each
+        stored: `[points, dim]`. If None, the queries are searched against themselves, and each
             passes over its own index, though not its duplicates.
         k: How many neighbours.
         metric: "euclidean"; "cosine", for 1 − cos; or "inner_product", for −x·y.
@@ -55,10 +55,10 @@ def nearest(
     stored = queries if stored is None else checked_anywhere(stored, "stored")
     available = len(stored) - within
     require(metric in METRICS, "metric", metric, f"one of {listing(METRICS)}")
-    require(0 < k <= available, "k", k, f"from 1 to the {available} rows that can be neighbours")
+    require(0 < k <= available, "k", k, f"from 1 to the {available} points that can be neighbours")
     if queries.shape[1] != stored.shape[1]:
         raise UserError(
-            f"The queries have {queries.shape[1]} columns and the stored rows {stored.shape[1]}. "
+            f"The queries have {queries.shape[1]} columns and the stored points {stored.shape[1]}. "
             "Embed both with the same model."
         )
 
@@ -145,7 +145,7 @@ def _ranked(
 
 
 def _direct(queries: jax.Array, candidates: jax.Array, metric: str) -> jax.Array:
-    """Distances from differences, which are exact for close rows."""
+    """Distances from differences, which are exact for close points."""
     if metric == "euclidean":
         return euclidean.distance(queries[:, None], candidates)
     x, y = sphere.normalize(queries)[:, None], sphere.normalize(candidates)

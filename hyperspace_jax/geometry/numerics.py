@@ -18,28 +18,28 @@ def as_floats(*arrays: ArrayLike) -> list[jax.Array]:
     return [array.astype(dtype) for array in converted]
 
 
-def checked_rows(rows: object, name: str) -> np.ndarray:
-    """For host drivers: finite `[rows, dim]` values, in float32."""
+def checked_rows(values: object, name: str) -> np.ndarray:
+    """For host drivers: finite `[examples, dim]` values, in float32."""
     try:
         with np.errstate(over="ignore"):
-            array = np.asarray(rows, np.float32)
+            array = np.asarray(values, np.float32)
     except (TypeError, ValueError) as error:
         raise UserError(
-            f"{name} is not an array of numbers ({error}). Give [rows, dim]."
+            f"{name} is not an array of numbers ({error}). Give [examples, dim]."
         ) from error
     return _checked(array, name)
 
 
-def checked_anywhere(rows: object, name: str) -> Any:
+def checked_anywhere(values: object, name: str) -> Any:
     """As `checked_rows`, but a JAX array stays where it is. A traced one's values are unknown."""
-    if isinstance(rows, jax.Array):
-        return _checked(rows.astype(jnp.float32), name)
-    return checked_rows(rows, name)
+    if isinstance(values, jax.Array):
+        return _checked(values.astype(jnp.float32), name)
+    return checked_rows(values, name)
 
 
 def _checked(array: Any, name: str) -> Any:
     if array.ndim != 2 or not array.shape[1]:
-        raise UserError(f"{name} has shape {array.shape}. Give [rows, dim], even for one row.")
+        raise UserError(f"{name} has shape {array.shape}. Give [examples, dim], even for just one.")
     if isinstance(array, jax.core.Tracer):
         return array
     with jax.ensure_compile_time_eval():  # A traced function may close over the array.
@@ -110,7 +110,7 @@ def odd_ratio(function: Callable[[jax.Array], jax.Array], cubic: float, r: jax.A
 
 
 def same_rows(x: jax.Array, y: jax.Array) -> jax.Array:
-    """`[len(x), len(y)]`: whether two rows hold the same bits, evaluated by a 32-bit hash."""
+    """`[len(x), len(y)]`: whether two rows hold the same bits, going by a 32-bit hash."""
     return _row_hashes(x)[:, None] == _row_hashes(y)[None, :]
 
 

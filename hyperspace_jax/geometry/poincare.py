@@ -110,7 +110,7 @@ def from_klein(k: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
 def einstein_midpoint(
     x: ArrayLike, weights: ArrayLike | None = None, c: ArrayLike = 1.0
 ) -> jax.Array:
-    """The `[dim]` midpoint of the `[rows, dim]` points `x`, with optional `[rows]` weights.
+    """The `[dim]` midpoint of the `[points, dim]` array `x`, with optional `[points]` weights.
 
     In Klein coordinates k it is Σ w γ k / Σ w γ, with γ = 1 / √(1 − c|k|²).
     """

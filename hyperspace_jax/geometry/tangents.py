@@ -69,14 +69,14 @@ def distance_from_tangents(u: ArrayLike, v: ArrayLike, c: ArrayLike = 1.0) -> ja
 def pairwise_distance_from_tangents(u: ArrayLike, v: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
     """`distance_from_tangents` from each of `u`, `[n, dim]`, to each of `v`, as `[n, m]`.
 
-    Equal rows are exactly 0 apart. In float32, directions 0.001 rad apart keep four digits, and
+    Equal points are exactly 0 apart. In float32, directions 0.001 rad apart keep four digits, and
     those within 2e-5 rad count as the same.
     """
     u, v = euclidean.checked_matrices(u, v)
     root = curvature_root(c, u)
     p, q = root * euclidean.norm(u, keepdims=True), root * euclidean.norm(v, keepdims=True).T
     chord_squared = euclidean.pairwise_squared_distance(sphere.normalize(u), sphere.normalize(v))
-    # Every exponential is a row's own, so that a pair costs only products and one logarithm.
+    # Every exponential is a point's own, so that a pair costs only products and one logarithm.
     (excess_u, sinh_p, decay_p, sinh_a), (excess_v, sinh_q, decay_q, sinh_b) = map(_factors, (p, q))
     squared_sinh = (sinh_p * decay_q - decay_p * sinh_q) ** 2 + sinh_a * sinh_b * chord_squared / 4
     apart = twice_asinh_of_root(squared_sinh) + 2 * (excess_u + excess_v)
@@ -105,8 +105,8 @@ def midpoint_from_tangents(
     """`logmap0(einstein_midpoint(expmap0(v), weights))`, accurate at any norm.
 
     Args:
-        v: `[rows, dim]` tangent vectors.
-        weights: `[rows]`, none negative. By default all are equal.
+        v: `[points, dim]` tangent vectors.
+        weights: `[points]`, none negative. By default all are equal.
         c: The ball's curvature is −c.
 
     Returns:
@@ -119,19 +119,19 @@ def midpoint_from_tangents(
     (v,) = as_floats(v)
     weights = jnp.ones(v.shape[:1], v.dtype) if weights is None else jnp.asarray(weights, v.dtype)
     if v.ndim != 2 or weights.shape != v.shape[:1]:
-        raise ValueError(f"Expected shapes [rows, dim] and [rows], got {v.shape}, {weights.shape}.")
+        raise ValueError(f"Expected [points, dim] and [points], got {v.shape}, {weights.shape}.")
     left_out = weights == 0
     log_weights = jnp.log(jnp.where(left_out, 1, weights))
-    rows, groups = jnp.where(left_out[:, None], 0, v), left_out[:, None].astype(jnp.int32)
-    return group_midpoints(rows, groups, 1, c, log_weights[:, None])[0]
+    points, groups = jnp.where(left_out[:, None], 0, v), left_out[:, None].astype(jnp.int32)
+    return group_midpoints(points, groups, 1, c, log_weights[:, None])[0]
 
 
 def group_midpoints(
     v: jax.Array, groups: jax.Array, count: int, c: ArrayLike, log_weights: ArrayLike = 0.0
 ) -> jax.Array:
-    """The `[count, dim]` midpoints of groups of the rows `v`, as tangent vectors.
+    """The `[count, dim]` midpoints of groups of the points `v`, as tangent vectors.
 
-    Row i is in each group that `groups[i]` lists; an entry of `count` stands for none.
+    Point i is in each group that `groups[i]` lists; an entry of `count` stands for none.
 
     With a = 2√c |v|, a group's midpoint lies along M = Σ w sinh(a) v̂, and its own a is
     asinh(|M| / Q), where Q² = (Σ w cosh a)² − |M|². That difference cancels, so it is taken as
@@ -151,7 +151,7 @@ def group_midpoints(
 
     root = curvature_root(c, v)
     a = jnp.broadcast_to(2 * root * euclidean.norm(v, keepdims=True), groups.shape)
-    # All sums are in units of the heaviest row's w exp(a), and directions are measured from its.
+    # All sums are in units of the heaviest point's w exp(a), and directions are measured from its.
     log_unit = peak(a + log_weights)
     log_scale = jnp.asarray(log_weights) - log_unit[groups]
     mass = _sinh_over_exp(a, -log_scale)
@@ -160,10 +160,10 @@ def group_midpoints(
     s = total(mass)
     drift = total(mass[..., None] * offsets)
     m = s[:, None] * pivots + drift
-    # V is the moment about the pivot, less the share of it that is due to the mean's own offset.
+    # V is the moment about the pivot, less the part of it that is due to the mean's own offset.
     log_moment = log_total(_log_sinh(a) + log_scale + safe_log(squares))
-    log_share = safe_log(jnp.sum(drift**2, axis=-1)) - safe_log(s) - log_moment
-    log_sv = safe_log(s) + log_moment + safe_log(1 - jnp.exp(jnp.minimum(log_share, 0)))
+    log_part = safe_log(jnp.sum(drift**2, axis=-1)) - safe_log(s) - log_moment
+    log_sv = safe_log(s) + log_moment + safe_log(1 - jnp.exp(jnp.minimum(log_part, 0)))
     log_e = log_total(log_scale - a)
     log_e = jnp.where(total(jnp.ones_like(a)) > 0, log_e, 0)
     log_q = jnp.logaddexp(log_e + jnp.log(jnp.exp(log_e) + 2 * s), log_sv) / 2

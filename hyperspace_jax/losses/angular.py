@@ -100,7 +100,7 @@ def large_margin_softmax(
         weights: `[classes, dim]`.
         labels: `[batch]` integers in `[0, classes)`.
         margin: m.
-        blend: The share of ψ, with cos θ as the rest. Training raises it from near 0.
+        blend: The weight of ψ, with cos θ as the rest. Training raises it from near 0.
         precision: "bfloat16" rounds the factors of the other classes' logits, for speed.
 
     Returns:
@@ -138,7 +138,7 @@ def noisy_softmax(
 
         true logit = w_y·x − α |w_y| |x| (1 − cos θ) |ξ|
 
-    `noise` is α, and `key` draws a standard normal ξ for each row. The other arguments and the
+    `noise` is α, and `key` draws a standard normal ξ for each example. The other arguments and the
     result are those of `cross_entropy`.
     """
     embeddings, weights, labels = checked(embeddings, weights, labels)

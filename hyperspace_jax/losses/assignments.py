@@ -1,4 +1,4 @@
-"""Terms on soft assignments q of rows to clusters, given as log q. Internal."""
+"""Terms on soft assignments q of examples to clusters, given as log q. Internal."""
 
 import jax
 import jax.numpy as jnp
@@ -27,7 +27,7 @@ def binary_cross_entropy(chance: jax.Array, linked: jax.Array) -> jax.Array:
 
 
 def self_training(log_q: jax.Array) -> jax.Array:
-    """KL(p ‖ q) per row, to the fixed target p ∝ q² / cluster mass (Xie et al., ICML 2016).
+    """KL(p ‖ q) per example, to the fixed target p ∝ q² / cluster mass (Xie et al., ICML 2016).
 
     The masses are the batch's.
     """

@@ -49,8 +49,8 @@ def orthogonal_projection(
         embeddings: `[batch, dim]`, of any float type and length.
         labels: `[batch]` integers.
         gamma: γ.
-        where: `[batch]`, false for rows to leave out.
-        axis_name: The batch axis of your own `pmap` or `shard_map`, to see all devices' rows.
+        where: `[batch]`, false for examples to leave out.
+        axis_name: The batch axis of your own `pmap` or `shard_map`, to see all devices' examples.
 
     Returns:
         A scalar. A term that has no pair is 0.
@@ -60,8 +60,8 @@ def orthogonal_projection(
     sums, mates = classmates(unit, labels, mask)
     strangers = jnp.where(mask, mask.sum() - mates - 1, 0)
 
-    def mean(per_row: jax.Array, pairs: jax.Array) -> jax.Array:
-        return jnp.sum(per_row, where=pairs > 0) / jnp.maximum(pairs.sum(dtype=unit.dtype), 1)
+    def mean(values: jax.Array, pairs: jax.Array) -> jax.Array:
+        return jnp.sum(values, where=pairs > 0) / jnp.maximum(pairs.sum(dtype=unit.dtype), 1)
 
     within = mean(mates - jnp.sum(unit * sums, axis=1), mates)
     between = mean(jnp.sum(unit * (unit.sum(axis=0) - sums - unit), axis=1), strangers)

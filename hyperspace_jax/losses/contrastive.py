@@ -1,4 +1,4 @@
-"""Losses that compare the rows of a batch with each other."""
+"""Losses that compare the examples of a batch with each other."""
 
 from collections.abc import Hashable
 
@@ -24,20 +24,20 @@ def supcon(
 ) -> jax.Array:
     """Supervised contrastive loss (Khosla et al., NeurIPS 2020), the form with the sum outside.
 
-        loss_i = log Σ_{j≠i} exp(s_ij) − mean of s_ip over the other rows p of i's class
+        loss_i = log Σ_{j≠i} exp(s_ij) − mean of s_ip over the other examples p of i's class
 
-    Here s is the cosine over the temperature. Augmented views are just more rows.
+    Here s is the cosine over the temperature. Augmented views are just more examples.
 
     Args:
         embeddings: `[batch, dim]`, of any float type and length.
         labels: `[batch]` integers.
         temperature: Divides the cosines.
-        where: `[batch]`, false for rows to leave out.
-        axis_name: The batch axis of your own `pmap` or `shard_map`, to see all devices' rows.
+        where: `[batch]`, false for examples to leave out.
+        axis_name: The batch axis of your own `pmap` or `shard_map`, to see all devices' examples.
         precision: "bfloat16" rounds the factors of the cosines under the logarithm, for speed.
 
     Returns:
-        The mean over the rows that have a positive, or 0 if none has.
+        The mean over the examples that have a positive, or 0 if none has.
 
     Example:
         >>> round(float(supcon(jnp.ones((3, 2)), jnp.array([7, 7, 7]))), 4)  # log 2
@@ -46,7 +46,7 @@ def supcon(
     embeddings, labels, mask = whole_batch(embeddings, labels, where, axis_name)
     unit = sphere.normalize(embeddings)
     scaled, (sums, positives) = unit / temperature, classmates(unit, labels, mask)
-    # Each row is a class of its own, so its negatives are all the other rows.
+    # Each example is a class of its own, so its negatives are all the other examples.
     form = negatives.Form(class_bias=jnp.where(mask, 0, negatives.NEVER))
     others = negatives.of(scaled, unit, jnp.arange(len(unit)), form, precision)
     losses = others.logsumexp(-jnp.sum(scaled * sums, axis=1) / jnp.maximum(positives, 1))

@@ -16,7 +16,7 @@ def over_pairs(
     Args:
         distances_from: Gives `[2, len(rows), slots]` distances from the given slots to all.
         filled: `[slots]`, true for the slots that count.
-        resolution: `[2]`. A distance whose deviation is below this varies by rounding alone.
+        resolution: `[2]`. A distance whose std is below this varies by rounding alone.
     """
     slots = len(filled)
     blocks = -(-slots * slots // _PAIRS_PER_BLOCK)

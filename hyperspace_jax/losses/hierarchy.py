@@ -29,7 +29,7 @@ def hyp_cpcc(
 ) -> jax.Array:
     """1 − HypCPCC, from HypStructure (Sinha, Zeng, Yamada and Zhao, NeurIPS 2024).
 
-    Each tree node with a row below it gets a prototype in the Poincaré ball. CPCC is the Pearson
+    Each tree node above an example gets a prototype in the Poincaré ball. CPCC is the Pearson
     correlation, over pairs of those nodes, between tree distance and Poincaré distance. Where it
     is undefined (under three nodes, or no variance), the loss is 1 with gradient 0.
 
@@ -42,8 +42,8 @@ def hyp_cpcc(
         leaves_only: Whether only the classes' own nodes count, and none above them.
         prototype: "midpoint", the Einstein midpoint in the ball; or "mean", the Euclidean mean,
             which is then mapped.
-        where: `[batch]`, false for rows to leave out.
-        axis_name: The batch axis of your own `pmap` or `shard_map`, to see all devices' rows.
+        where: `[batch]`, false for examples to leave out.
+        axis_name: The batch axis of your own `pmap` or `shard_map`, to see all devices' examples.
 
     Returns:
         A scalar in [0, 2]. A label out of range gives NaN.

@@ -25,7 +25,7 @@ NEVER = -1e30  # The bias of a class that is left out. It is finite, so no diffe
 
 
 class Form(NamedTuple):
-    """The logits' factors. Each number is a scalar, or has one value per row or per class."""
+    """The logits' factors. Each number is a scalar, or has one value per example or per class."""
 
     row_gain: ArrayLike = 1.0
     class_gain: ArrayLike = 0.0
@@ -34,7 +34,7 @@ class Form(NamedTuple):
 
 
 class Negatives(NamedTuple):
-    """`[batch]` values of the classes other than each row's own."""
+    """`[batch]` values of the classes other than each example's own."""
 
     largest: jax.Array
     rest: jax.Array
@@ -112,7 +112,7 @@ def _negatives(
 def _tangent(along: _Along, primals: tuple, tangents: tuple) -> tuple[Negatives, Negatives]:
     (x, row_gain, labels, table), (dx, drow_gain, _, dtable) = primals, tangents
     found = _negatives(along, *primals)
-    share = jnp.exp(-found.rest)
+    inverse = jnp.exp(-found.rest)
 
     def changes(parts: tuple[_Classes, _Classes], classes: jax.Array) -> tuple[jax.Array, ...]:
         part, dpart = parts
@@ -121,9 +121,9 @@ def _tangent(along: _Along, primals: tuple, tangents: tuple) -> tuple[Negatives,
         powers = jnp.exp(logits - found.largest[..., None])
         dalong = along.changes(x, part.weights, dx, dpart.weights)
         change = (
-            share * jnp.sum(powers * gains * dalong, axis=-1)
-            + share * jnp.sum(powers * (values * dpart.gain + dpart.bias), axis=-1)
-            + share * jnp.sum(powers * values, axis=-1) * drow_gain
+            inverse * jnp.sum(powers * gains * dalong, axis=-1)
+            + inverse * jnp.sum(powers * (values * dpart.gain + dpart.bias), axis=-1)
+            + inverse * jnp.sum(powers * values, axis=-1) * drow_gain
         )
         return change, jnp.sum((labels[..., None] == classes) * dalong, axis=-1)
 

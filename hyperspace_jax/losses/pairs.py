@@ -1,4 +1,4 @@
-"""Losses on pairs of rows that are linked (of one cluster) or not."""
+"""Losses on pairs of examples that are linked (of one cluster) or not."""
 
 import jax
 import jax.numpy as jnp
@@ -23,8 +23,8 @@ def sphere_pair(
     Args:
         first: `[pairs, dim]`, of any float type and length.
         second: `[pairs, dim]`.
-        linked: `[pairs]`, true or 1 where both rows belong to one cluster.
-        omega: ω, at least 1. Unlinked rows are pushed π/ω apart. See `clustering.omega_bound`.
+        linked: `[pairs]`, true or 1 where both examples belong to one cluster.
+        omega: ω, at least 1. Unlinked examples are pushed π/ω apart. See `clustering.omega_bound`.
 
     Returns:
         `[pairs]` losses, in float32 or wider. They level off at 23 where the formula is infinite.

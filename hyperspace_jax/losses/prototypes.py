@@ -13,11 +13,11 @@ from hyperspace_jax.trees.layout import layout
 
 
 class Grouping(NamedTuple):
-    """The nodes above a batch's rows, in as many slots as such a batch can ever need."""
+    """The nodes above a batch's examples, in as many slots as such a batch can ever need."""
 
     nodes: jax.Array  # [slots]: each slot's node.
-    filled: jax.Array  # [slots]: whether any row lies below it.
-    slots: jax.Array  # [rows, levels]: each row's slots; the number of slots stands for none.
+    filled: jax.Array  # [slots]: whether any example lies below it.
+    slots: jax.Array  # [examples, levels]: each one's slots; the number of slots stands for none.
 
     def means(self, embeddings: jax.Array) -> jax.Array:
         count = len(self.nodes)
@@ -30,10 +30,10 @@ class Grouping(NamedTuple):
 
 
 def group(tree: LabelTree, labels: jax.Array, mask: jax.Array, *, leaves_only: bool) -> Grouping:
-    """Groups rows under their class's node and, unless `leaves_only`, all nodes above it."""
+    """Groups examples under their class's node and, unless `leaves_only`, all nodes above it."""
     own = np.array(tree.class_nodes)
     table = own[:, None] if leaves_only else layout(tree).ancestors[own]
-    # A batch touches no more nodes of a level than it has rows.
+    # A batch touches no more nodes of a level than it has examples.
     count = sum(min(len(labels), len(set(level.tolist()) - {-1})) for level in table.T)
     above = jnp.asarray(table)[labels]
     above = jnp.where(mask[:, None] & (above >= 0), above, len(tree.names))

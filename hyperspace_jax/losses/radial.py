@@ -18,7 +18,7 @@ Radii = ArrayLike | Sequence[float]
 PAPER_RADII = (10.0, 20.0, 30.0, 40.0, 50.0, 60.0, 70.0, 80.0, 90.0, 100.0)
 FORMS = ("paper", "softmax")
 
-# The gradient of cos φ grows as 1 / |p − x|. Within this share of the radius, cos φ fades to 0.
+# The gradient of cos φ grows as 1 / |p − x|. Within this fraction of the radius, cos φ fades to 0.
 _RESULTANT_FLOOR = 0.01
 
 

@@ -37,7 +37,7 @@ def cross_entropy(
         4.0
     """
     embeddings, weights, labels = checked(embeddings, weights, labels)
-    # A row with a label out of range may be padding that the caller masks. It has no gradient.
+    # An example with a label out of range may be padding that the caller masks. It has no gradient.
     known = jnp.clip(labels, 0, len(weights) - 1)
     biases = jnp.full(len(weights), 0 if bias is None else bias, embeddings.dtype)
     others = negatives.of(embeddings, weights, known, negatives.Form(class_bias=biases), precision)

@@ -13,9 +13,9 @@ _TEMPERATURES = (1e-3, 1e3)
 
 
 class Bins(NamedTuple):
-    """The bins of confidence that hold any row."""
+    """The bins of confidence that hold any example."""
 
-    shares: np.ndarray
+    fractions: np.ndarray
     confidence: np.ndarray
     accuracy: np.ndarray
 
@@ -24,16 +24,16 @@ def ece(confidence: ArrayLike, correct: ArrayLike, *, bins: int = 15) -> float:
     """Expected calibration error: the mean gap between confidence and accuracy, in equal bins.
 
     Args:
-        confidence: `[rows]`, the probability of each row's predicted class.
-        correct: `[rows]`, whether that class is right.
+        confidence: `[examples]`, the probability of each example's predicted class.
+        correct: `[examples]`, whether that class is right.
         bins: How many. Each includes its upper edge, as in Guo et al., ICML 2017.
 
     Example:
         >>> ece([0.75, 0.75, 1.0, 1.0], [True, False, True, True])
         0.125
     """
-    shares, stated, measured = binned(confidence, correct, bins)
-    return float(shares @ np.abs(stated - measured))
+    fractions, stated, measured = binned(confidence, correct, bins)
+    return float(fractions @ np.abs(stated - measured))
 
 
 def binned(confidence: ArrayLike, correct: ArrayLike, bins: int) -> Bins:
@@ -50,12 +50,12 @@ def binned(confidence: ArrayLike, correct: ArrayLike, bins: int) -> Bins:
 def fit_temperature(logits: ArrayLike, labels: ArrayLike) -> float:
     """The T, from 0.001 to 1,000, at which softmax(logits / T) best explains held-out labels.
 
-    A tenth of one row's doubt is spread over all classes. Otherwise rows that are all right would
-    call for T = 0, and total confidence.
+    A tenth of one example's doubt is spread over all classes. Otherwise a set with no errors
+    would call for T = 0, and total confidence.
 
     Args:
-        logits: `[rows, classes]`, of rows that were not trained on.
-        labels: `[rows]` class indices.
+        logits: `[examples, classes]`, of data that was not trained on.
+        labels: `[examples]` class indices.
     """
     logits, labels = labelled(logits, labels, "logits")
     if labels.dtype.kind not in "iu" or labels.min() < 0 or labels.max() >= logits.shape[1]:
@@ -77,7 +77,7 @@ class McNemar(NamedTuple):
     """The outcome of `mcnemar`.
 
     Attributes:
-        only_first: Rows that only the first classifier gets right.
+        only_first: Examples that only the first classifier gets right.
         chi_squared: With the continuity correction.
         p_value: Exact and two-sided, from the binomial distribution.
     """
@@ -89,7 +89,7 @@ class McNemar(NamedTuple):
 
 
 def mcnemar(first_correct: ArrayLike, second_correct: ArrayLike) -> McNemar:
-    """McNemar's test of two classifiers, from whether each is right on each of the same rows.
+    """McNemar's test of two classifiers, from whether each is right on each of the same examples.
 
     Example:
         >>> mcnemar([True] * 5, [False] * 5).p_value

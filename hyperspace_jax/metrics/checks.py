@@ -9,13 +9,13 @@ from hyperspace_jax.trees import LabelTree
 
 
 def labelled(embeddings: ArrayLike, labels: ArrayLike, name: str) -> tuple[np.ndarray, np.ndarray]:
-    rows, labels = checked_rows(embeddings, name), np.asarray(labels)
-    if labels.shape != rows.shape[:1] or not len(rows):
+    x, labels = checked_rows(embeddings, name), np.asarray(labels)
+    if labels.shape != x.shape[:1] or not len(x):
         raise UserError(
-            f"{name} has {len(rows)} rows, and their labels have shape {labels.shape}. Give one "
-            "or more rows, with one label each."
+            f"{name} has {len(x)} examples, but labels of shape {labels.shape}. Give one "
+            "or more examples, with one label each."
         )
-    return rows, labels
+    return x, labels
 
 
 def class_indices(labels: ArrayLike, tree: LabelTree, name: str) -> np.ndarray:

@@ -9,9 +9,9 @@ from hyperspace_jax.metrics.checks import aligned
 
 
 def cluster_accuracy(clusters: ArrayLike, labels: ArrayLike) -> float:
-    """ACC: the share of rows that are right under the best one-to-one match of clusters to labels.
+    """ACC: the accuracy under the best one-to-one match of clusters to labels.
 
-    Rows of a cluster that is left without a label count as wrong.
+    Examples of a cluster that is left without a label count as wrong.
 
     Example:
         >>> cluster_accuracy([7, 7, 2, 2], ["cat", "cat", "cat", "dog"])
@@ -32,12 +32,12 @@ def ari(clusters: ArrayLike, labels: ArrayLike) -> float:
 
 
 def pairs_satisfied(first: ArrayLike, second: ArrayLike, linked: ArrayLike) -> tuple[float, float]:
-    """The share of linked pairs that are together, and that of unlinked pairs that are apart.
+    """The fraction of linked pairs that are together, and that of unlinked pairs that are apart.
 
     Args:
-        first: `[pairs]`, the cluster of each pair's first row.
-        second: `[pairs]`, that of its second row.
-        linked: `[pairs]`. The share of a kind that has no pair is NaN.
+        first: `[pairs]`, the cluster of each pair's first example.
+        second: `[pairs]`, that of its second example.
+        linked: `[pairs]`. The fraction of a kind that has no pair is NaN.
 
     Example:
         >>> pairs_satisfied([0, 0, 1], [0, 1, 2], [True, True, False])

@@ -9,7 +9,7 @@ from hyperspace_jax.errors import UserError, require
 
 @aliases.with_released_keywords
 def auroc(id_scores: ArrayLike, ood_scores: ArrayLike) -> float:
-    """The chance that an OOD row scores above an in-distribution one. A tie counts half.
+    """The chance that an OOD example scores above an in-distribution one. A tie counts half.
 
     Example:
         >>> auroc([98, 99], [100, 101])
@@ -22,7 +22,7 @@ def auroc(id_scores: ArrayLike, ood_scores: ArrayLike) -> float:
 
 @aliases.with_released_keywords
 def aupr(id_scores: ArrayLike, ood_scores: ArrayLike, *, positive: str = "ood") -> float:
-    """Average precision in finding the OOD ("ood") rows, or the in-distribution ("id") ones."""
+    """Average precision in finding the OOD examples ("ood"), or the in-distribution ones ("id")."""
     from sklearn.metrics import average_precision_score
 
     return float(average_precision_score(*as_one_list(id_scores, ood_scores, positive)))
@@ -32,8 +32,8 @@ def aupr(id_scores: ArrayLike, ood_scores: ArrayLike, *, positive: str = "ood") 
 def fpr95(id_scores: ArrayLike, ood_scores: ArrayLike, *, positive: str = "id") -> float:
     """The false positive rate at the threshold that finds 95% of the positive class.
 
-    With "id", it is the share of OOD rows accepted when 95% of in-distribution ones are. With
-    "ood", as in OpenOOD, it is the share of in-distribution rows flagged when 95% of OOD ones are.
+    With "id", it is the fraction of OOD examples accepted when 95% of ID ones are. With "ood",
+    as in OpenOOD, it is the fraction of ID examples flagged when 95% of OOD ones are.
 
     Example:
         >>> fpr95(range(1, 21), [21, 21, 21, 10.5])
@@ -48,7 +48,7 @@ def _sides(id_scores: ArrayLike, ood_scores: ArrayLike, positive: str) -> list[n
     """The negatives' and the positives' scores, turned so that positives should be higher."""
     require(positive in ("id", "ood"), "positive", positive, '"id" or "ood"')
     sides = [np.asarray(scores, np.float64) for scores in (id_scores, ood_scores)]
-    for name, scores in zip(("familiar", "unfamiliar"), sides, strict=True):
+    for name, scores in zip(("id_scores", "ood_scores"), sides, strict=True):
         if scores.ndim != 1 or not scores.size or not np.isfinite(scores).all():
             raise UserError(f"{name} must be a list of one or more finite scores.")
     return sides if positive == "ood" else [-sides[1], -sides[0]]
@@ -57,7 +57,7 @@ def _sides(id_scores: ArrayLike, ood_scores: ArrayLike, positive: str) -> list[n
 def as_one_list(
     id_scores: ArrayLike, ood_scores: ArrayLike, positive: str
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Whether each row is a positive, and its score, as scikit-learn takes them."""
+    """Whether each example is a positive, and its score, as scikit-learn takes them."""
     negatives, positives = _sides(id_scores, ood_scores, positive)
     scores = np.concatenate([negatives, positives])
     return np.arange(len(scores)) >= len(negatives), scores

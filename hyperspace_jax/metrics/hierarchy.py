@@ -16,10 +16,10 @@ _l2_cpcc = jax.jit(losses.l2_cpcc, static_argnames="leaves_only")
 def coarse_accuracy(
     predicted: ArrayLike, labels: ArrayLike, tree: LabelTree, *, depth: int | None = None
 ) -> float:
-    """The share of predictions that fall in the true class's group.
+    """The fraction of predictions that fall in the true class's group.
 
     Args:
-        predicted: `[rows]` class indices, or class names.
+        predicted: `[examples]` class indices, or class names.
         labels: The same for the true classes.
         tree: The label tree.
         depth: The groups are the nodes this many edges below the root; a class that lies higher
@@ -51,13 +51,13 @@ def cpcc(
 ) -> float:
     """The correlation between tree distance and the distance of prototypes; 0 if undefined.
 
-    It is 1 − `losses.hyp_cpcc` of all rows for the metric "poincare", and 1 − `losses.l2_cpcc`
+    It is 1 − `losses.hyp_cpcc` of all examples for the metric "poincare", and 1 − `losses.l2_cpcc`
     for "euclidean", which takes no notice of `c` and `max_norm`. Labels may be class names.
     """
     require(metric in ("poincare", "euclidean"), "metric", metric, '"poincare" or "euclidean"')
     require(c > 0, "c", c, "above 0")
-    rows, labels = checks.labelled(embeddings, labels, "embeddings")
+    x, labels = checks.labelled(embeddings, labels, "embeddings")
     labels = checks.class_indices(labels, tree, "labels")
     if metric == "euclidean":
-        return 1 - float(_l2_cpcc(rows, labels, tree, leaves_only=leaves_only))
-    return 1 - float(_hyp_cpcc(rows, labels, tree, c=c, max_norm=max_norm, leaves_only=leaves_only))
+        return 1 - float(_l2_cpcc(x, labels, tree, leaves_only=leaves_only))
+    return 1 - float(_hyp_cpcc(x, labels, tree, c=c, max_norm=max_norm, leaves_only=leaves_only))

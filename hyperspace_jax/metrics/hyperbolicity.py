@@ -27,16 +27,16 @@ def delta_rel(
     """δ_rel = 2δ / diameter, which is 0 on a tree and at most 1.
 
     With G the Gromov products from a base point, δ = max_ijk (min(G_ik, G_kj) − G_ij). Each
-    sample has its own rows and base point. Larger samples give larger values, and points far out
+    sample has its own points and base point. Larger samples give larger values, and points far out
     in the ball give smaller ones, so compare like with like.
 
     Args:
-        embeddings: `[rows, dim]` embeddings, or `[rows, rows]` distances.
-        metric: "poincare", which takes the rows as tangent vectors; "euclidean"; or
+        embeddings: `[examples, dim]` embeddings, or `[examples, examples]` distances.
+        metric: "poincare", which takes the embeddings as tangent vectors; "euclidean"; or
             "precomputed".
         c: For "poincare", the ball's curvature is −c.
         max_norm: For "poincare", the length to which longer embeddings are clipped.
-        sample_size: Rows per sample. The time grows with its cube.
+        sample_size: Points per sample. The time grows with its cube.
         samples: How many samples.
         seed: Chooses the samples.
 

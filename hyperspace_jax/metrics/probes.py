@@ -9,7 +9,7 @@ from hyperspace_jax.errors import UserError
 from hyperspace_jax.geometry import neighbors
 from hyperspace_jax.metrics import checks
 
-_LENGTH = 2.0  # Of a row given to the logistic regression; chosen on validation data.
+_LENGTH = 2.0  # Of an embedding given to the logistic regression; chosen on validation data.
 
 
 def knn_accuracy(
@@ -21,9 +21,9 @@ def knn_accuracy(
     k: int = 10,
     metric: str = "cosine",
 ) -> float:
-    """The accuracy of a vote among the `k` nearest training rows. The nearer class wins a tie.
+    """The accuracy of a vote among the `k` nearest training examples. The nearer class wins a tie.
 
-    With no `test`, each training row is classified by the others. Labels may be of any type.
+    With no `test`, each training example is classified by the others. Labels may be of any type.
     `metric` is as in `geometry.neighbors.nearest`.
     """
     train, train_labels = checks.labelled(train, train_labels, "train")
@@ -60,20 +60,20 @@ def _accuracy(predicted: np.ndarray, truth: np.ndarray) -> float:
     return float(np.mean(predicted == truth))
 
 
-def fit_linear_head(rows: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def fit_linear_head(x: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """`[classes, dim]` weights and `[classes]` biases, for the sorted labels.
 
-    The rows are centred and brought to one length first, so that the penalty means the same for
+    The inputs are centred and brought to one length first, so that the penalty means the same for
     embeddings of any scale.
     """
     from sklearn.exceptions import ConvergenceWarning  # Takes a second to import.
     from sklearn.linear_model import LogisticRegression
 
     if len(np.unique(labels)) < 2:
-        raise UserError("A linear head needs training rows of at least two classes.")
-    centre = rows.mean(axis=0)
-    scaled = rows - centre
-    unit = np.sqrt(np.einsum("ij,ij->", scaled, scaled, dtype=float) / len(rows)) / _LENGTH or 1.0
+        raise UserError("A linear head needs training examples of at least two classes.")
+    centre = x.mean(axis=0)
+    scaled = x - centre
+    unit = np.sqrt(np.einsum("ij,ij->", scaled, scaled, dtype=float) / len(x)) / _LENGTH or 1.0
     scaled /= unit
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # The cap on iterations is deliberate.

@@ -1,4 +1,4 @@
-"""How well each row finds the others of its class."""
+"""How well each example finds the others of its class."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +13,7 @@ from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.geometry import euclidean, sphere
 from hyperspace_jax.metrics import checks
 
-_LAST = np.uint32(2**32 - 2)  # The key of a query's own row: last, and of another class.
+_LAST = np.uint32(2**32 - 2)  # The key of the query itself: last, and of another class.
 
 
 def retrieval(
@@ -24,32 +24,32 @@ def retrieval(
     metric: str = "cosine",
     most_queries: int | None = None,
 ) -> dict[str, float]:
-    """Recall@k and MAP@R (Musgrave et al., ECCV 2020), with each row searched against the others.
+    """Recall@k and MAP@R (Musgrave et al., ECCV 2020), searching each example against the others.
 
-    A row that is alone in its class is no query. In a tie, the row of another class comes first.
+    An example alone in its class is no query. In a tie, the one of another class comes first.
 
     Args:
-        embeddings: `[rows, dim]`.
-        labels: `[rows]`, of any type.
-        ks: Each gives `recall@k`, the share of queries with their class among the k nearest rows.
+        embeddings: `[examples, dim]`.
+        labels: `[examples]`, of any type.
+        ks: Each gives `recall@k`, the fraction of queries with their class among the k nearest.
         metric: "cosine" or "euclidean".
-        most_queries: Takes a fixed sample of this many queries. All rows are still searched.
+        most_queries: Takes a fixed sample of this many queries. All examples are still searched.
 
     Example:
         >>> retrieval([[0], [1], [3], [9]], list("aabb"), ks=[1], metric="euclidean")
         {'recall@1': 0.75, 'map@r': 0.75}
     """
-    rows, labels = checks.labelled(embeddings, labels, "embeddings")
+    points, labels = checks.labelled(embeddings, labels, "embeddings")
     require(metric in ("cosine", "euclidean"), "metric", metric, "cosine or euclidean")
     require(all(k > 0 for k in ks), "ks", ks, "above 0")
     require(most_queries is None or most_queries > 0, "most_queries", most_queries, "above 0")
     _, codes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     queries = np.random.RandomState(0).permutation(np.flatnonzero(sizes[codes] > 1))[:most_queries]
     if not len(queries):
-        raise UserError("No two rows share a label, so there is nothing to retrieve. Add rows.")
-    depth = int(min(max((*ks, sizes.max() - 1)), len(rows) - 1))
-    size = blocks.size_for(len(queries), len(rows))
-    search = (rows, codes), (queries, sizes[codes[queries]] - 1)
+        raise UserError("No two examples share a label, so there is nothing to retrieve. Add more.")
+    depth = int(min(max((*ks, sizes.max() - 1)), len(points) - 1))
+    size = blocks.size_for(len(queries), len(points))
+    search = (points, codes), (queries, sizes[codes[queries]] - 1)
     if jax.default_backend() == "cpu":  # There, NumPy sorts ten times as fast as XLA.
         keys = blocks.each_block(_keys, *search, size=size, metric=metric)
         firsts, precisions = blocks.joined((_scored(each, depth) for each in keys), len(queries))
@@ -63,14 +63,14 @@ def retrieval(
 
 def _keys(stored: Any, block: Any, *, metric: str) -> tuple[jax.Array, jax.Array]:
     """Integers that sort as the distances do, and end in a bit that is set for the own class."""
-    (rows, codes), (queries, mates) = stored, block
+    (points, codes), (queries, mates) = stored, block
     if metric == "cosine":
-        distances = jnp.maximum(1 - sphere.pairwise_cosine(rows[queries], rows), 0)
+        distances = jnp.maximum(1 - sphere.pairwise_cosine(points[queries], points), 0)
     else:
-        distances = euclidean.pairwise_distance(rows[queries], rows)
+        distances = euclidean.pairwise_distance(points[queries], points)
     bits = jax.lax.bitcast_convert_type(distances, jnp.uint32)
     keys = bits << 1 | (codes[queries, None] == codes)
-    return jnp.where(queries[:, None] == jnp.arange(len(rows)), _LAST, keys), mates
+    return jnp.where(queries[:, None] == jnp.arange(len(points)), _LAST, keys), mates
 
 
 def _scored(block: Any, depth: int) -> tuple[Any, Any]:

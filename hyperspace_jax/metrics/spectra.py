@@ -7,19 +7,19 @@ from hyperspace_jax.geometry import sphere
 from hyperspace_jax.geometry.numerics import checked_rows
 from hyperspace_jax.trees import LabelTree, layout
 
-# Eigenvalues below this share of the largest are float32's rounding error.
+# Eigenvalues below this fraction of the largest are float32's rounding error.
 _NOISE = 1e-12
 
 
 def spectrum(embeddings: ArrayLike, *, normalize: bool = True) -> np.ndarray:
-    """The `min(rows, dim)` largest eigenvalues of K = Z Zᵀ, falling. They are taken from ZᵀZ.
+    """The `min(examples, dim)` largest eigenvalues of K = Z Zᵀ, falling. They are taken from ZᵀZ.
 
     Args:
-        embeddings: Z, `[rows, dim]`.
-        normalize: Whether to scale rows to length 1 first, as the theorem assumes.
+        embeddings: Z, `[examples, dim]`.
+        normalize: Whether to scale embeddings to length 1 first, as the theorem assumes.
     """
-    rows = checked_rows(embeddings, "embeddings")
-    z = np.asarray(sphere.normalize(rows) if normalize else rows, np.float64)
+    x = checked_rows(embeddings, "embeddings")
+    z = np.asarray(sphere.normalize(x) if normalize else x, np.float64)
     return np.maximum(np.linalg.eigvalsh(z.T @ z)[::-1][: len(z)], 0)
 
 

@@ -45,11 +45,11 @@ def verify(scores: ArrayLike, linked: ArrayLike, *, folds: ArrayLike | None = No
     linked, folds = checked_pairs(linked, folds, "linked")
     tests = [folds == fold for fold in np.unique(folds)]
     thresholds = np.array([_best_threshold(scores[~test], linked[~test]) for test in tests])
-    shares = [
+    accuracies = [
         np.mean((scores > t)[test] == linked[test])
         for t, test in zip(thresholds, tests, strict=True)
     ]
-    return Verification(float(np.mean(shares)), float(np.std(shares, ddof=1)), thresholds)
+    return Verification(float(np.mean(accuracies)), float(np.std(accuracies, ddof=1)), thresholds)
 
 
 def tar_at_far(scores: ArrayLike, linked: ArrayLike, *, far: float) -> float:
@@ -76,7 +76,7 @@ def match_ranks(
 ) -> np.ndarray:
     """`[probes]`: the place, from 1, of each one's own person. Rank-k is `mean(ranks <= k)`.
 
-    A person counts once, by their nearest gallery row, and a tie counts against the probe.
+    A person counts once, by their nearest gallery image, and a tie counts against the probe.
 
     Example:
         >>> match_ranks([[1.0, 0.2]], ["b"], [[1, 0], [1, 0.1], [0, 1]], ["a", "a", "b"]).tolist()

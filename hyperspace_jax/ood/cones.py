@@ -14,29 +14,29 @@ from hyperspace_jax.geometry.numerics import inner_products
 # With few dimensions, cones are too narrow for a cosine to tell apart, and differences are cheap.
 _FEW_DIMENSIONS = 16
 _PAIRS_PER_BLOCK = 2**22
-_PROBES = 256  # Rows from which the adaptive k estimates a mean distance.
+_PROBES = 256  # Points from which the adaptive k estimates a mean distance.
 
 
 class Spokes(NamedTuple):
-    """Rows as seen from a centroid. A row at the centroid has no direction, and is left out."""
+    """Points as seen from a centroid. A point at the centroid has no direction, and is left out."""
 
     kept: np.ndarray
     axes: np.ndarray
     lengths: np.ndarray
 
 
-def spokes(rows: np.ndarray, centroid: np.ndarray) -> Spokes:
-    offsets = rows - centroid
+def spokes(points: np.ndarray, centroid: np.ndarray) -> Spokes:
+    offsets = points - centroid
     lengths = np.sqrt(np.einsum("ij,ij->i", offsets, offsets, dtype=np.float64))
     kept = np.flatnonzero(lengths > 1e-12)
-    offsets, lengths = offsets if len(kept) == len(rows) else offsets[kept], lengths[kept]
+    offsets, lengths = offsets if len(kept) == len(points) else offsets[kept], lengths[kept]
     offsets /= lengths[:, None].astype(np.float32)
     return Spokes(kept, offsets, lengths)
 
 
 @jax.jit
 def closeness(first: jax.Array, second: jax.Array) -> jax.Array:
-    """For all pairs of unit rows, cos θ; with few dimensions, cos θ − 1. It falls as θ grows."""
+    """For all pairs of unit vectors, cos θ; with few dimensions, cos θ − 1. It falls as θ grows."""
     if first.shape[1] <= _FEW_DIMENSIONS:
         return -jnp.sum((first[:, None] - second) ** 2, axis=-1) / 2
     return inner_products(first, second)
@@ -47,14 +47,14 @@ def edges_and_heights(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each cone's least `closeness`, and its height over the `members` inside it.
 
-    The members start with the cones' own rows.
+    The members start with the cones' own points.
     """
     count = len(own.axes)
     centred = members.lengths - members.lengths.mean()
     powers = np.stack([np.ones_like(centred), centred, centred**2], axis=1)
     edges, moments = np.empty(count, np.float32), np.empty((count, 3))
     for span, near in _closeness_blocks(own.axes, members.axes):
-        # The axis itself is the 0th nearest. The slack keeps rows on the edge inside.
+        # The axis itself is the 0th nearest. The slack keeps points on the edge inside.
         edge = np.partition(near[:, :count], count - 1 - k, axis=1)[:, count - 1 - k]
         edges[span] = edge - (5e-7 * np.abs(edge) + 1e-13)
         inside = near >= edges[span, None]
@@ -65,11 +65,11 @@ def edges_and_heights(
     return edges, (members.lengths.mean() + mean + deviations * std).astype(np.float32)
 
 
-def adaptive_k(rows: np.ndarray, centroid: np.ndarray, own: Spokes) -> float:
+def adaptive_k(points: np.ndarray, centroid: np.ndarray, own: Spokes) -> float:
     """(n / 4) ζ times how much closer the class's directions lie than a uniform sample's."""
-    count, dim = rows.shape
+    count, dim = points.shape
     random = np.random.default_rng(0)
-    uniform = rows.min() + np.ptp(rows) * random.random(rows.shape, np.float32)
+    uniform = points.min() + np.ptp(points) * random.random(points.shape, np.float32)
     others = spokes(uniform, centroid).axes
     most = min(len(own.axes), len(others)) - 1
     if most < 1:

@@ -23,11 +23,11 @@ from hyperspace_jax.registry import plugins
 from hyperspace_jax.tables import tabular
 
 FORMAT_VERSION = 1
-_HOST_ROWS = 16384
+_HOST_BLOCK = 16384
 
 
 class Origin(struct.PyTreeNode):
-    """Where a detector's training rows came from, if a run or `compare_detectors` fitted it."""
+    """Where a detector's training examples came from, if a run or `compare_detectors` fitted it."""
 
     rows: np.ndarray | None = None  # Each one's position in the data, before any was held out.
     network: str | None = struct.field(pytree_node=False, default=None)  # The run's fingerprint.
@@ -37,15 +37,15 @@ class Origin(struct.PyTreeNode):
 class Detector(struct.PyTreeNode):
     """A frozen pytree that scores and flags embeddings. Get one from `fit` or `load`.
 
-    Its methods take any number of rows, work on the device, and return NumPy arrays. `score` and
-    `is_ood` can also be traced under `jit`, and then return JAX arrays.
+    Its methods take any number of examples, work on the device, and return NumPy arrays. `score`
+    and `is_ood` can also be traced under `jit`, and then return JAX arrays.
 
     Attributes:
         name: As given to `fit`.
         options: `(option, value)` for every option.
         dim: The width of the embeddings.
-        keep: The share of in-distribution rows that the threshold is meant to accept.
-        threshold: The highest accepted score. None without enough calibration rows.
+        keep: The fraction of in-distribution examples that the threshold is meant to accept.
+        threshold: The highest accepted score. None without enough calibration examples.
     """
 
     _scorer: Scorer
@@ -59,9 +59,9 @@ class Detector(struct.PyTreeNode):
     _origin: Origin = struct.field(default_factory=Origin)
 
     def score(self, x: ArrayLike) -> Any:
-        """`[rows]` scores, which are higher for further out of distribution rows.
+        """`[examples]` scores, which are higher for OOD inputs.
 
-        They are float64. Under a trace they are float32, and NaN for a row that is not finite.
+        They are float64. Under a trace they are float32, and NaN for an example that is not finite.
         """
         x = self._checked(x, "x")
         is_traced = blocks.is_traced(self, x)
@@ -71,7 +71,7 @@ class Detector(struct.PyTreeNode):
         else:
             scores = self._users_traced(x) if is_traced else self._users(np.asarray(x))
         if scores.shape != x.shape[:1]:
-            raise UserError(f"{self.name} gave scores of shape {scores.shape}. Return one per row.")
+            raise UserError(f"{self.name} gave scores of shape {scores.shape}. Give one per input.")
         if is_traced:
             return jnp.where(jnp.isfinite(x).all(axis=1), scores, jnp.nan)
         if not (finite := np.isfinite(scores)).all():
@@ -82,28 +82,27 @@ class Detector(struct.PyTreeNode):
         return scores
 
     def is_ood(self, x: ArrayLike) -> Any:
-        """`[rows]`, true where the score is above the threshold, or is NaN."""
+        """`[examples]`, true where the score is above the threshold, or is NaN."""
         threshold = required_threshold(self)
         return ~(self.score(x) <= threshold)
 
     def calibrate(self, x: ArrayLike, *, keep: float | None = None) -> Self:
-        """A copy whose threshold is the ⌈keep (n + 1)⌉-th smallest score of n in-distribution rows.
+        """A copy whose threshold is the ⌈keep (n + 1)⌉-th smallest score of n ID examples.
 
-        If the fit has not seen them, a new in-distribution row is accepted with probability at
-        least `keep`. The exception is a row in no hypercone, which is always flagged.
+        If the fit has not seen them, a new in-distribution example is accepted with probability at
+        least `keep`. The exception is an example in no hypercone, which is always flagged.
         """
         keep = self.keep if keep is None else keep
         check_keep(keep)
         scores = np.sort(self.score(self._checked(x, "calibration")))
         rank = math.ceil(round(keep * (len(scores) + 1), 9))
         least = least_calibration_examples(keep)
-        require(
-            len(scores) >= least, "The number of calibration rows", len(scores), f"{least} or more"
-        )
+        count = len(scores)
+        require(count >= least, "The number of calibration examples", count, f"{least} or more")
         threshold = float(scores[rank - 1])
         if threshold == OUTSIDE and has_cones(self):
             warnings.warn(
-                f"{np.mean(scores == OUTSIDE):.1%} of the calibration rows lie in no cone of "
+                f"{np.mean(scores == OUTSIDE):.1%} of the calibration examples lie in no cone of "
                 f"{self.name}, so it accepts less than {keep:.0%}. Raise k.",
                 stacklevel=2,
             )
@@ -111,7 +110,7 @@ class Detector(struct.PyTreeNode):
         return self.replace(keep=float(keep), threshold=threshold)
 
     def explain(self, x: ArrayLike) -> ConeMatches:
-        """For the `hac` detectors: the class and the training row of each query's cone."""
+        """For the `hac` detectors: the class and the training example of each query's cone."""
         if not isinstance(self._scorer, WITH_CONES):
             raise UserError(f"{self.name} has no cones to explain a score with. Use hac.")
         scores, classes, rows = self._in_blocks("matches", self._checked(x, "x"))
@@ -142,9 +141,9 @@ class Detector(struct.PyTreeNode):
         return blocks.map_rows(_shaped, (self._shaper, self._scorer), x, size=size, method=method)
 
     def _users(self, x: np.ndarray) -> np.ndarray:
-        """A user's scorer is promised NumPy rows."""
+        """A user's scorer is promised NumPy arrays."""
         shaped = self._shaper.all if self._shaper else np.asarray
-        parts = [self._scorer.score(shaped(x[span])) for span in blocks.spans(len(x), _HOST_ROWS)]
+        parts = [self._scorer.score(shaped(x[span])) for span in blocks.spans(len(x), _HOST_BLOCK)]
         return np.concatenate([np.atleast_1d(part) for part in parts], dtype=np.float64)
 
     def _users_traced(self, x: Any) -> jax.Array:
@@ -152,7 +151,7 @@ class Detector(struct.PyTreeNode):
             return jnp.asarray(_shaped((self._shaper, self._scorer), x, method="score"))
         except jax.errors.JAXTypeError as error:
             raise UserError(
-                f"{self.name} cannot be traced, since its score needs the rows' values. Write it "
+                f"{self.name} cannot be traced, since its score needs concrete values. Write it "
                 "with jax.numpy, or call it outside jit."
             ) from error
 
@@ -204,7 +203,7 @@ def with_origin(detector: Detector, origin: Origin) -> Detector:
 
 
 def check_keep(keep: float) -> None:
-    require(0 < keep < 1, "keep", keep, "a share between 0 and 1")
+    require(0 < keep < 1, "keep", keep, "a fraction between 0 and 1")
 
 
 def least_calibration_examples(keep: float) -> int:
@@ -216,17 +215,17 @@ def required_threshold(detector: Detector) -> float:
         least = least_calibration_examples(detector.keep)
         raise UserError(
             f"This {detector.name} detector has no threshold. To accept {detector.keep:.4g} of "
-            f"in-distribution rows it needs at least {least} calibration rows. Fit it again with "
+            f"ID inputs it needs at least {least} calibration examples. Fit it again with "
             "more (x_val, or in Python calibration=)."
         )
     return detector.threshold
 
 
 def checked_queries(x: ArrayLike, dim: int, name: str) -> Any:
-    rows = checked_anywhere(x, name)
-    if rows.shape[1] != dim:
+    queries = checked_anywhere(x, name)
+    if queries.shape[1] != dim:
         raise UserError(
-            f"{name} has {rows.shape[1]} columns, but the training features have {dim}. Embed "
+            f"{name} has {queries.shape[1]} columns, but the training features have {dim}. Embed "
             "both with the same model."
         )
-    return rows
+    return queries

@@ -1,4 +1,4 @@
-"""`fit`: from a name and in-distribution rows to a detector."""
+"""`fit`: from a name and in-distribution examples to a detector."""
 
 import dataclasses
 import warnings
@@ -22,7 +22,7 @@ from hyperspace_jax.ood.protocol import Reference
 from hyperspace_jax.ood.shaping import Shaper
 
 Head = tuple[ArrayLike, ArrayLike | None]
-_CHECKED_ROWS = 5000
+_MOST_CHECKED = 5000
 
 
 def fit(
@@ -40,28 +40,28 @@ def fit(
 
     Args:
         name: One of `names()`, or `module:attribute` for your own `Scorer`.
-        features: `[rows, dim]` training embeddings.
-        labels: `[rows]` of any type, for the detectors that use them.
+        features: `[examples, dim]` training embeddings.
+        labels: `[examples]` of any type, for the detectors that use them.
         head: The classifier's `(weights [classes, dim], bias [classes] or None)`, for the
             detectors that use it. Its rows are in the order of the sorted labels.
-        calibration: In-distribution rows that are not among `features`. They set the threshold.
+        calibration: In-distribution examples that are not among `features`. They set the threshold.
         calibration_labels: Their labels, which only `hac`'s `protocol="paper"` uses.
-        keep: The share of in-distribution rows that the threshold accepts.
+        keep: The fraction of in-distribution examples that the threshold accepts.
         **options: The detector's own, such as `k`. Every detector also takes `shaping` ("react",
             "ash_b", "ash_p", "ash_s" or "scale") and its `percentile`.
 
     Example:
-        >>> rows = np.random.default_rng(0).normal(size=(400, 3))
-        >>> detector = fit("hac", rows[:300], [0] * 300, calibration=rows[300:], k=20)
+        >>> examples = np.random.default_rng(0).normal(size=(400, 3))
+        >>> detector = fit("hac", examples[:300], [0] * 300, calibration=examples[300:], k=20)
         >>> detector.is_ood([[0.1, 0.2, 0.0], [9.0, 0.0, 0.0]]).tolist()
         [False, True]
     """
     choice = registry.choose(name, options)
     features = checked_rows(features, "features")
-    rows, dim = features.shape
-    require(rows > 0, "The number of rows in features", rows, "at least 1")
+    count, dim = features.shape
+    require(count > 0, "The number of examples in features", count, "at least 1")
     check_keep(keep)
-    needs = choice.check(rows, dim)
+    needs = choice.check(count, dim)
     for need, given, remedy in (
         ("labels", labels, "labels"),
         ("head", head, "head=(weights, bias)"),
@@ -73,7 +73,7 @@ def fit(
     )
     if calibration_labels is not None and not (reads_labels and calibration is not None):
         raise UserError(
-            "calibration_labels has no effect without calibration rows and hac's "
+            "calibration_labels has no effect without calibration examples and hac's "
             'protocol="paper". Leave it out.'
         )
     held_out = None if calibration is None else checked_queries(calibration, dim, "calibration")
@@ -81,16 +81,16 @@ def fit(
     weights, bias = checked_head(head, dim) if "head" in needs else np.zeros((2, 0))
     classes, indices = Classes((), ()), np.zeros(0, np.int32)
     if "labels" in needs:
-        classes, indices = encoded(labels, rows, len(bias))
+        classes, indices = encoded(labels, count, len(bias))
     if len(indices) and len(bias):
         _warn_of_other_order(features, indices, weights, bias)
     shaper = Shaper.fit(features, choice.shaping, choice.percentile) if choice.shaping else None
     shaped = shaper.all if shaper else np.asarray
-    if choice.scorer is not logits.Energy:  # It reads no rows, and shaping them takes long.
+    if choice.scorer is not logits.Energy:  # It reads no features, and shaping them takes long.
         features = shaped(features)
     reference = Reference(features=features, labels=indices, weights=weights, bias=bias)
     if held_out is not None and calibration_labels is not None and len(classes):
-        known = _one_per_row(calibration_labels, len(held_out), "calibration_labels")
+        known = _one_each(calibration_labels, len(held_out), "calibration_labels")
         labelled = shaped(np.asarray(held_out)), classes.encode(known, "calibration_labels")
         reference = dataclasses.replace(reference, held_out=labelled)
 
@@ -121,7 +121,7 @@ def checked_head(head: Any, dim: int) -> tuple[np.ndarray, np.ndarray]:
 def _warn_of_other_order(
     features: np.ndarray, labels: np.ndarray, weights: np.ndarray, bias: np.ndarray
 ) -> None:
-    chosen = np.random.RandomState(0).permutation(len(features))[:_CHECKED_ROWS]
+    chosen = np.random.RandomState(0).permutation(len(features))[:_MOST_CHECKED]
     predicted = np.argmax(features[chosen] @ weights.T + bias, axis=1)
     pairs = sparse.csr_array((np.ones(len(chosen)), (predicted, labels[chosen])))
     right, if_reordered = (
@@ -130,14 +130,14 @@ def _warn_of_other_order(
     )
     if if_reordered > max(right + 0.1, 0.5):
         warnings.warn(
-            f"The head gets only {right:.0%} of the training rows right. Its rows must be in the "
-            "order of the sorted labels.",
+            f"The head gets only {right:.0%} of the training examples right. Its rows must be in "
+            "the order of the sorted labels.",
             stacklevel=3,
         )
 
 
-def encoded(labels: Any, rows: int, head_rows: int) -> tuple[Classes, np.ndarray]:
-    labels = _one_per_row(labels, rows, "labels")
+def encoded(labels: Any, count: int, head_rows: int) -> tuple[Classes, np.ndarray]:
+    labels = _one_each(labels, count, "labels")
     found = np.unique(labels).tolist()
     if head_rows not in (0, len(found)):
         if not set(found) <= set(range(head_rows)):
@@ -150,8 +150,8 @@ def encoded(labels: Any, rows: int, head_rows: int) -> tuple[Classes, np.ndarray
     return classes, classes.encode(labels, "labels")
 
 
-def _one_per_row(labels: Any, rows: int, name: str) -> np.ndarray:
+def _one_each(labels: Any, count: int, name: str) -> np.ndarray:
     labels = as_labels(labels, name)
-    if len(labels) != rows:
-        raise UserError(f"There are {len(labels)} {name} for {rows} rows. Give one per row.")
+    if len(labels) != count:
+        raise UserError(f"There are {len(labels)} {name} for {count} examples. Give one each.")
     return labels

@@ -14,16 +14,16 @@ from hyperspace_jax.ood import cone_search, cones, passes
 from hyperspace_jax.ood.logits import Hopfield, WithHead
 from hyperspace_jax.ood.protocol import DeviceScorer, Reference
 
-OUTSIDE = 1e9  # The score of a row that lies in no cone. Every other score is below half of it.
-_STANDARDIZING_ROWS = 10_000
+OUTSIDE = 1e9  # The score of a query that lies in no cone. Every other score is below half of it.
+_STANDARDIZING_SAMPLE = 10_000
 
 
 class ConeMatches(NamedTuple):
-    """`[rows]` arrays that say which cone gave each query its score.
+    """`[queries]` arrays that say which cone gave each query its score.
 
     Attributes:
         labels: The cone's class, as given to `fit`. None for a query in no cone.
-        rows: The training row on the cone's axis. −1 in no cone, or at a centroid.
+        rows: The training example on the cone's axis. −1 in no cone, or at a centroid.
     """
 
     scores: Any
@@ -32,7 +32,7 @@ class ConeMatches(NamedTuple):
 
 
 class Hypercones(DeviceScorer):
-    """The least |x − centroid| / height over the cones, one per training row, that contain x."""
+    """The least |x − centroid| / height over the cones, one per example, that contain x."""
 
     needs: ClassVar[tuple[str, ...]] = ("labels",)
     centroids: jax.Array
@@ -40,7 +40,7 @@ class Hypercones(DeviceScorer):
     axes: jax.Array
     edges: jax.Array
     heights: jax.Array
-    rows: np.ndarray  # [cones]: each cone's training row.
+    rows: np.ndarray  # [cones]: each cone's training example.
     classes: np.ndarray  # [centroids]: each one's class index.
     ks: np.ndarray  # [centroids]: the k that each class got.
     normalize: bool = struct.field(pytree_node=False)
@@ -49,7 +49,7 @@ class Hypercones(DeviceScorer):
     def check(cls, options: Mapping[str, Any], rows: int, dim: int) -> tuple[str, ...]:
         k, protocol = options["k"], options["protocol"]
         holds = k is None or (0 < k < 1 if isinstance(k, float) else 0 < k <= rows)
-        require(holds, "k", k, f"from 1 to the {rows} training rows, a share below 1, or none")
+        require(holds, "k", k, f"from 1 to the {rows} examples, a fraction below 1, or none")
         require(options["deviations"] >= 0, "deviations", options["deviations"], "at least 0")
         require(protocol in ("held_out", "paper"), "protocol", protocol, '"held_out" or "paper"')
         return (*cls.needs, "head") if options["correct_only"] else cls.needs
@@ -70,13 +70,13 @@ class Hypercones(DeviceScorer):
 
         Args:
             reference: The in-distribution data.
-            k: A cone opens to its k-th nearest other axis. A count, a share of the class, or None
-                to adapt it to each class.
-            deviations: A height is the mean, plus so many deviations, of the lengths inside.
-            normalize: Whether to scale all rows to length 1 first.
-            correct_only: Whether to drop the training rows that the head gets wrong.
-            snap_centroids: Whether to move each centroid to its nearest row.
-            protocol: "paper" lets the calibration rows count towards the heights, which leaks.
+            k: A cone opens to its k-th nearest other axis. A count, a fraction of the class, or
+                None to adapt it to each class.
+            deviations: A height is the mean, plus so many standard deviations, of lengths inside.
+            normalize: Whether to scale all embeddings to length 1 first.
+            correct_only: Whether to drop the training examples that the head gets wrong.
+            snap_centroids: Whether to move each centroid to its nearest point.
+            protocol: "paper" lets the calibration examples count towards the heights, which leaks.
         """
         features, labels = reference.features, reference.labels
         if correct_only:
@@ -84,7 +84,7 @@ class Hypercones(DeviceScorer):
             labels = np.where(predicted == labels, labels, -1)
             if (labels < 0).all():
                 raise UserError(
-                    "The head gets every row wrong, so correct_only leaves none. Check it."
+                    "The head gets every example wrong, so correct_only leaves none. Check it."
                 )
         extra, extra_labels = _further_members(reference, protocol)
         prepared = passes.unit_rows if normalize else np.asarray
@@ -111,7 +111,7 @@ class Hypercones(DeviceScorer):
                 parts.append((edges[tallest], heights[tallest], indices[own.kept][tallest]))
         if not parts:
             raise UserError(
-                "No class has two different rows, so there are no cones. Give more rows per "
+                "No class has two distinct examples, so there are no cones. Give more per "
                 "class, or use knn."
             )
         edges, heights, rows = map(np.concatenate, zip(*parts, strict=True))
@@ -144,20 +144,20 @@ def _further_members(reference: Reference, protocol: str) -> tuple[np.ndarray, n
     if protocol != "paper":
         return reference.features[:0], reference.labels[:0]
     if reference.held_out is None:
-        raise UserError('protocol="paper" needs calibration rows, and their calibration_labels.')
+        raise UserError('protocol="paper" needs calibration examples and their calibration_labels.')
     return reference.held_out
 
 
-def _k_for(k: float | None, rows: np.ndarray, centroid: np.ndarray, own: cones.Spokes) -> int:
+def _k_for(k: float | None, points: np.ndarray, centroid: np.ndarray, own: cones.Spokes) -> int:
     if k is None:
-        k = cones.adaptive_k(rows, centroid, own)
+        k = cones.adaptive_k(points, centroid, own)
     elif isinstance(k, float):
-        k *= len(rows)
+        k *= len(points)
     return max(min(max(round(k), 1), len(own.kept) - 1), 0)
 
 
 class HyperconesWithHopfield(DeviceScorer):
-    """The sum of `hac` and `she`, each standardised on training rows. It has `hac`'s options."""
+    """The sum of `hac` and `she`, each standardised on training data. It has `hac`'s options."""
 
     needs: ClassVar[tuple[str, ...]] = ("labels", "head")
     hypercones: Hypercones
@@ -174,7 +174,7 @@ class HyperconesWithHopfield(DeviceScorer):
     def fit(cls, reference: Reference, **options: Any) -> Self:
         hypercones, hopfield = Hypercones.fit(reference, **options), Hopfield.fit(reference)
         chosen = np.random.RandomState(0).permutation(len(reference.features))
-        rows = reference.features[chosen[:_STANDARDIZING_ROWS]]
+        rows = reference.features[chosen[:_STANDARDIZING_SAMPLE]]
         scores = np.array(
             [part.over(type(part).score, rows) for part in (hypercones, hopfield)], float
         )

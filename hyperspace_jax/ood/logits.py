@@ -53,7 +53,7 @@ class MaxProbability(WithHead):
         return _log_odds(self.logits(x))
 
     def finished(self, scores: Any) -> Any:
-        # In float32, all confident rows tie at −1.
+        # In float32, all confident examples tie at −1.
         return -1 / (1 + scores.__array_namespace__().exp(-scores))
 
 
@@ -108,7 +108,7 @@ class GradientNorm(WithHead):
 
 
 class KLMatching(WithHead):
-    """The least KL(p ‖ mean p of the rows predicted as one class) (Hendrycks et al., 2022)."""
+    """The least KL(p ‖ mean p of the examples predicted as one class) (Hendrycks et al., 2022)."""
 
     log_templates: jax.Array
 
@@ -134,7 +134,7 @@ def _log_probabilities(head: WithHead, x: jax.Array) -> jax.Array:
 
 
 class Hopfield(WithHead):
-    """−z · the mean correctly classified row of the predicted class (SHE; Zhang et al., 2023)."""
+    """−z · the mean of the predicted class's correct examples (SHE; Zhang et al., 2023)."""
 
     needs: ClassVar[tuple[str, ...]] = ("labels", "head")
     patterns: jax.Array
@@ -143,7 +143,7 @@ class Hopfield(WithHead):
     def fit(cls, reference: Reference) -> Self:
         head, labels, classes = WithHead.fit(reference), reference.labels, len(reference.bias)
         correct = head.over(WithHead.predict, reference.features) == labels
-        # A class that the head never gets right keeps all its rows.
+        # A class that the head never gets right keeps all its examples.
         used = correct | (np.bincount(labels[correct], minlength=classes) == 0)[labels]
         patterns = passes.class_means(reference.features, np.where(used, labels, -1), classes)
         return cls(head.weights, head.bias, jnp.asarray(patterns, jnp.float32))

@@ -1,4 +1,4 @@
-"""Scores from the nearest training rows."""
+"""Scores from the nearest training examples."""
 
 from collections.abc import Mapping
 from typing import Any, Self
@@ -14,14 +14,14 @@ from hyperspace_jax.ood.protocol import DeviceScorer, Reference
 
 
 class NearestNeighbor(DeviceScorer):
-    """The distance to the k-th nearest training row, all at length 1 (Sun et al., 2022)."""
+    """The distance to the k-th nearest training example, all at length 1 (Sun et al., 2022)."""
 
     stored: jax.Array
     k: int = struct.field(pytree_node=False)
 
     @classmethod
     def check(cls, options: Mapping[str, Any], rows: int, dim: int) -> tuple[str, ...]:
-        require(0 < options["k"] <= rows, "k", options["k"], f"from 1 to the {rows} training rows")
+        require(0 < options["k"] <= rows, "k", options["k"], f"from 1 to the {rows} examples")
         return cls.needs
 
     @classmethod
@@ -29,7 +29,7 @@ class NearestNeighbor(DeviceScorer):
         return cls(jax.device_put(unit_rows(reference.features)), k)
 
     def values_per_row(self, dim: int) -> int:
-        return 4 * dim  # The search cuts its own blocks, and goes through the stored rows once.
+        return 4 * dim  # The search cuts its own blocks, and goes through the stored points once.
 
     def score(self, x: jax.Array) -> jax.Array:
         return neighbors.nearest(sphere.normalize(x), self.stored, k=self.k).distances[:, -1]

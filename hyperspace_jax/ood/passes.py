@@ -1,4 +1,4 @@
-"""Passes over the training rows that fitting a detector needs, in bounded memory. Internal."""
+"""Passes over the training examples that fitting a detector needs, in bounded memory. Internal."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,7 +10,7 @@ from scipy import sparse
 from hyperspace_jax.distributed import blocks
 from hyperspace_jax.geometry import sphere
 
-_HOST_ROWS = 4096
+_HOST_BLOCK = 4096
 
 
 def aligned_rows(count: int, dim: int) -> np.ndarray:
@@ -22,7 +22,7 @@ def aligned_rows(count: int, dim: int) -> np.ndarray:
 
 def spans(count: int) -> Iterator[slice]:
     """For work on the host, in float64."""
-    return blocks.spans(count, _HOST_ROWS)
+    return blocks.spans(count, _HOST_BLOCK)
 
 
 def unit_rows(x: np.ndarray) -> np.ndarray:
@@ -34,7 +34,7 @@ def _unit(_: Any, x: jax.Array) -> jax.Array:
 
 
 def class_sums(values: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
-    """`[classes, dim]` sums in float64. Rows with the label −1 are left out."""
+    """`[classes, dim]` sums in float64. Examples with the label −1 are left out."""
     sums = np.zeros((classes + 1, values.shape[1]))
     for span in spans(len(values)):
         count = len(labels[span])
@@ -44,6 +44,6 @@ def class_sums(values: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarr
 
 
 def class_means(values: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
-    """As `class_sums`, divided by the classes' sizes. A class with no rows gets zeros."""
+    """As `class_sums`, divided by the classes' sizes. A class with no examples gets zeros."""
     sizes = np.bincount(labels[labels >= 0], minlength=classes)
     return class_sums(values, labels, classes) / np.maximum(sizes, 1)[:, None]

@@ -17,12 +17,12 @@ class Reference:
     """The in-distribution data that a scorer is fitted to: checked, float32, and shaped if asked.
 
     Attributes:
-        features: `[rows, dim]`.
-        labels: `[rows]` class indices, which count the head's rows if there is a head. Empty
+        features: `[examples, dim]`.
+        labels: `[examples]` class indices, which count the head's rows if there is a head. Empty
             unless the scorer needs labels.
         weights: The head's `[classes, dim]`. Empty unless the scorer needs a head.
         bias: The head's `[classes]`; likewise.
-        held_out: The calibration rows and their labels, if both were given. A scorer that learns
+        held_out: The calibration examples and labels, if both were given. A scorer that learns
             from them spoils its own threshold.
     """
 
@@ -34,7 +34,7 @@ class Reference:
 
 
 class Scorer(struct.PyTreeNode):
-    """A frozen pytree that scores rows. A subclass declares its arrays as dataclass fields.
+    """A frozen pytree that scores examples. A subclass declares its arrays as dataclass fields.
 
     It also defines the class method `fit(cls, reference, **options)`, whose further parameters are
     its options and need defaults. A field may hold an array, another scorer, or, if it is marked
@@ -47,12 +47,12 @@ class Scorer(struct.PyTreeNode):
     needs: ClassVar[tuple[str, ...]] = ()
 
     def score(self, x: Any) -> ArrayLike:
-        """`[rows]` scores of a block of checked rows, which are NumPy's unless they are traced."""
+        """`[examples]` scores of a checked block, which is a NumPy array unless it is traced."""
         raise NotImplementedError
 
     @classmethod
     def check(cls, options: Mapping[str, Any], rows: int, dim: int) -> tuple[str, ...]:
-        """Refuses options that cannot work on so many rows, and returns what they `need`."""
+        """Refuses options that cannot work on so many examples, and returns what they `need`."""
         return cls.needs
 
 
@@ -67,10 +67,10 @@ class DeviceScorer(Scorer):
         return scores
 
     def values_per_row(self, dim: int) -> int:
-        """About how many values `score` holds for each row, from which blocks are sized."""
+        """About how many values `score` holds for each example, from which blocks are sized."""
         return 16 * dim
 
     def over(self, method: Callable[[Any, jax.Array], Any], x: np.ndarray) -> Any:
-        """`method(self, x)` for any number of rows."""
+        """`method(self, x)` for any number of examples."""
         size = blocks.size_for(len(x), self.values_per_row(x.shape[1]))
         return blocks.map_rows(method, self, x, size=size)

@@ -21,7 +21,7 @@ class Shaper(struct.PyTreeNode):
 
     cap: np.ndarray  # ReAct's.
     kind: str = struct.field(pytree_node=False)
-    top: int = struct.field(pytree_node=False)  # How many entries of a row the others look at.
+    top: int = struct.field(pytree_node=False)  # How many entries of a vector the others look at.
 
     @classmethod
     def fit(cls, features: np.ndarray, kind: str, percentile: float | None) -> Self:
@@ -37,7 +37,7 @@ class Shaper(struct.PyTreeNode):
         return cls(np.asarray(cap, np.float32), kind, max(dim - round(dim * percentile / 100), 1))
 
     def all(self, x: np.ndarray) -> np.ndarray:
-        """`apply` for any number of rows."""
+        """`apply` for any number of examples."""
         size = blocks.size_for(len(x), 16 * x.shape[1])
         return blocks.map_rows(Shaper.apply, self, x, size=size)
 

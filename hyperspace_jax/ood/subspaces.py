@@ -15,14 +15,14 @@ from hyperspace_jax.ood import passes
 from hyperspace_jax.ood.logits import MaxLogit, WithHead, head_of
 from hyperspace_jax.ood.protocol import DeviceScorer, Reference
 
-# A variance below this share of the rows' mean square is float32's rounding error.
+# A variance below this fraction of the features' mean square is float32's rounding error.
 _NOISE = 1e-12
 
 
 class Mahalanobis(DeviceScorer):
     """The least squared distance to a class mean, under one covariance (Lee et al., 2018).
 
-    A direction in which no training row varies counts as if it varied as much as a wide one. A
+    A direction in which no training example varies counts as if it varied as much as a wide one. A
     pseudo-inverse would ignore it, and accept a point however far out along it.
     """
 
@@ -63,7 +63,7 @@ class SSD(DeviceScorer):
     @classmethod
     def check(cls, options: Mapping[str, Any], rows: int, dim: int) -> tuple[str, ...]:
         clusters = options["clusters"]
-        require(0 < clusters <= rows, "clusters", clusters, f"from 1 to the {rows} training rows")
+        require(0 < clusters <= rows, "clusters", clusters, f"from 1 to the {rows} examples")
         return cls.needs
 
     @classmethod
@@ -135,7 +135,7 @@ def _or_else(variances: np.ndarray, noise: ArrayLike, typical: Callable[..., Any
 
 
 def _second_moment(features: np.ndarray, centres: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """About each row's own centre, in float64."""
+    """About each example's own centre, in float64."""
     moment = np.zeros((features.shape[1],) * 2)
     for span in passes.spans(len(features)):
         offsets = features[span] - centres[groups[span]]

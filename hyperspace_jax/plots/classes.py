@@ -12,17 +12,17 @@ from hyperspace_jax.plots import scatter
 from hyperspace_jax.plots.canvas import LITERAL, Canvas, literal_legend
 
 _BINS = 15
-_SIMILARITY_ROWS = 2000
+_SIMILARITY_POINTS = 2000
 
 
 def reliability(
     confidences: Mapping[str, ArrayLike], correct: ArrayLike, *, title: str = ""
 ) -> Figure:
-    """Draws accuracy against confidence, in 15 bins. A dot's area shows its share of the rows.
+    """Draws accuracy against confidence, in 15 bins. A dot's area shows how full its bin is.
 
     Args:
-        confidences: By name, `[rows]` probabilities of the predicted classes.
-        correct: `[rows]`, whether each prediction is right.
+        confidences: By name, `[examples]` probabilities of the predicted classes.
+        correct: `[examples]`, whether each prediction is right.
         title: Shown above the plot.
     """
     figure = Canvas(5.5, 5.5)
@@ -30,9 +30,9 @@ def reliability(
     axes.plot([0, 1], [0, 1], color="0.6", linestyle="--", linewidth=1)
     lines, names = [], []
     for name, confidence in confidences.items():
-        shares, stated, measured = binned(confidence, correct, _BINS)
+        areas, stated, measured = binned(confidence, correct, _BINS)
         lines += axes.plot(stated, measured, linewidth=1)
-        axes.scatter(stated, measured, s=6 + 300 * shares, color=lines[-1].get_color(), alpha=0.7)
+        axes.scatter(stated, measured, s=6 + 300 * areas, color=lines[-1].get_color(), alpha=0.7)
         names.append(f"{name}: ECE {metrics.ece(confidence, correct, bins=_BINS):.1%}")
     literal_legend(figure, lines, names, loc="outside lower center")
     axes.grid(alpha=0.3)
@@ -44,12 +44,12 @@ def similarities(embeddings: ArrayLike, labels: ArrayLike, *, title: str = "") -
     """Draws the cosines of pairs within a class, and of pairs between classes.
 
     Args:
-        embeddings: `[rows, dim]`. Of more than 2,000 rows, a fixed sample is drawn.
-        labels: `[rows]` of any labels.
+        embeddings: `[examples, dim]`. Of more than 2,000 examples, a fixed sample is drawn.
+        labels: `[examples]` of any labels.
         title: Shown above the plot.
     """
     embeddings, labels, _ = scatter.checked(embeddings, labels, None)
-    shown = scatter.sample(len(embeddings))[:_SIMILARITY_ROWS]
+    shown = scatter.sample(len(embeddings))[:_SIMILARITY_POINTS]
     unit, (first, second) = scatter.unit(embeddings[shown]), np.triu_indices(len(shown), 1)
     cosines = np.clip((unit @ unit.T)[first, second], -1, 1)
     same = labels[shown][first] == labels[shown][second]

@@ -12,7 +12,7 @@ from sklearn.manifold import TSNE
 from hyperspace_jax.plots import scatter
 from hyperspace_jax.plots.canvas import LITERAL, Canvas, class_colors
 
-_TSNE_ROWS = 1000
+_TSNE_POINTS = 1000
 
 
 def sphere(
@@ -27,16 +27,16 @@ def sphere(
     More than three dimensions are shown by the first three principal components of the directions.
 
     Args:
-        embeddings: `[rows, dim]`. Of more than 10,000 rows, a fixed sample is drawn.
-        labels: `[rows]` of any labels or clusters; or indices, if `class_names` is given.
+        embeddings: `[examples, dim]`. Of more than 10,000, a fixed sample is drawn.
+        labels: `[examples]` of any labels or clusters; or indices, if `class_names` is given.
         class_names: One name per class. The legend appears for up to 20 classes.
         title: Shown above the plot.
     """
     embeddings, labels, names = scatter.checked(embeddings, labels, class_names)
     shown, dim = scatter.sample(len(embeddings)), embeddings.shape[1]
-    rows = scatter.unit(embeddings[shown])
-    rows = scatter.principal(rows, 3) if dim > 3 else np.pad(rows, [(0, 0), (0, 3 - dim)])
-    rows, colors = scatter.unit(rows), class_colors(len(names))
+    points = scatter.unit(embeddings[shown])
+    points = scatter.principal(points, 3) if dim > 3 else np.pad(points, [(0, 0), (0, 3 - dim)])
+    points, colors = scatter.unit(points), class_colors(len(names))
     around, down = np.meshgrid(np.linspace(0, 2 * np.pi, 49), np.linspace(0, np.pi, 25))
     globe = np.cos(around) * np.sin(down), np.sin(around) * np.sin(down), np.cos(down)
     figure = Canvas(10, 5.2)
@@ -44,8 +44,8 @@ def sphere(
         axes: Any = figure.add_subplot(1, 2, panel, projection="3d", proj_type="ortho")
         axes.plot_wireframe(*globe, rstride=4, cstride=4, color="0.85", linewidth=0.5)
         up, turn = np.radians([elevation, azimuth])
-        near = rows @ [np.cos(up) * np.cos(turn), np.cos(up) * np.sin(turn), np.sin(up)] >= 0
-        axes.scatter(*rows[near].T, c=colors[labels[shown][near]], s=12, lw=0, depthshade=False)
+        near = points @ [np.cos(up) * np.cos(turn), np.cos(up) * np.sin(turn), np.sin(up)] >= 0
+        axes.scatter(*points[near].T, c=colors[labels[shown][near]], s=12, lw=0, depthshade=False)
         axes.view_init(elevation, azimuth)
         axes.set_box_aspect((1, 1, 1), zoom=1.6)
         axes.set_axis_off()
@@ -63,9 +63,9 @@ def tsne(
     class_names: Sequence[str] | None = None,
     title: str = "",
 ) -> Figure:
-    """Draws a fixed sample of up to 1,000 rows by t-SNE. The arguments are those of `sphere`."""
+    """Draws a fixed sample of up to 1,000 points by t-SNE. The arguments are those of `sphere`."""
     embeddings, labels, names = scatter.checked(embeddings, labels, class_names)
-    shown = scatter.sample(len(embeddings))[:_TSNE_ROWS]
+    shown = scatter.sample(len(embeddings))[:_TSNE_POINTS]
     plane = np.zeros((len(shown), 2))
     if len(shown) > 1 and np.ptp(embeddings[shown], axis=0).any():
         perplexity = min(30, max((len(shown) - 1) / 3, 0.5))
@@ -73,7 +73,7 @@ def tsne(
         model = TSNE(perplexity=perplexity, max_iter=500, init=start, random_state=0)
         plane = model.fit_transform(embeddings[shown])
     figure, colors = Canvas(7.5, 6.5), class_colors(len(names))
-    axes = figure.add_subplot(xticks=[], yticks=[], xlabel=f"t-SNE of {len(shown):,} rows")
+    axes = figure.add_subplot(xticks=[], yticks=[], xlabel=f"t-SNE of {len(shown):,} points")
     scatter.draw_points(axes, plane, colors[labels[shown]])
     scatter.draw_legend(figure, names, colors)
     axes.set_title(title, **LITERAL)

@@ -1,4 +1,4 @@
-"""How detectors part in-distribution rows from OOD ones."""
+"""How detectors separate in-distribution examples from OOD ones."""
 
 from collections.abc import Mapping
 
@@ -26,22 +26,20 @@ def score_histograms(
     threshold: float | None = None,
     title: str = "",
 ) -> Figure:
-    """Draws one detector's scores of in-distribution rows, and of each named OOD set.
+    """Draws one detector's scores of in-distribution examples, and of each named OOD set.
 
-    The most extreme scores, and those of rows in no cone, are gathered in the outer bins.
+    The most extreme scores, and those of examples in no cone, are gathered in the outer bins.
     """
     sets = [("in-distribution", id_scores), *ood_scores.items()]
     scores = [np.asarray(values, float) for _, values in sets]
     ends = [np.quantile(s[s < OUTSIDE], [0.002, 0.99]) for s in scores if (s < OUTSIDE).any()]
     bins = np.histogram_bin_edges(np.ravel(ends), int(np.clip(2 * len(scores[0]) ** 0.5, 10, 60)))
     figure = Canvas(8.5, 4.2)
-    axes = figure.add_subplot(
-        xlabel="Score (higher is further out of distribution)", ylabel="Share of the set"
-    )
+    axes = figure.add_subplot(xlabel="OOD score", ylabel="Fraction of the set")
     handles: list = []
     for at, values in enumerate(scores):
-        shares = np.histogram(np.clip(values, bins[0], bins[-1]), bins)[0] / max(len(values), 1)
-        handles.append(axes.stairs(shares, bins, fill=not at, alpha=1 if at else 0.45, lw=1.5))
+        heights = np.histogram(np.clip(values, bins[0], bins[-1]), bins)[0] / max(len(values), 1)
+        handles.append(axes.stairs(heights, bins, fill=not at, alpha=1 if at else 0.45, lw=1.5))
     names = [name for name, _ in sets]
     if threshold is not None:
         handles.append(axes.axvline(min(threshold, bins[-1]), color="black", ls="--", lw=1))
@@ -60,8 +58,8 @@ def roc_curves(scores: Mapping[str, tuple[ArrayLike, ArrayLike]], *, title: str 
     figure = Canvas(7.8, 5.4)
     axes = figure.add_subplot(
         aspect="equal",
-        xlabel="Share of in-distribution rows flagged",
-        ylabel="Share of OOD rows flagged",
+        xlabel="Fraction of in-distribution examples flagged",
+        ylabel="Fraction of OOD examples flagged",
     )
     axes.plot([0, 1], [0, 1], color="0.8", lw=0.8)
     handles = []
@@ -91,9 +89,9 @@ def detector_contour(
 
     Args:
         detector: Fitted on two dimensions.
-        embeddings: `[rows, 2]` in-distribution embeddings.
-        labels: `[rows]` of any type, for their colours.
-        ood_embeddings: `[rows, 2]`, drawn as crosses.
+        embeddings: `[examples, 2]` in-distribution embeddings.
+        labels: `[examples]` of any type, for their colours.
+        ood_embeddings: `[examples, 2]`, drawn as crosses.
         title: Shown above the plot.
     """
     require(detector.dim == 2, "The detector's width", detector.dim, "2 to be drawn")
@@ -106,7 +104,7 @@ def detector_contour(
     accepted = ~detector.is_ood(grid.reshape(-1, 2)).reshape(_GRID, _GRID)
 
     figure = Canvas(7.5, 6.5)
-    axes = figure.add_subplot(aspect="equal", xlabel="Shaded: accepted. Crosses: OOD rows.")
+    axes = figure.add_subplot(aspect="equal", xlabel="Shaded: accepted. Crosses: OOD examples.")
     axes.contourf(xs, ys, accepted, [0.5, 1.5], colors="0.88")
     if 0 < accepted.mean() < 1:
         axes.contour(xs, ys, accepted, [0.5], colors="0.35", linewidths=0.7)

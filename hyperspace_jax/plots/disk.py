@@ -28,15 +28,15 @@ def poincare_disk(
     each point keeps its true distance from the origin.
 
     Args:
-        embeddings: `[rows, dim]` tangent vectors. Of more than 10,000, a fixed sample is drawn.
-        labels: `[rows]` class indices, or class names.
+        embeddings: `[examples, dim]` tangent vectors. Of more than 10,000, a fixed sample is drawn.
+        labels: `[examples]` class indices, or class names.
         tree: The label tree. Colours are its top branches.
         c: The ball's curvature is −c. The ball is drawn with radius 1.
         title: Shown above the plot.
     """
-    rows, labels, midpoints = node_midpoints(embeddings, labels, tree, c)
-    shown, nodes = scatter.sample(len(rows)), list(midpoints)
-    flat = scatter.keeping_norms(np.concatenate([rows[shown], list(midpoints.values())]))
+    v, labels, midpoints = node_midpoints(embeddings, labels, tree, c)
+    shown, nodes = scatter.sample(len(v)), list(midpoints)
+    flat = scatter.keeping_norms(np.concatenate([v[shown], list(midpoints.values())]))
     disk = np.asarray(poincare.expmap0(np.sqrt(c) * flat))
     points, place = disk[: len(shown)], dict(zip(nodes, disk[len(shown) :], strict=True))
 
@@ -59,7 +59,7 @@ def poincare_disk(
     named = sorted(nodes, key=lambda node: depths[node]) if len(nodes) <= _MOST_NAMES else [0]
     _name_nodes(axes, [(tree.names[node], place[node]) for node in named])
     scatter.draw_legend(figure, [tree.names[node] for node in branches], colors)
-    projected = "" if rows.shape[1] <= 2 else f"; {rows.shape[1]} dimensions, directions projected"
+    projected = "" if v.shape[1] <= 2 else f"; {v.shape[1]} dimensions, directions projected"
     axes.set(xticks=[], yticks=[], frame_on=False, xlabel=f"Curvature −{c:.3g}{projected}")
     axes.set_title(title, **LITERAL)
     return figure
@@ -78,5 +78,5 @@ def _name_nodes(axes: Axes, nodes: list[tuple[str, np.ndarray]]) -> None:
 
 @jax.jit
 def _geodesics(starts: jax.Array, ends: jax.Array) -> jax.Array:
-    shares = np.linspace(0, 1, 24, dtype=np.float32)[:, None]
-    return poincare.expmap(starts[:, None], shares * poincare.logmap(starts, ends)[:, None])
+    fractions = np.linspace(0, 1, 24, dtype=np.float32)[:, None]
+    return poincare.expmap(starts[:, None], fractions * poincare.logmap(starts, ends)[:, None])

@@ -14,17 +14,17 @@ from hyperspace_jax.trees import LabelTree
 def node_midpoints(
     embeddings: ArrayLike, labels: ArrayLike, tree: LabelTree, c: float
 ) -> tuple[np.ndarray, np.ndarray, dict[int, np.ndarray]]:
-    """The checked rows, their class indices, and the midpoint of each node that has rows."""
+    """The checked embeddings, their class indices, and the midpoint of each node that has any."""
     require(c > 0, "c", c, "above 0")
-    rows, labels = checks.labelled(embeddings, labels, "embeddings")
+    vectors, labels = checks.labelled(embeddings, labels, "embeddings")
     labels = checks.class_indices(labels, tree, "labels")
-    nodes, filled, points = jax.device_get(_midpoints(rows, labels, tree, c))
-    return rows, labels, dict(zip(nodes[filled].tolist(), points[filled], strict=True))
+    nodes, filled, points = jax.device_get(_midpoints(vectors, labels, tree, c))
+    return vectors, labels, dict(zip(nodes[filled].tolist(), points[filled], strict=True))
 
 
 @jax.jit
 def _midpoints(
-    rows: jax.Array, labels: jax.Array, tree: LabelTree, c: float
+    vectors: jax.Array, labels: jax.Array, tree: LabelTree, c: float
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    grouping = prototypes.group(tree, labels, jnp.ones(len(rows), bool), leaves_only=False)
-    return grouping.nodes, grouping.filled, grouping.midpoints(rows, c)
+    grouping = prototypes.group(tree, labels, jnp.ones(len(vectors), bool), leaves_only=False)
+    return grouping.nodes, grouping.filled, grouping.midpoints(vectors, c)

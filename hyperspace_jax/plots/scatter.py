@@ -33,11 +33,11 @@ def embeddings(
     only the direction is projected, and each point keeps its true distance from the origin.
 
     Args:
-        embeddings: `[rows, dim]`. Of more than 10,000 rows, a fixed sample is drawn.
-        labels: `[rows]` of any labels; or class indices, if `proxies` or `class_names` is given.
+        embeddings: `[examples, dim]`. Of more than 10,000, a fixed sample is drawn.
+        labels: `[examples]` of any type; or class indices, if `proxies` or `class_names` is given.
         proxies: `[classes, dim]`, each drawn as a star on the sphere through it.
         class_names: One name per class. The legend appears for up to 20 classes.
-        predict: From `[rows, 2]` points to class indices. In 2-D, it shades each class's region.
+        predict: From `[n, 2]` points to class indices. In 2-D, it shades each class's region.
         title: Shown above the plot.
     """
     anchors = None if proxies is None else np.asarray(proxies, float)
@@ -71,8 +71,8 @@ def checked(
     points, labels = np.asarray(points, float), np.asarray(labels)
     if points.ndim != 2 or labels.shape != points.shape[:1]:
         raise UserError(
-            f"embeddings has shape {points.shape} and labels {labels.shape}. Give [rows, dim] and "
-            "[rows]."
+            f"embeddings has shape {points.shape} and labels {labels.shape}. Give [examples, dim] "
+            "and [examples]."
         )
     if class_names is None:
         found, labels = np.unique(labels, return_inverse=True)
@@ -91,16 +91,16 @@ def _flatten(
     return plane[: len(points)], plane[len(points) :]
 
 
-def sample(rows: int) -> np.ndarray:
-    """The rows to draw, in an order that hides no class behind another."""
-    return np.random.default_rng(0).permutation(rows)[:_MOST_POINTS]
+def sample(count: int) -> np.ndarray:
+    """The points to draw, in an order that hides no class behind another."""
+    return np.random.default_rng(0).permutation(count)[:_MOST_POINTS]
 
 
-def keeping_norms(rows: np.ndarray) -> np.ndarray:
-    """`[rows, 2]`: directions are projected, and lengths are kept."""
-    if rows.shape[1] <= 2:
-        return np.pad(rows, [(0, 0), (0, 2 - rows.shape[1])])
-    return unit(principal(unit(rows), 2)) * np.linalg.norm(rows, axis=1, keepdims=True)
+def keeping_norms(points: np.ndarray) -> np.ndarray:
+    """`[points, 2]`: directions are projected, and lengths are kept."""
+    if points.shape[1] <= 2:
+        return np.pad(points, [(0, 0), (0, 2 - points.shape[1])])
+    return unit(principal(unit(points), 2)) * np.linalg.norm(points, axis=1, keepdims=True)
 
 
 def draw_points(axes: Axes, plane: np.ndarray, colors: np.ndarray) -> None:
@@ -108,13 +108,13 @@ def draw_points(axes: Axes, plane: np.ndarray, colors: np.ndarray) -> None:
     axes.scatter(plane[:, 0], plane[:, 1], c=colors, s=size, alpha=0.7, linewidths=0)
 
 
-def principal(rows: np.ndarray, count: int) -> np.ndarray:
-    centred = rows - rows.mean(axis=0)
+def principal(points: np.ndarray, count: int) -> np.ndarray:
+    centred = points - points.mean(axis=0)
     return centred @ np.linalg.eigh(centred.T @ centred).eigenvectors[:, ::-1][:, :count]
 
 
-def unit(rows: np.ndarray) -> np.ndarray:
-    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12)
+def unit(points: np.ndarray) -> np.ndarray:
+    return points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-12)
 
 
 def _draw_regions(

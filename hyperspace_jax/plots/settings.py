@@ -1,4 +1,4 @@
-"""Figures against the setting that a sweep varies."""
+"""Metrics against the setting that a sweep varies."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -17,7 +17,7 @@ Series = dict[str, list[tuple[Any, list[float]]]]  # By name: each setting, and 
 def by_setting(
     panels: Mapping[str, Series], option: str, *, rates: Collection[str] = (), title: str = ""
 ) -> Figure:
-    """A panel per figure, with the mean, the standard deviation and a dot per seed."""
+    """A panel per metric, with the mean, the standard deviation and a dot per seed."""
     first = next(iter(panels.values()))
     settings = list(dict.fromkeys(at for points in first.values() for at, _ in points))
     is_scale = all(type(at) in (int, float) for at in settings)

@@ -30,7 +30,7 @@ class Roles:
 
     label: str | None = None
     id: str | None = None
-    inherited: tuple[str | None, ...] = ()  # Those that a run was given. New rows may lack them.
+    inherited: tuple[str | None, ...] = ()  # Those that a run was given. New data may lack them.
     features: tuple[str, ...] = ()  # Those that were trained on. Other columns are passed over.
 
     def after(self, earlier: "Roles") -> "Roles":

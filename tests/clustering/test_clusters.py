@@ -11,11 +11,11 @@ from hyperspace_jax.evaluation.count_choice import choose_count
 from tests.helpers import assert_close
 
 
-def corners(count, dim=32, spread=0.02, rows=600):
-    """Rows around orthogonal directions, and pairs of them."""
-    random, labels = np.random.default_rng(0), np.arange(rows) % count
+def corners(count, dim=32, spread=0.02, size=600):
+    """Points around orthogonal directions, and pairs of them."""
+    random, labels = np.random.default_rng(0), np.arange(size) % count
     axes = np.linalg.qr(random.normal(size=(dim, dim)))[0]
-    points = axes[labels] + spread * random.normal(size=(rows, dim))
+    points = axes[labels] + spread * random.normal(size=(size, dim))
     return points, labels, Pairs.from_table(hx.clustering.sample_pairs(labels, 3000))
 
 
@@ -52,8 +52,8 @@ def test_there_is_no_knee_in_noise_in_too_few_dimensions_or_in_one_point():
     points, _, pairs = corners(10, dim=10)
     assert "too few" in hx.clustering.infer_count(points, unlinked(pairs)).reason
     noise = np.random.default_rng(0).normal(size=(600, 64))
-    for rows in (points, noise, noise[:, :16], noise * 0.8 ** np.arange(64), 0 * noise + 1):
-        estimate = hx.clustering.infer_count(rows, unlinked(pairs))
+    for x in (points, noise, noise[:, :16], noise * 0.8 ** np.arange(64), 0 * noise + 1):
+        estimate = hx.clustering.infer_count(x, unlinked(pairs))
         assert estimate.count is None and estimate.reason.startswith("No clear knee")
 
 
@@ -75,7 +75,7 @@ def test_a_knee_that_comes_too_early_is_overruled_by_the_pairs():
 
 
 @pytest.mark.parametrize("method", ["kmeans", "hierarchical"])
-def test_clusters_go_by_angle_and_by_size_and_take_new_rows(method):
+def test_clusters_go_by_angle_and_by_size_and_take_new_examples(method):
     points, labels, _ = corners(4)
     lengths = np.random.default_rng(0).uniform(0.01, 100, (600, 1))
     seen = np.arange(600) < 100 * (4 - labels)
@@ -93,8 +93,8 @@ def test_hierarchical_centres_are_those_of_scikit_learns_ward():
     )
 
 
-def test_more_clusters_than_rows_are_refused_and_equal_rows_make_one():
-    with pytest.raises(hx.UserError, match=r"count is 4, .* at most the 3 rows"):
+def test_more_clusters_than_examples_are_refused_and_equal_examples_make_one():
+    with pytest.raises(hx.UserError, match=r"count is 4, .* at most the 3 examples"):
         hx.clustering.fit(np.eye(3), 4)
     assert len(hx.clustering.fit(np.ones((5, 2)), 3).centers) == 1
 

@@ -50,18 +50,18 @@ def test_pairs_name_ids_where_the_data_has_them(read):
     [
         ("", None, "pairs.csv: no header .* The file is empty"),
         (HEADER, None, "pairs.csv has a header and no rows"),
-        (HEADER + "0,1,1\n2,5,0\n", None, 'line 3: there is no row "5".* 0 to 4'),
-        (HEADER + "0,-1,1\n", None, 'line 2: there is no row "-1"'),
-        (HEADER + "0,1.5,1\n", None, 'line 2: there is no row "1.5"'),
-        (HEADER + "0,1.000,1\n", None, 'line 2: there is no row "1.000"'),
-        (HEADER + "0,,1\n", None, "line 2: one of the two rows is blank"),
+        (HEADER + "0,1,1\n2,5,0\n", None, 'line 3: there is no example "5".* 0 to 4'),
+        (HEADER + "0,-1,1\n", None, 'line 2: there is no example "-1"'),
+        (HEADER + "0,1.5,1\n", None, 'line 2: there is no example "1.5"'),
+        (HEADER + "0,1.000,1\n", None, 'line 2: there is no example "1.000"'),
+        (HEADER + "0,,1\n", None, "line 2: one of the two examples is blank"),
         (HEADER + "0,1,-1\n", None, 'line 2: "linked" is "-1"'),
         (HEADER + "0,1,0.5\n", None, 'line 2: "linked" is "0.5"'),
         (HEADER + "0,1,1\n2,2,0\n", None, "there is no unlinked pair"),
         (HEADER + "0,1,0\n", None, "there is no linked pair"),
         (HEADER + "0,1,\n", None, "there is no pair"),
-        (HEADER + "0,1,1\n", list("abcde"), 'line 2: no training row has the id "0"'),
-        (HEADER + "a,b,1\n", list("abcda"), 'line 2: 2 rows of the data have the id "a"'),
+        (HEADER + "0,1,1\n", list("abcde"), 'line 2: no training example has the id "0"'),
+        (HEADER + "a,b,1\n", list("abcda"), 'line 2: 2 examples of the data have the id "a"'),
     ],
 )
 def test_bad_pairs_get_one_message_with_their_line(read, text, ids, message):
@@ -71,7 +71,8 @@ def test_bad_pairs_get_one_message_with_their_line(read, text, ids, message):
 
 def test_repeated_self_and_unsure_pairs_are_counted_and_reported(read):
     text = HEADER + "0,1,1\n1,0,1\n3,3,1\n2,3,0\n0,4,unsure\n0,2,\n4,1,0\n0,1,1\n"
-    with pytest.warns(UserWarning, match=r"2 with no verdict.*1 of a row.*2 that .*line 3, line 9"):
+    expected = r"2 with no verdict.*1 of an example.*2 that .*line 3, line 9"
+    with pytest.warns(UserWarning, match=expected):
         found = read(text)
     assert found.train.table().tolist() == CLEAN
     assert found.counts == {"unsure": 2, "self": 1, "repeated": 2, "contradictions": 0}
@@ -143,7 +144,7 @@ def test_imbalanced_pairs_add_unlinked_ones_at_one_class_and_flips_are_exact():
 
 
 def test_more_pairs_than_exist_are_refused():
-    with pytest.raises(hx.UserError, match="from 1 to 6, for 4 rows"):
+    with pytest.raises(hx.UserError, match="from 1 to 6, for 4 examples"):
         hx.clustering.sample_pairs([0, 0, 1, 1], 7)
     with pytest.raises(hx.UserError, match="from 0 to 0, the pairs left"):
         hx.clustering.sample_pairs([0, 0, 1, 1], 6, extra_unlinked=1)

@@ -15,7 +15,7 @@ def batches(batch_size, seed=0):
 
 
 @pytest.mark.parametrize("batch_size", [1, 5, 13, 40])
-def test_every_epoch_holds_every_row_once_in_a_new_order(batch_size):
+def test_every_epoch_holds_every_example_once_in_a_new_order(batch_size):
     stream = batches(batch_size)
     seen = np.concatenate([stream(step)["labels"] for step in range(stream.steps_in(6))])
     epochs = seen[: 6 * 13].reshape(6, 13)

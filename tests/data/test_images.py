@@ -52,8 +52,8 @@ def test_a_turned_jpeg_is_loaded_upright():
     upright, exif, buffer = picture(16, 8), Image.Exif(), io.BytesIO()
     exif[0x0112] = 6
     Image.fromarray(np.rot90(upright)).save(buffer, "JPEG", exif=exif, quality=100, subsampling=0)
-    rows, _ = opening.framed(Images.of(Listed([buffer.getvalue()], "x")), Framing(16, 8))
-    np.testing.assert_allclose(np.asarray(rows)[0], upright, atol=6)
+    framed, _ = opening.framed(Images.of(Listed([buffer.getvalue()], "x")), Framing(16, 8))
+    np.testing.assert_allclose(np.asarray(framed)[0], upright, atol=6)
 
 
 def test_splits_keep_the_training_indices_and_pass_over_clutter(tmp_path):
@@ -107,7 +107,7 @@ def test_an_image_outside_the_class_folders_is_refused(tmp_path):
     write_image(class_folders(tmp_path) / "stray.png", picture(12, 12))
     with pytest.raises(hx.UserError, match=r"stray\.png is in no class's folder"):
         loaded(tmp_path)
-    with pytest.warns(UserWarning, match="No row gets a label"):
+    with pytest.warns(UserWarning, match="No image gets a label"):
         sources.read_source(str(tmp_path), needs_labels=False)
 
 
@@ -119,7 +119,7 @@ def test_the_fingerprint_follows_the_images_and_not_their_place(tmp_path):
     assert loaded(tmp_path / "there").fingerprint() != before
 
 
-def test_tiny_imagenets_validation_images_are_the_test_rows(tmp_path):
+def test_tiny_imagenets_validation_images_are_the_test_examples(tmp_path):
     dataset = loaded(formats.tiny_imagenet(tmp_path))
     assert (len(dataset.train), dataset.input_shape) == (12, (64, 64, 3))
     assert dataset.test.labels.tolist() == [2, 1, 0]
@@ -134,8 +134,8 @@ def test_records_that_mxnet_wrote_are_read():
     arrays = sources.read_source(str(ROOT / "tests" / "reference" / "faces.rec"))
     assert arrays["y_train"].tolist() == [7, 7, 8, 8]
     assert arrays["x_train"].store[2].endswith(struct.pack("<I", 0xCED7230A) * 2 + b"end")
-    rows, _ = opening.framed(arrays["x_train"], Framing(4, 4))
-    np.testing.assert_array_equal(rows, [picture(4, 4, seed) for seed in range(1, 5)])
+    framed, _ = opening.framed(arrays["x_train"], Framing(4, 4))
+    np.testing.assert_array_equal(framed, [picture(4, 4, seed) for seed in range(1, 5)])
 
 
 @pytest.mark.parametrize(
@@ -169,15 +169,15 @@ def test_a_crop_on_the_device_is_pillows():
     (cropped,) = augment(key, image[None], crop_area=0.2, **PLAIN)
     crop_key = jax.random.split(jax.random.fold_in(key, 3))[0]
     draws = np.asarray(jax.random.uniform(crop_key, (1, *crops.DRAWS)))
-    rows, _ = opening.framed(Images.of(Listed([image], "x")), Framing(24, 32))
-    np.testing.assert_allclose(cropped, rows.read_crops(draws[None], 0.2)[0], atol=1.1)
+    framed, _ = opening.framed(Images.of(Listed([image], "x")), Framing(24, 32))
+    np.testing.assert_allclose(cropped, framed.read_crops(draws[None], 0.2)[0], atol=1.1)
     assert np.abs(cropped - image).mean() > 5
 
 
 def test_each_view_of_a_stored_image_has_its_own_crop_at_each_step():
-    rows, _ = opening.framed(Images.of(Listed([picture(40, 60)], "x")), Framing(8, 8))
+    framed, _ = opening.framed(Images.of(Listed([picture(40, 60)], "x")), Framing(8, 8))
     batches = ShuffledBatches(
-        Split(rows, np.array([3])), batch_size=1, seed=0, views=2, crop_area=0.1
+        Split(framed, np.array([3])), batch_size=1, seed=0, views=2, crop_area=0.1
     )
     first, again, second = (batches(step)["inputs"] for step in (0, 0, 1))
     np.testing.assert_array_equal(first, again)
@@ -185,13 +185,13 @@ def test_each_view_of_a_stored_image_has_its_own_crop_at_each_step():
 
 
 @pytest.mark.parametrize("at", range(3))
-@pytest.mark.parametrize("share", [-0.4, 0.4])
-def test_brightness_contrast_and_saturation_are_pillows(at, share):
+@pytest.mark.parametrize("fraction", [-0.4, 0.4])
+def test_brightness_contrast_and_saturation_are_pillows(at, fraction):
     image = picture(9, 9)
     enhance = (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color)[at]
-    expected = enhance(Image.fromarray(image)).enhance(1 + share)
+    expected = enhance(Image.fromarray(image)).enhance(1 + fraction)
     np.testing.assert_allclose(
-        colors.adjusted(image / 1, share * np.eye(4)[at]), expected, atol=1.5
+        colors.adjusted(image / 1, fraction * np.eye(4)[at]), expected, atol=1.5
     )
 
 
@@ -204,7 +204,7 @@ def test_hue_turns_as_in_hsv():
     )
 
 
-def test_colours_change_in_their_shares_of_images():
+def test_colours_change_in_their_fractions_of_images():
     images = np.tile(picture(4, 4), (1000, 1, 1, 1))
     jittered = augment(jax.random.key(0), images, color=(0.4,) * 4, color_fraction=0.8, **PLAIN)
     assert (np.abs(jittered - images).max((1, 2, 3)) > 0.01).mean() == pytest.approx(0.8, abs=0.04)

@@ -14,26 +14,26 @@ def load(name, fraction=0.1, seed=0):
 
 
 def saved(tmp_path, **changes):
-    content = {name: rows for name, rows in (blobs() | changes).items() if rows is not None}
+    content = {name: values for name, values in (blobs() | changes).items() if values is not None}
     np.savez(tmp_path / "data.npz", **content)
     return tmp_path / "data.npz"
 
 
 def with_value(name, row, value):
-    rows = blobs()[name].astype(type(value))
-    rows[row] = value
-    return {name: rows}
+    values = blobs()[name].astype(type(value))
+    values[row] = value
+    return {name: values}
 
 
 def test_digits_are_split_without_overlap_or_loss():
     digits = load("digits")
     splits = [digits.train, digits.val, digits.test]
     assert [len(split) for split in splits] == [1294, 144, 359]
-    rows = np.concatenate([split.inputs for split in splits])
-    assert sorted(rows.tolist()) == sorted(load_digits().data.tolist())
+    values = np.concatenate([split.inputs for split in splits])
+    assert sorted(values.tolist()) == sorted(load_digits().data.tolist())
 
 
-def test_the_split_seed_moves_validation_rows_but_no_test_row():
+def test_the_split_seed_moves_validation_examples_but_no_test_example():
     first, second = load("digits"), load("digits", seed=1)
     np.testing.assert_array_equal(first.test.inputs, second.test.inputs)
     assert first.fingerprint() != second.fingerprint()
@@ -41,7 +41,7 @@ def test_the_split_seed_moves_validation_rows_but_no_test_row():
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_holding_out_is_stratified_and_leaves_every_class_a_row(seed):
+def test_holding_out_is_stratified_and_leaves_every_class_an_example(seed):
     random = np.random.default_rng(seed)
     sizes, fraction = random.integers(1, 60, 12), random.uniform(0.05, 0.5)
     labels = random.permutation(np.repeat(np.arange(12), sizes))
@@ -68,7 +68,7 @@ def test_labels_come_back_as_given(tmp_path, labels, names, expected):
     np.testing.assert_array_equal(dataset.classes.decode(dataset.test.labels), data["y_test"])
 
 
-def test_a_class_absent_from_the_test_rows_shifts_no_other(tmp_path):
+def test_a_class_absent_from_the_test_examples_shifts_no_other(tmp_path):
     data = blobs(["a", "b", "c"]) | {"x_test": np.ones((2, 6)), "y_test": np.array(["a", "c"])}
     assert load(saved(tmp_path, **data)).test.labels.tolist() == [0, 2]
 

@@ -122,7 +122,7 @@ def test_trees_and_pairs_come_from_workbooks_too(tmp_path):
     assert (pairs.rows.tolist(), pairs.linked.tolist()) == ([[0, 1], [0, 2]], [True, False])
 
 
-def test_new_rows_are_found_by_the_training_tables_columns(tmp_path):
+def test_new_examples_are_found_by_the_training_tables_columns(tmp_path):
     (tmp_path / "new.csv").write_text("Exported today, batch 2\nB,note,A\n1,hello,2\n")
     with pytest.warns(UserWarning, match="had no note"):
         found = tabular.read(

@@ -45,7 +45,7 @@ def test_well_parted_pairs_are_all_right_although_thresholds_share_one_far():
     assert hx.metrics.tar_at_far(0 * scores, same, far=0.5) == 0
 
 
-def test_a_fold_is_judged_at_the_threshold_of_the_others():
+def test_a_fold_is_evaluated_at_the_threshold_of_the_others():
     found = hx.metrics.verify([1, 3, 11, 13], [0, 1, 0, 1], folds=["a", "a", "b", "b"])
     assert (found.accuracy, found.thresholds.tolist()) == (0.5, [12, 2])
 
@@ -78,7 +78,7 @@ def test_lfws_list_has_ten_folds_of_600_pairs():
 def test_each_kind_of_list_names_the_same_images(people, text):
     (people / "pairs.txt").write_text(text)
     pairs = benchmarks.read_pairs(people / "pairs.txt", None, lambda images: images)
-    found = [pairs.images.store.name(row) for row in pairs.rows.ravel()]
+    found = [pairs.images.store.name(at) for at in pairs.rows.ravel()]
     assert found == [str((people / path).with_suffix(".png")) for path in PATHS]
     assert (pairs.same.tolist(), pairs.people) == ([True, False] * 2, {"ann", "bob", "cy"})
 
@@ -138,7 +138,7 @@ def test_a_bin_file_cannot_run_code(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["a.bin"]
 
 
-def test_a_run_is_judged_on_faces_by_its_config_and_by_the_commands(people, tmp_path, monkeypatch):
+def test_a_run_is_evaluated_on_faces_by_its_config_and_the_commands(people, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (people / "pairs.txt").write_text(LFW)
     class_folders(tmp_path / "probes", ("ann", "cy"), 2, first=5)
@@ -153,8 +153,8 @@ def test_a_run_is_judged_on_faces_by_its_config_and_by_the_commands(people, tmp_
     assert main(["verify", "run", "people/pairs.txt", "--flip", "--out=verified"]) == 0
     assert main(["identify", "run", "people", "probes", "--flip", "--out=identified"]) == 0
     for folder in ("verified", "identified"):
-        figures = json.loads((tmp_path / folder / "results.json").read_text())
-        assert figures and figures.items() <= run.results.items()
+        results = json.loads((tmp_path / folder / "results.json").read_text())
+        assert results and results.items() <= run.results.items()
     assert (tmp_path / "verified" / "verification.png").exists()
     assert main(["identify", "run", "probes", "people"]) == 2  # Bob is not in that gallery.
 

@@ -8,8 +8,8 @@ from hyperspace_jax.geometry import euclidean
 from tests.helpers import assert_close, assert_finite, assert_highest_precision, numeric_gradient
 
 
-def points(rows, dim, seed=0):
-    return np.random.default_rng(seed).normal(size=(rows, dim)).astype(np.float32)
+def points(count, dim, seed=0):
+    return np.random.default_rng(seed).normal(size=(count, dim)).astype(np.float32)
 
 
 def test_norm_has_value_and_gradient_zero_at_zero():
@@ -48,7 +48,7 @@ def test_close_points_far_from_the_origin_keep_their_distance(dim):
 
 
 @pytest.mark.backend
-def test_equal_rows_are_exactly_zero_apart_with_a_finite_gradient():
+def test_equal_points_are_exactly_zero_apart_with_a_finite_gradient():
     x = 37 * points(40, 300) + 5
     np.testing.assert_array_equal(np.diag(jax.jit(euclidean.pairwise_distance)(x, x)), 0)
     assert_finite(jax.grad(lambda x: euclidean.pairwise_distance(x, x).sum())(x))
@@ -62,7 +62,7 @@ def test_pairwise_gradient_matches_finite_differences():
     assert_close(by_y, numeric_gradient(lambda y: (weights * cdist(x, y)).sum(), y.astype(float)))
 
 
-def test_a_nan_row_spoils_only_its_own_distances():
+def test_a_nan_point_spoils_only_its_own_distances():
     x = points(4, 3)
     x[0, 0] = np.nan
     distances = euclidean.pairwise_distance(x, x[1:])

@@ -34,33 +34,33 @@ def test_a_traced_search_in_many_blocks_finds_the_same_neighbours(metric):
     assert_close(found.distances[:-1], expected.distances[:-1])
 
 
-def test_a_traced_search_never_holds_a_value_per_query_and_stored_row():
-    rows = jax.ShapeDtypeStruct((200_000, 64), "float32")
-    compiled = jax.jit(lambda rows: neighbors.nearest(rows, k=10)).lower(rows).compile()
+def test_a_traced_search_never_holds_a_value_per_query_and_stored_point():
+    points = jax.ShapeDtypeStruct((200_000, 64), "float32")
+    compiled = jax.jit(lambda points: neighbors.nearest(points, k=10)).lower(points).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < 0.05 * 4 * 200_000**2
 
 
-def test_a_large_common_offset_does_not_blur_close_rows():
-    rows = np.float32(1000 + 0.01 * RANDOM.normal(size=(300, 8)))
-    expected = np.sort(cdist(rows, rows))[:, 1:4]
-    assert_close(neighbors.nearest(rows, k=3).distances, expected)
+def test_a_large_common_offset_does_not_blur_close_points():
+    points = np.float32(1000 + 0.01 * RANDOM.normal(size=(300, 8)))
+    expected = np.sort(cdist(points, points))[:, 1:4]
+    assert_close(neighbors.nearest(points, k=3).distances, expected)
 
 
-def test_a_row_passes_over_its_own_index_and_not_its_duplicate():
+def test_a_point_passes_over_its_own_index_and_not_its_duplicate():
     found = neighbors.nearest([[1, 0], [1, 0], [0, 1], [0, 1]], k=1)
     assert found.indices.ravel().tolist() == [1, 0, 3, 2]
     assert not found.distances.any()
 
 
-def test_no_queries_give_no_rows():
+def test_no_queries_give_no_neighbours():
     assert neighbors.nearest(np.zeros((0, 2)), np.eye(2), k=2).indices.shape == (0, 2)
 
 
 @pytest.mark.parametrize(
     ("queries", "k", "message"),
     [
-        (np.ones((1, 3)), 6, "k is 6.* 3 rows"),
-        (np.ones((1, 2)), 1, "2 columns and the stored rows 3"),
+        (np.ones((1, 3)), 6, "k is 6.* 3 points"),
+        (np.ones((1, 2)), 1, "2 columns and the stored points 3"),
         ([[0, 0, 0], [0, np.nan, 0]], 1, "row 1"),
         (jax.numpy.array([[0, 0, 0], [0, np.inf, 0]]), 1, "row 1"),
         (np.ones(3), 1, r"shape \(3,\)"),

@@ -22,8 +22,8 @@ pairwise = jax.jit(poincare.pairwise_distance_from_tangents)
 midpoint = jax.jit(poincare.midpoint_from_tangents)
 
 
-def tangents(seed, rows=40, dim=5, norm=1.0):
-    return np.random.default_rng(seed).normal(size=(rows, dim)).astype("f") * (norm / dim**0.5)
+def tangents(seed, count=40, dim=5, norm=1.0):
+    return np.random.default_rng(seed).normal(size=(count, dim)).astype("f") * (norm / dim**0.5)
 
 
 def lifted(v):
@@ -143,10 +143,10 @@ def test_the_midpoint_is_the_lorentz_weighted_mean_in_klein_coordinates(c):
 
 @pytest.mark.parametrize("norm", [0.01, 1, 8, 30, 100])
 @pytest.mark.parametrize("scatter", [1, 1e-3])
-@pytest.mark.parametrize("rows", [1, 2, 20])
-def test_midpoints_of_single_close_and_scattered_rows_match_mpmath(norm, scatter, rows):
-    v = tangents(3, 1, norm=norm) + tangents(4, rows, norm=norm * scatter)
-    weights = np.linspace(1, 3, rows, dtype="f")
+@pytest.mark.parametrize("count", [1, 2, 20])
+def test_midpoints_of_single_close_and_scattered_points_match_mpmath(norm, scatter, count):
+    v = tangents(3, 1, norm=norm) + tangents(4, count, norm=norm * scatter)
+    weights = np.linspace(1, 3, count, dtype="f")
     assert_close(midpoint(v, weights), exact_midpoint(v, weights), 1e-4)
 
 

@@ -23,5 +23,5 @@ def virtual_softmax(x, weights, label):
 
 
 def over_batch(formula, embeddings, weights, labels, **options):
-    rows = zip(embeddings, labels, strict=True)
-    return np.array([formula(x, weights, label, **options) for x, label in rows])
+    examples = zip(embeddings, labels, strict=True)
+    return np.array([formula(x, weights, label, **options) for x, label in examples])

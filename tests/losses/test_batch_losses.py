@@ -69,7 +69,7 @@ def test_a_label_out_of_range_gives_nan(name):
 
 
 @pytest.mark.parametrize("name", LOSSES)
-def test_masked_rows_count_for_nothing_whatever_they_hold(name):
+def test_masked_examples_count_for_nothing_whatever_they_hold(name):
     padded = np.concatenate([np.full((4, 8), np.nan, "f"), X])
     labels, mask = np.append([-1, 99, 9, 9], Y), np.arange(52) >= 4
     value, gradient = with_gradient(name)(padded, labels, where=mask)
@@ -81,7 +81,7 @@ def test_masked_rows_count_for_nothing_whatever_they_hold(name):
 @needs_eight_devices
 @pytest.mark.parametrize("name", ["hyp_cpcc", "l2_cpcc", "hyp_center", "supcon", "projection"])
 def test_eight_devices_give_one_devices_value_and_gradient(name):
-    x, y = X[:16], np.tile(np.arange(8), 2)  # Each row's positive is on another device.
+    x, y = X[:16], np.tile(np.arange(8), 2)  # Each example's positive is on another device.
     expected, devices = with_gradient(name)(x, y), meshes.make_mesh(8)
     sharded = with_gradient(name)(*jax.device_put((x, y), meshes.by_example(devices)))
     jax.tree.map(assert_close, sharded, expected)
@@ -154,6 +154,6 @@ def test_supcon_averages_over_the_anchors_that_have_a_positive():
     odds = np.exp(unit @ unit.T / 0.1) * (1 - np.eye(4))
     expected = -np.log([odds[1, 2] / odds[1].sum(), odds[2, 1] / odds[2].sum()]).mean()
     assert_close(losses.supcon(X[:4], np.array([0, 1, 1, 2])), expected)
-    for rows in (1, 4):
-        value, gradient = with_gradient("supcon")(X[:rows], np.arange(rows))
+    for size in (1, 4):
+        value, gradient = with_gradient("supcon")(X[:size], np.arange(size))
         assert value == 0 and not gradient.any()

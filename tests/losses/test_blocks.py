@@ -97,9 +97,9 @@ def test_blocks_keep_forward_and_second_derivatives_and_singular_points(name):
 
 @pytest.mark.parametrize("name", LOSSES)
 def test_a_million_classes_take_little_memory_and_no_float32_product(name):
-    rows, dim, classes = (65_536, 128, 1) if name == "supcon" else (4096, 512, 10**6)
-    shapes = (rows, dim), (classes, dim)
-    arguments = *(jax.ShapeDtypeStruct(s, "float32") for s in shapes), jnp.zeros(rows, int)
+    batch, dim, classes = (65_536, 128, 1) if name == "supcon" else (4096, 512, 10**6)
+    shapes = (batch, dim), (classes, dim)
+    arguments = *(jax.ShapeDtypeStruct(s, "float32") for s in shapes), jnp.zeros(batch, int)
     lowered = with_gradients(name, precision="bfloat16").lower(*arguments)
     factors = re.findall(r"dot_general .* : \((.*)\) ->", lowered.as_text())
     assert factors and not any("f32" in pair for pair in factors)
@@ -121,7 +121,7 @@ def test_bfloat16_keeps_the_direction_of_each_gradient(name):
 @pytest.mark.parametrize("name", ["virtual_softmax", "arcface", "distarc", "sphereface2"])
 def test_bfloat16_leaves_the_true_class_exact(name):
     x, w, _ = batch(2)
-    arguments = x, w * np.float32([[1], [0]]), np.zeros(len(x), int)  # A rival with exact logits.
+    arguments = x, w * np.float32([[1], [0]]), np.zeros(len(x), int)  # Exact negative logits.
     (value, (by_x, by_w)), expected = (
         with_gradients(name, precision=precision)(*arguments)
         for precision in ("bfloat16", "float32")

@@ -56,7 +56,7 @@ def test_forward_and_second_derivatives_match_differences(loss):
         check_grads(total, arguments, 1, eps=1e-6)
 
 
-def test_a_label_out_of_range_gives_nan_in_its_row_alone(loss):
+def test_a_label_out_of_range_gives_nan_in_its_example_alone(loss):
     values = loss(X[:3], W, np.array([4, -1, 3]))
     assert np.isnan(values).tolist() == [True, True, False]
 
@@ -80,11 +80,11 @@ def test_shapes_that_would_broadcast_are_refused(loss):
             loss(*arguments)
 
 
-def test_vmap_over_rows_gives_the_batched_values(loss):
+def test_vmap_over_examples_gives_the_batched_values(loss):
     assert_close(jax.vmap(loss, (0, None, 0))(X, W, Y), loss(X, W, Y))
 
 
-def test_renumbering_rows_and_rotating_space_change_nothing(loss):
+def test_renumbering_examples_and_rotating_space_change_nothing(loss):
     rotation, order = np.linalg.qr(RANDOM.normal(size=(6, 6)))[0], RANDOM.permutation(16)
     assert_close(loss(X[order] @ rotation, W @ rotation, Y[order]), loss(X, W, Y)[order])
 

@@ -28,7 +28,7 @@ def test_the_temperature_that_drew_the_labels_is_found(temperature):
     assert found == pytest.approx(temperature, rel=0.02)
 
 
-def test_rows_that_are_all_right_do_not_give_total_confidence():
+def test_examples_that_are_all_right_do_not_give_total_confidence():
     temperature = hx.metrics.fit_temperature(np.eye(2)[[0, 1] * 5], [0, 1] * 5)
     assert special.expit(1 / temperature) == pytest.approx(1 - 0.01 / 2, abs=1e-4)
 
@@ -43,10 +43,10 @@ def test_mcnemar_matches_its_closed_forms():
 
 def test_predictions_give_scikit_learns_top_5():
     found = confidence.Predictions(*map(np.asarray, confidence.ranked(LOGITS, 2 * LOGITS, 2)))
-    figures = found.figures(LABELS, classes=8, is_scaled=True)
-    assert figures["top5_accuracy"] == metrics.top_k_accuracy_score(LABELS, LOGITS, k=5)
+    results = found.figures(LABELS, classes=8, is_scaled=True)
+    assert results["top5_accuracy"] == metrics.top_k_accuracy_score(LABELS, LOGITS, k=5)
     assert_close(found.scaled_confidence, special.softmax(LOGITS, axis=1).max(axis=1))
-    assert figures["ece/scaled"] < 0.015 and figures["ece"] > 0.15
+    assert results["ece/scaled"] < 0.015 and results["ece"] > 0.15
 
 
 @pytest.mark.parametrize("size", [1e9, 1e20, 1e37])

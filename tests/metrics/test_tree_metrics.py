@@ -66,7 +66,7 @@ def test_delta_rel_matches_the_four_point_condition():
 
 
 def test_the_spectrum_of_a_block_matrix_has_the_theorems_eigenvalues():
-    # 3 groups of 2 classes of 4 rows, whose inner products are 0.8, 0.5 and 0.1.
+    # 3 groups of 2 classes of 4 examples, whose inner products are 0.8, 0.5 and 0.1.
     ones = [np.kron(np.eye(24 // size), np.ones((size, size))) for size in (1, 4, 8, 24)]
     z = np.linalg.cholesky(np.tensordot([0.2, 0.3, 0.4, 0.1], ones, 1))
     eigenvalues = metrics.spectrum(z)

@@ -3,12 +3,12 @@
 import numpy as np
 
 
-def unit(rows):
-    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+def unit(x):
+    return x / np.linalg.norm(x, axis=1, keepdims=True)
 
 
 def hypercone_scores(features, labels, queries, k, deviations=2, snap=False, more=None):
-    """Returns the scores, infinite in no cone, and the training row of each one's cone."""
+    """Returns the scores, infinite in no cone, and the training example of each one's cone."""
     features, queries = np.asarray(features, float), np.asarray(queries, float)
     scores, rows = np.full(len(queries), np.inf), np.full(len(queries), -1)
     for label in np.unique(labels):

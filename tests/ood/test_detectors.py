@@ -57,7 +57,7 @@ def test_a_detector_is_a_frozen_pytree_that_survives_its_file(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_lone_rows_duplicates_and_dead_columns_give_finite_scores(name):
+def test_lone_examples_duplicates_and_dead_columns_give_finite_scores(name):
     x = np.concatenate([X[:6], X[:1], X[:1], X[9:10], 0 * X[:1]]) * (np.arange(32) > 0)
     detector = hx.ood.fit(with_k(name, 3), x, [0, 0, 0, 0, 1, 1, 2, 2, 3, 4], head=HEAD)
     scores = detector.score(np.concatenate([x, QUERIES[:20], -1e4 * X[:2]]))
@@ -65,7 +65,7 @@ def test_lone_rows_duplicates_and_dead_columns_give_finite_scores(name):
 
 
 @pytest.mark.parametrize("name", ["mahalanobis", "ssd"])
-def test_a_distant_point_is_unfamiliar_even_along_a_column_that_never_varied(name):
+def test_a_distant_point_is_ood_even_along_a_column_that_never_varied(name):
     x = np.random.default_rng(0).normal(size=(10, 64)) * (np.arange(64) > 0) + 5
     detector = hx.ood.fit(name, x, np.arange(10) % 2)
     distant = [x.mean(axis=0) + 1000 * np.eye(64)[0], -100 * x[0]]
@@ -88,7 +88,7 @@ def test_detectors_ask_only_for_what_they_use():
         assert hx.ood.fit(name, X, labels, head=head).score(QUERIES).shape == (297,)
 
 
-def test_confident_rows_do_not_tie():
+def test_confident_examples_do_not_tie():
     head, x = (np.array([[1.0], [-1.0]]), None), np.array([[9.0], [10.0], [11.0]])
     for name in ("msp", "gen"):
         assert (np.diff(hx.ood.fit(name, x, head=head).score(x)) < 0).all()
@@ -117,9 +117,9 @@ def test_shaping_warns_of_signed_features():
         hx.ood.fit("knn", X - 1, shaping="react")
 
 
-def test_a_threshold_needs_19_rows_at_95_percent():
+def test_a_threshold_needs_19_examples_at_95_percent():
     detector = hx.ood.fit("knn", X, calibration=QUERIES[:18])
-    with pytest.raises(hx.UserError, match="at least 19 calibration rows"):
+    with pytest.raises(hx.UserError, match="at least 19 calibration examples"):
         detector.is_ood(QUERIES)
     with pytest.raises(hx.UserError, match="is 18, but must be 19"):
         detector.calibrate(QUERIES[:18])
@@ -130,8 +130,8 @@ def test_a_threshold_needs_19_rows_at_95_percent():
 @pytest.mark.parametrize("name", NAMES)
 def test_a_traced_score_is_the_same_and_asks_for_the_highest_precision(name):
     detector = hx.ood.fit(name, X, Y, head=HEAD, calibration=QUERIES[:100])
-    rows = np.concatenate([QUERIES, np.nan * QUERIES[:1]])
-    found = jax.jit(detector.score)(rows)
+    x = np.concatenate([QUERIES, np.nan * QUERIES[:1]])
+    found = jax.jit(detector.score)(x)
     assert isinstance(found, jax.Array) and np.isnan(found[-1])
     assert_close(found[:-1], detector.score(QUERIES))
     assert_highest_precision(detector.score, QUERIES)
@@ -141,28 +141,28 @@ def test_a_traced_score_is_the_same_and_asks_for_the_highest_precision(name):
 @pytest.mark.backend
 def test_a_detector_is_an_argument_of_jit_and_takes_any_number_of_blocks(name):
     detector = hx.ood.fit(name, X, Y, head=HEAD, calibration=X[:100] + 0.1)
-    rows = np.tile(QUERIES, (5, 1))
-    scores, flags = detector.score(rows), detector.is_ood(rows)
+    x = np.tile(QUERIES, (5, 1))
+    scores, flags = detector.score(x), detector.is_ood(x)
     with on_a_small_device():
-        assert_close(detector.score(jnp.asarray(rows)), scores)
-        assert_close(jax.jit(type(detector).score)(detector, rows), scores)
-        assert jax.jit(detector.is_ood)(np.r_[rows, np.inf * rows[:1]]).tolist() == [*flags, True]
+        assert_close(detector.score(jnp.asarray(x)), scores)
+        assert_close(jax.jit(type(detector).score)(detector, x), scores)
+        assert jax.jit(detector.is_ood)(np.r_[x, np.inf * x[:1]]).tolist() == [*flags, True]
 
 
 @needs_eight_devices
 @pytest.mark.parametrize("name", ["hac_she", "nnguide", "mahalanobis"])
 def test_scores_are_the_same_under_pmap_on_a_users_mesh_and_with_float64(name):
-    detector, rows = hx.ood.fit(name, X, Y, head=HEAD), QUERIES[:64].astype("f")
-    expected, spec = detector.score(rows), jax.sharding.PartitionSpec("d")
+    detector, x = hx.ood.fit(name, X, Y, head=HEAD), QUERIES[:64].astype("f")
+    expected, spec = detector.score(x), jax.sharding.PartitionSpec("d")
     mesh = jax.sharding.Mesh(jax.devices(), ("d",))
     mapped = jax.jit(jax.shard_map(detector.score, mesh=mesh, in_specs=spec, out_specs=spec))
-    assert_close(np.ravel(jax.pmap(detector.score)(rows.reshape(8, 8, -1))), expected)
-    assert_close(mapped(rows), expected)
+    assert_close(np.ravel(jax.pmap(detector.score)(x.reshape(8, 8, -1))), expected)
+    assert_close(mapped(x), expected)
     with jax.set_mesh(jax.make_mesh((8,), ("d",))):  # Its axis is explicit.
         for score in (detector.score, jax.jit(detector.score)):
-            assert_close(score(jax.device_put(rows, spec)), expected)
+            assert_close(score(jax.device_put(x, spec)), expected)
     with jax.enable_x64():
-        assert_close(hx.ood.fit(name, X, Y, head=HEAD).score(rows), expected)
+        assert_close(hx.ood.fit(name, X, Y, head=HEAD).score(x), expected)
 
 
 def test_a_users_scorer_is_traced_if_it_can_be():
@@ -189,14 +189,14 @@ def test_a_users_scorer_is_traced_if_it_can_be():
         ("hac(k)", {}, "Cannot read the detector"),
         ("hac", {"kk": 3}, 'no option "kk"'),
         ("energy", {"k": 3}, 'no option "k"'),
-        ("hac", {"k": 2000}, "k is 2000.* 1043 training rows"),
+        ("hac", {"k": 2000}, "k is 2000.* 1043 examples"),
         ("hac", {"k": 2.5}, "k is 2.5"),
         ("hac", {"labels": None}, "needs the labels"),
-        ("hac", {"labels": Y[1:]}, "1042 labels for 1043 rows"),
+        ("hac", {"labels": Y[1:]}, "1042 labels for 1043 examples"),
         ("hac", {"labels": np.arange(1043)}, "no cones"),
         ("hac", {"protocol": "paper"}, "calibration_labels"),
         ("hac", {"correct_only": True, "head": None}, "needs the head"),
-        ("knn", {"features": X[:3], "k": 6}, "k is 6.* 3 training rows"),
+        ("knn", {"features": X[:3], "k": 6}, "k is 6.* 3 examples"),
         ("knn", {"features": np.where(np.arange(1043)[:, None] == 5, np.nan, X)}, "row 5"),
         ("knn", {"calibration": X[:, :9]}, "calibration has 9 columns.*32"),
         ("knn", {"percentile": 80}, "no shaping"),
@@ -256,14 +256,14 @@ def test_a_newer_damaged_or_foreign_file_is_refused(tmp_path):
 
 
 @pytest.mark.long
-def test_on_real_data_every_threshold_holds_and_hac_finds_the_unfamiliar():
+def test_on_real_data_every_threshold_holds_and_hac_finds_the_ood_set():
     data = np.load(real_data("clinc150.npz"))
     x, y, test = data["x_train"], data["y_train"], data["x_test"]
-    (unfamiliar,) = (data[name] for name in data if name.startswith("x_ood"))
+    (ood,) = (data[name] for name in data if name.startswith("x_ood"))
     head, aurocs = fit_linear_head(x, y), {}
     for name in [*NAMES, "hac(k=50)"]:
         detector = hx.ood.fit(name, x, y, head=head, calibration=data["x_val"])
         scores = detector.score(test)
         assert 0.935 <= np.mean(scores <= detector.threshold) <= 0.965, name
-        aurocs[name] = hx.metrics.auroc(scores, detector.score(unfamiliar))
+        aurocs[name] = hx.metrics.auroc(scores, detector.score(ood))
     assert aurocs["hac(k=50)"] >= 0.95 and aurocs["hac"] >= 0.92

@@ -35,7 +35,7 @@ def test_the_pruned_search_gives_the_plain_definitions_scores_on_uneven_classes(
     assert (y[found.rows] == y[rows]).all() and ((found.rows < 0) == (rows < 0)).all()
 
 
-def test_a_query_is_explained_by_the_users_label_and_the_row_on_the_axis():
+def test_a_query_is_explained_by_the_users_label_and_the_example_on_the_axis():
     arms = np.array([[4.0, 0], [0, 1], [-3, 0], [0, -1], [-0.5, 0.1], [-0.5, -0.1]])
     detector = hx.ood.fit("hac", [*arms, [50, 50]], ["star"] * 6 + ["dot"], k=1, deviations=0)
     found = detector.explain([[5, 0.1], [0, 0], [50, 50]])
@@ -66,7 +66,7 @@ def test_the_optional_steps_and_the_height_rule_follow_their_definitions():
     check(ours(calibration=more[0]), X, Y, QUERIES)
 
 
-def test_k_may_be_a_share_of_each_class():
+def test_k_may_be_a_fraction_of_each_class():
     x, y, queries = classes_of([50, 50], 8)
     assert_as_defined(
         hx.ood.fit("hac", x, y, k=0.2).score(queries), hypercone_scores(x, y, queries, 10)[0]
@@ -81,7 +81,7 @@ def test_the_adaptive_k_is_a_damped_quarter_for_a_uniform_class_and_less_for_a_f
     assert 1 <= ks[1] < ks[0] / 4
 
 
-def test_a_row_in_no_cone_is_flagged_even_if_most_calibration_rows_are_too():
+def test_an_example_in_no_cone_is_flagged_even_if_most_calibration_examples_are_too():
     x, y, queries = classes_of([30], 200)
     with pytest.warns(UserWarning, match="in no cone.*Raise k"):
         detector = hx.ood.fit("hac", x, y, k=1, calibration=queries)

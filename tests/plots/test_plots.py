@@ -29,7 +29,7 @@ def test_text_labels_name_themselves():
     assert [text.get_text() for text in figure.legends[0].get_texts()] == ["cat", "dog"]
 
 
-def test_curves_plot_each_figure_where_it_was_measured():
+def test_curves_plot_each_metric_where_it_was_measured():
     history = [{"epoch": 0.5, "loss": 2.0}, {"epoch": 1.0, "loss": 1.0, "val/accuracy": 0.9}]
     loss, accuracy = hx.plots.training_curves(history).axes
     assert loss.lines[0].get_xydata().tolist() == [[0.5, 2], [1, 1]]

@@ -39,24 +39,24 @@ def read_pairs(path: Path, folder: Path | None, frame: Frame) -> Pairs:
     if path.suffix.lower() == ".bin":
         encoded, same = bins.read(path)
         images, folds = Images.of(Listed(encoded, str(path))), consecutive_folds(same)
-        rows, people = np.arange(len(encoded)), frozenset[str]()
+        indices, people = np.arange(len(encoded)), frozenset[str]()
     else:
         listed = pair_lists.read(path)
         if listed.unsure:
             warnings.warn(f"{path}: skipped {listed.unsure} pairs with no verdict.", stacklevel=2)
-        names, rows = np.unique(np.array(listed.paths, str).ravel(), return_inverse=True)
+        names, indices = np.unique(np.array(listed.paths, str).ravel(), return_inverse=True)
         found = _files(names.tolist(), folder or path.parent)
-        if missing := [at for at, row in enumerate(rows) if not found[row]]:
+        if missing := [at for at, index in enumerate(indices) if not found[index]]:
             raise UserError(
                 f"{path}, line {listed.lines[missing[0] // 2]}: there is no image "
-                f"{names[rows[missing[0]]]} in {folder or path.parent} ({found.count('')} of "
+                f"{names[indices[missing[0]]]} in {folder or path.parent} ({found.count('')} of "
                 f"{len(names)} are missing). Name the images' folder with --images or faces.images."
             )
         images = Images.of(folders.Files(folder or path.parent, found))
         same, folds = listed.same, listed.folds
         people = frozenset(PurePosixPath(name).parent.name for name in names) - {""}
     same, folds = checked_pairs(same, folds, str(path))
-    return Pairs(frame(images), rows.reshape(-1, 2), same, folds, people)
+    return Pairs(frame(images), indices.reshape(-1, 2), same, folds, people)
 
 
 def read_people(gallery: Path, probes: Path, frame: Frame) -> tuple[People, People]:

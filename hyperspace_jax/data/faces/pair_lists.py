@@ -84,9 +84,9 @@ def _table(table: tables.Table) -> PairList:
     words = table.column("linked")
     verdicts = [given_pairs.verdict(word, table.where(row)) for row, word in enumerate(words)]
     kept = [row for row, verdict in enumerate(verdicts) if verdict is not None]
-    judged = table.take(kept)
-    ends = ([cell.replace("\\", "/") for cell in judged.text(end)] for end in ("first", "second"))
-    folds = np.array(judged.text("fold")) if "fold" in table.columns else None
+    labelled = table.take(kept)
+    ends = ([cell.replace("\\", "/") for cell in labelled.text(end)] for end in ("first", "second"))
+    folds = np.array(labelled.text("fold")) if "fold" in table.columns else None
     same = np.array([verdicts[row] for row in kept], bool)
     unsure = len(verdicts) - len(kept)
-    return PairList(list(zip(*ends, strict=True)), same, folds, list(judged.lines), unsure)
+    return PairList(list(zip(*ends, strict=True)), same, folds, list(labelled.lines), unsure)

@@ -1,4 +1,4 @@
-"""Every loss, with and without the tree terms, before every judge. Its runs take 15 GB of disk."""
+"""Every loss, with and without the tree terms, under every evaluator. Its runs take 15 GB."""
 
 # ruff: noqa: E501 (a table's row cannot be wrapped)
 
@@ -15,20 +15,20 @@ from hyperspace_jax.io import files
 from hyperspace_jax.workflows.sweeps import sweep_tables
 
 METHOD = """
-Test figures, as mean ± standard deviation over 3 seeds. Every run trains the MLP of
+Test metrics, as mean ± standard deviation over 3 seeds. Every run trains the MLP of
 [losses.md](losses.md) to 128 dimensions, for 8 epochs on `cifar100_features` and 16 on `clinc150`.
-Each loss keeps the trial that it chose there on CIFAR-100's validation rows; nothing is tuned for
-CLINC150, or for the tree terms. "Tree" adds HypStructure's terms at α = 3, on the shipped tree.
+Each loss keeps the trial that it chose there on CIFAR-100's validation examples; nothing is tuned
+for CLINC150, or for the tree terms. "Tree" adds HypStructure's terms at α = 3, on the shipped tree.
 
 `ece/scaled` is after temperature scaling. The clusters are k-means' on the directions of the test
-embeddings, given K. AUROC is in %, as the mean over the unfamiliar sets. The embeddings are signed,
+embeddings, given K. AUROC is in %, as the mean over the OOD sets. The embeddings are signed,
 which ReAct, ASH and SCALE are not made for.
 """
 ADVICE = """
 ## What to pick
 
 This is our reading of the tables above: two data sets, both of frozen features, and one small
-network. Take it as a first choice, and check it on your own validation rows.
+network. Take it as a first choice, and check it on your own validation examples.
 
 | Job | Pick | Why |
 |---|---|---|
@@ -37,13 +37,13 @@ network. Take it as a first choice, and check it on your own validation rows.
 | Probabilities | `cross_entropy` or `center`, with temperature scaling | Among the lowest ECE on both. Unscaled, the margin losses and `virtual_softmax` can be far off |
 | Distances that follow a tree | The tree terms, at a large batch | They raise the CPCC of every loss, and more at [batch 1,024](hypstructure.md). They cost `sphereface2` and `virtual_softmax` accuracy |
 | Clustering by k-means | `cosface` or `arcface` | They lead on both. `orthogonal_projection` with no tree is far behind |
-| Flagging unfamiliar inputs | `energy`, `react` or `gen`, with the tree terms | The tree terms help these most on the softmax losses. With no tree, train with `arcface` or `virtual_softmax` |
+| Flagging OOD inputs | `energy`, `react` or `gen`, with the tree terms | The tree terms help these most on the softmax losses. With no tree, train with `arcface` or `virtual_softmax` |
 | The same, with no classifier head | `knn` | The steadiest across losses. `hac` is faster, but far behind on CIFAR-100 |
 
 Avoid `ash`, `hac_ash` and `residual` on such embeddings: they are often no better than chance.
 """
 DATA = {"cifar100_features": ("cifar100", 8), "clinc150": ("clinc150", 16)}
-JUDGES = {"ood.detectors": "all", "evaluation.kmeans": True}
+EVALUATORS = {"ood.detectors": "all", "evaluation.kmeans": True}
 TERMS = {"no": {}, "yes": {"tree_loss.name": "hypstructure", "tree_loss.cpcc_weight": 3.0}}
 FIGURES = (
     *("accuracy", "ece", "ece/scaled", "coarse_accuracy", "cpcc/poincare", "cpcc/euclidean"),
@@ -54,8 +54,8 @@ CASES = [(loss, terms) for loss in OWN for terms in TERMS]
 
 def results_on(name: str) -> list[list[dict[str, float]]]:
     """By case and seed."""
-    (tree, epochs), workdir = DATA[name], ROOT / "runs" / "every_judge" / name
-    options = QUIET | losses.NETWORK | JUDGES | {"epochs": epochs}
+    (tree, epochs), workdir = DATA[name], ROOT / "runs" / "every_evaluator" / name
+    options = QUIET | losses.NETWORK | EVALUATORS | {"epochs": epochs}
     config = hx.get_config("virtual_softmax:vectors", options)
     cases = {f"{loss}, {terms}": losses.chosen(loss) | TERMS[terms] for loss, terms in CASES}
     hx.sweep(config, workdir, cases=cases, seeds=SEEDS, data=data_file(name), tree=tree)
@@ -86,4 +86,4 @@ def tables(name: str) -> list:
 
 if __name__ == "__main__":
     parts = [part for name in DATA for part in tables(name)]
-    report("Every loss before every judge", METHOD, *parts, ADVICE)
+    report("Every loss under every evaluator", METHOD, *parts, ADVICE)
