@@ -7,7 +7,6 @@ from reporting import data_file, report
 
 import hyperspace_jax as hx
 from hyperspace_jax.evaluation import summary
-from hyperspace_jax.runs.run import predictions_of
 
 METHOD = """
 On `cifar100_features` at 128 dimensions, with the network and the chosen trials of
@@ -31,7 +30,7 @@ def main() -> None:
             next(r["val/accuracy"] for r in run.history if "val/accuracy" in r) for run in runs
         ]
         sure = [
-            float(predictions_of(run, run.embed(x)).confidence[right].mean())
+            float(run._predictor.predictions(run.embed(x)).confidence[right].mean())
             for run, right in zip(runs, are_right[loss], strict=True)
         ]
         rows.append(

@@ -108,7 +108,7 @@ def traffic_row(card: jax.Device) -> dict[str, str]:
     config = hx.get_config(
         "hac_ood:cifar100_resnet18", {"batch_size": 512, "data.on_device": False}
     )
-    step = abstract.traced(options.resolve(config), meshes.mesh_of([card], 1))
+    step = abstract.traced(options.checked(config), meshes.mesh_of([card], 1))
     found = traffic(step.lower().compile().as_text())
     return {name: f"{size / 1e9:.1f} GB" for name, size in [("all", found.total()), *found.items()]}
 

@@ -11,8 +11,8 @@ import hyperspace_jax as hx
 from hyperspace_jax.config import options
 from hyperspace_jax.data import sources
 from hyperspace_jax.evaluation import summary
+from hyperspace_jax.jobs import loading
 from hyperspace_jax.trees import layout
-from hyperspace_jax.workflows import trainer
 
 METHOD = """
 Results are on the test examples, as mean ± standard deviation over seeds 0 to 2. A seed draws the
@@ -104,7 +104,7 @@ def counts(runs: list[hx.Run]) -> str:
 def count_row(name: str, recipe: str, pairs: int) -> dict:
     runs, knees = runs_of(name, recipe, pairs, COUNT_SEEDS), {share: [] for share in SHARES}
     for run in runs:
-        _, dataset = trainer.load(options.resolve(run.config), load(name))
+        _, dataset = loading.load(options.checked(run.config), load(name))
         embeddings, used = run.embed(dataset.train.inputs), dataset.pairs.train
         for share in SHARES:
             estimate = hx.clustering.infer_count(

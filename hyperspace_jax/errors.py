@@ -1,7 +1,9 @@
 """The errors that users see, and help with wording them."""
 
 import difflib
+import importlib
 from collections.abc import Iterable
+from types import ModuleType
 
 
 class UserError(ValueError):
@@ -35,3 +37,14 @@ def require(holds: bool, option: str, value: object, wanted: str) -> None:
     """Refuses an option's value unless `holds`."""
     if not holds:
         raise UserError(f"{option} is {value!r}, but must be {wanted}.")
+
+
+def extra(module: str, name: str, purpose: str) -> ModuleType:
+    """Imports a module that comes with the extra of this name."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise UserError(
+            f'{purpose} needs {module}. Install the "{name}" extra (in a clone: pip install '
+            f'".[{name}]").'
+        ) from error

@@ -19,7 +19,9 @@ import numpy as np
 import pytest
 
 import hyperspace_jax as hx
-from hyperspace_jax.objectives import registry
+from hyperspace_jax.config.table import PARTS
+from hyperspace_jax.evaluation.extras import EVALUATORS
+from hyperspace_jax.ood.registry import DETECTORS
 from tests.helpers import blobs, tiny_config
 
 
@@ -41,8 +43,8 @@ def network_attempts(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def no_leftover_plugins(monkeypatch):
-    monkeypatch.setattr(registry, "_users_losses", {})
-    monkeypatch.setattr("hyperspace_jax.ood.registry.users_scorers", {})
+    for parts in (*PARTS.values(), DETECTORS, EVALUATORS):
+        monkeypatch.setattr(parts, "users", {})
 
 
 @pytest.fixture(scope="session")

@@ -14,12 +14,14 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 import pytest
+from flax import nnx
 
 import hyperspace_jax as hx
 from hyperspace_jax.config import options
-from hyperspace_jax.jobs import job
+from hyperspace_jax.jobs import inputs, job, loading
+from hyperspace_jax.jobs.supervised import FromLabels
+from hyperspace_jax.models.registry import MODELS
 from hyperspace_jax.runs import checkpoints
-from hyperspace_jax.workflows import trainer
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "hyperspace_jax"]
@@ -133,9 +135,22 @@ def tiny_flags(overrides=None):
     return [f"--config.{name}={value}" for name, value in {**TINY, **(overrides or {})}.items()]
 
 
+def model(name, shape, dim, **options):
+    task = hx.Task(class_names=(), embedding_dim=dim, input_shape=shape)
+    return MODELS.find(name)(task, nnx.Rngs(0), **options)
+
+
+def loaded(config, data, tree=None, pairs=None):
+    return loading.load(options.checked(config), data, tree, pairs)
+
+
+def labelled_dataset(chosen, data):
+    return inputs.load_dataset(options.checked(chosen), data, FromLabels())
+
+
 def prepared(config, data, tree=None, pairs=None):
     """A run's step, batches and first state, with no folder."""
-    return job.prepare(*trainer.load(options.resolve(config), data, tree, pairs))
+    return job.prepare(*loaded(config, data, tree, pairs))
 
 
 def first_step(job, stage=-1):

@@ -22,7 +22,12 @@ LAYERS = [
     "losses",
     "metrics ood clustering",
     "data models optim plots",
-    "objectives training evaluation config configs jobs runs",
+    "objectives",
+    "training",
+    "evaluation",
+    "config",
+    "configs jobs",
+    "runs",
     "workflows",
     "cli",
 ]
@@ -43,6 +48,12 @@ def test_imports_only_point_to_earlier_layers():
             (at,) = (at for at, names in enumerate(LAYERS) if layer in names.split())
             allowed = {*" ".join(LAYERS[: at + 1]).split()}
             assert set(imported_layers(path)) <= allowed, path
+
+
+def test_training_knows_no_file_plot_or_paper():
+    for path in (PACKAGE / "training").glob("*.py"):
+        unwanted = {"io", "tables", "plots", "losses", "trees", "ood", "clustering"}
+        assert not unwanted & set(imported_layers(path)), path
 
 
 def test_importing_is_lazy_and_leaves_jax_as_it_was():

@@ -77,7 +77,9 @@ def their_resnet(ours: Any) -> Any:
 
 def their_sgd(job: Job, *modules: Any) -> Any:
     parameters = [each for module in modules for each in module.parameters()]
-    decay, rate = (job.settings[f"optimizer.{n}"] for n in ("weight_decay", "learning_rate"))
+    decay, rate = (
+        job.manifest.config.flat()[f"optimizer.{n}"] for n in ("weight_decay", "learning_rate")
+    )
     groups = [
         {"params": [each for each in parameters if each.ndim > 1], "weight_decay": decay},
         {"params": [each for each in parameters if each.ndim == 1]},
@@ -87,7 +89,7 @@ def their_sgd(job: Job, *modules: Any) -> Any:
 
 def their_resnet18(batch_size: int) -> Work:
     torch, job = torch_beside_jax(), resnet_job(batch_size)
-    learner = job.learner_at(job.start)
+    learner = job.regime.learner_at(job.start)
     network, head = their_resnet(learner.encoder.backbone), their_linear(*learner.objective.head())
 
     @torch.compile
@@ -99,7 +101,7 @@ def their_resnet18(batch_size: int) -> Work:
 
 def their_hypstructure(batch_size: int) -> Work:
     torch, job = torch_beside_jax(), hypstructure_job(batch_size)
-    learner, settings = job.learner_at(job.start), job.settings
+    learner, settings = job.regime.learner_at(job.start), job.manifest.config.flat()
     network, supcon = their_resnet(learner.encoder.backbone), learner.objective
     hidden, output = (
         their_linear(a.kernel[...].T, a.bias[...]) for a in (supcon.hidden, supcon.output)

@@ -14,11 +14,12 @@ from benchmarks.contests import Contest, Work, torch_beside_jax
 import hyperspace_jax as hx
 from hyperspace_jax.config import options
 from hyperspace_jax.distributed.blocks import spans
+from hyperspace_jax.jobs import loading
 from hyperspace_jax.jobs.job import Job, prepare
 from hyperspace_jax.runs.folder import RunFolder
+from hyperspace_jax.runs.saving import fit
 from hyperspace_jax.training.feeds import Picks
-from hyperspace_jax.training.step import copied
-from hyperspace_jax.workflows import trainer
+from hyperspace_jax.training.state import copied
 
 CNN_STEPS = 10
 TINY_ROWS = 10_000
@@ -29,7 +30,7 @@ PLAIN = {"schedule.name": "constant", "schedule.warmup_fraction": 0, "data.stand
 def job_on(
     recipe: str, changes: dict[str, Any], data: tuple[np.ndarray, np.ndarray], tree: Any = None
 ) -> Job:
-    return prepare(*trainer.load(options.resolve(hx.get_config(recipe, changes)), data, tree))
+    return prepare(*loading.load(options.checked(hx.get_config(recipe, changes)), data, tree))
 
 
 def job_on_noise(recipe: str, changes: dict[str, Any], shape: tuple[int, ...]) -> Job:
@@ -80,7 +81,7 @@ def their_steps(job: Job, steps: int | None, optimizer: Any, loss_of) -> Work:
     torch, feeds, clip_norm = (
         torch_beside_jax(),
         feeds_of(job, steps),
-        job.settings["optimizer.clip_norm"],
+        job.manifest.config.optimizer.clip_norm,
     )
     tables = {name: torch.tensor(np.array(table)) for name, table in feeds[0].tables.items()}
     picks = [
@@ -107,7 +108,7 @@ def their_steps(job: Job, steps: int | None, optimizer: Any, loss_of) -> Work:
 
 def their_adam(job: Job, *modules: Any) -> Any:
     parameters = [each for module in modules for each in module.parameters()]
-    rate = job.settings["optimizer.learning_rate"]
+    rate = job.manifest.config.optimizer.learning_rate
     return torch_beside_jax().optim.AdamW(parameters, rate, weight_decay=0, fused=True)
 
 
@@ -127,7 +128,7 @@ def their_mlp(ours: Any) -> Any:
 
 def their_cnn(batch_size: int) -> Work:
     torch, job = torch_beside_jax(), cnn_job(batch_size)
-    nn, learner, layers = torch.nn, job.learner_at(job.start), []
+    nn, learner, layers = torch.nn, job.regime.learner_at(job.start), []
     for block in learner.encoder.backbone.blocks:
         kernel = np.array(block.conv.kernel[...]).transpose(3, 2, 0, 1)
         conv = nn.Conv2d(kernel.shape[1], len(kernel), 3, padding=1, bias=False)
@@ -145,7 +146,7 @@ def their_cnn(batch_size: int) -> Work:
 
 def their_autoencoder(pairs: int) -> Work:
     torch, job = torch_beside_jax(), autoencoder_job(pairs)
-    learner, functional = job.learner_at(job.start), torch.nn.functional
+    learner, functional = job.regime.learner_at(job.start), torch.nn.functional
     encoder, decoder = map(their_mlp, (learner.encoder.backbone, learner.objective.decoder))
 
     def loss_of(inputs, linked):
@@ -178,7 +179,7 @@ def whole_loop(make_job, size: int) -> Work:
     def work():
         with tempfile.TemporaryDirectory() as workdir:
             fresh = dataclasses.replace(job, start=copied(job.start))
-            return trainer.fit(fresh, RunFolder(Path(workdir))).step
+            return fit(fresh, RunFolder(Path(workdir))).step
 
     return work
 

@@ -1,8 +1,8 @@
-"""What each command calls. Each returns the text to print."""
+"""What each command calls. Each has its command's name, and returns the text to print."""
 
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from ml_collections import ConfigDict
@@ -22,7 +22,7 @@ from hyperspace_jax.workflows import dry_run as dry_runs
 from hyperspace_jax.workflows.comparison import compare_runs
 from hyperspace_jax.workflows.demo import run_demo
 from hyperspace_jax.workflows.estimator import clustering_config
-from hyperspace_jax.workflows.faces import judge_faces
+from hyperspace_jax.workflows.faces import evaluate_faces
 from hyperspace_jax.workflows.flagging import flag_rows
 from hyperspace_jax.workflows.sweeps import sweep_tables, sweeping
 from hyperspace_jax.workflows.sweeps.sweep_plan import Base, Study
@@ -190,30 +190,12 @@ def flag(flags: Namespace) -> str:
     return flag_rows(flags.detector, flags.data, flags.out, roles=_roles(flags), **choices)
 
 
-def list_things(flags: Namespace) -> str:
+def list_(flags: Namespace) -> str:
     if flags.folder:
         return catalog.describe_runs(flags.folder)
     if flags.config:
         return catalog.describe_config(_config(flags))
     return catalog.describe_library()
-
-
-COMMANDS: dict[str, Callable[[Namespace], str]] = {
-    "demo": demo,
-    "train": train,
-    "dry-run": dry_run,
-    "evaluate": evaluate,
-    "report": report,
-    "embed": embed,
-    "predict": predict,
-    "verify": verify,
-    "identify": identify,
-    "sweep": sweep,
-    "cluster": cluster,
-    "ood": ood,
-    "flag": flag,
-    "list": list_things,
-}
 
 
 def _config(flags: Namespace) -> ConfigDict:
@@ -266,7 +248,7 @@ def _model(flags: Namespace, loss: str | None = None) -> hx.Run | hx.Backbone:
 
 def _faces(flags: Namespace, **chosen: object) -> str:
     chosen |= {"flip": flags.flip, "metric": flags.metric}
-    table = formatting.as_text(summary.of_run(judge_faces(_model(flags), chosen, flags.out)))
+    table = formatting.as_text(summary.of_run(evaluate_faces(_model(flags), chosen, flags.out)))
     return f"{table}\n\nSaved in {flags.out}." if flags.out else table
 
 

@@ -21,13 +21,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         flags = parse(sys.argv[1:] if argv is None else argv)
         _connect(flags)
         from hyperspace_jax.cli import commands
+        from hyperspace_jax.data import cache
         from hyperspace_jax.distributed import hosts
-        from hyperspace_jax.training import programs
 
-        programs.keep_between_commands()
+        cache.keep_compiled_programs()
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            report = commands.COMMANDS[flags.command](flags)
+            report = getattr(commands, flags.command.replace("-", "_").replace("list", "list_"))(
+                flags
+            )
         if hosts.is_writer():
             print(report)
     except UserError as error:

@@ -9,8 +9,9 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from hyperspace_jax import aliases, configs
+from hyperspace_jax import aliases
 from hyperspace_jax.config import options
+from hyperspace_jax.config.table import DEFAULTS, PARTS, SECTIONS, Settings
 from hyperspace_jax.errors import UserError, listing, suggest
 from hyperspace_jax.io import files
 
@@ -32,17 +33,25 @@ def get_config(name: files.PathLike, overrides: Mapping[str, Any] | None = None)
     return as_config(settings)
 
 
-def as_config(settings: options.Settings) -> ConfigDict:
-    # `options.resolve` checks types, with better messages and for None defaults too.
-    config = _Config(options.nest(settings), type_safe=False)
-    for name, section in config.items():
-        if isinstance(section, ConfigDict):
-            config[name] = _Section(section.to_dict(), type_safe=False)
-            vars(config[name])["_section"] = name
+def as_config(settings: Settings) -> ConfigDict:
+    """Locked, and with each part's own options following its `name`."""
+    config = editable(settings)
+    for section in PARTS:
+        vars(config[section])["_follows_name"] = True
     return config.lock()
 
 
+def editable(settings: Settings) -> ConfigDict:
+    # `options.resolve` checks types, with better messages and for None defaults too.
+    config = _Config(options.nest(settings), type_safe=False)
+    for name in SECTIONS:
+        config[name] = _Section(config[name].to_dict(), type_safe=False)
+        vars(config[name])["_section"] = name
+    return config
+
+
 def papers() -> dict[str, Recipes]:
+    configs = importlib.import_module("hyperspace_jax.configs")  # Which imports this module.
     names = [module.name for module in pkgutil.iter_modules(configs.__path__)]
     return {
         name: importlib.import_module(f"{configs.__name__}.{name}").RECIPES
@@ -62,7 +71,7 @@ class _Config(ConfigDict):
 
 
 class _Section(ConfigDict):
-    """It answers to its options' released names too. A part's own options follow its `name`."""
+    """It answers to its options' released names too."""
 
     def __getitem__(self, key: str) -> Any:
         return super().__getitem__(self._current(key))
@@ -72,11 +81,11 @@ class _Section(ConfigDict):
 
     def __setitem__(self, key: str, value: Any) -> None:
         section, key = vars(self).get("_section", ""), self._current(key)
-        if section in options.COMPONENTS and key == "name" and value != self.name:
-            fresh = options.component_options(section, value)
+        if vars(self).get("_follows_name") and key == "name" and value != self.name:
+            fresh = PARTS[section].options(value)
             with self.unlocked():
                 for field in self.keys():
-                    if f"{section}.{field}" not in options.shared_options():
+                    if f"{section}.{field}" not in DEFAULTS:
                         del self[field]
                 self.update({field: option.default for field, option in fresh.items()})
         super().__setitem__(key, value)

@@ -1,10 +1,11 @@
-"""Remembers what takes a pass over a large data set to find. Deleting it only costs that time."""
+"""Remembers what takes long to find or to compile. Deleting it only costs that time."""
 
 import contextlib
 import hashlib
 import os
 from pathlib import Path
 
+import jax
 import numpy as np
 
 from hyperspace_jax.io import files, npz
@@ -21,6 +22,19 @@ def recall(key: bytes) -> np.ndarray | None:
 def remember(key: bytes, values: np.ndarray) -> None:
     with contextlib.suppress(OSError, ValueError):  # A home folder may be read-only.
         npz.write(_path(key), {"values": values})
+
+
+def keep_compiled_programs() -> None:
+    """Turns on JAX's persistent cache, unless the user has set it up or it cannot be written."""
+    if jax.config.values["jax_compilation_cache_dir"] is not None:
+        return
+    compiled = folder() / "compiled"
+    with contextlib.suppress(OSError):
+        compiled.mkdir(0o700, parents=True, exist_ok=True)  # It is run, so it is private.
+    if os.access(compiled, os.W_OK):
+        jax.config.update("jax_compilation_cache_dir", str(compiled))
+        if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)  # Small ones add up.
 
 
 def folder() -> Path:

@@ -10,7 +10,7 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from hyperspace_jax import tables
-from hyperspace_jax.data import arrays, folders, origins, recordio, tfds_source
+from hyperspace_jax.data import arrays, folders, known, recordio, tfds_source
 from hyperspace_jax.data.dataset import hold_out
 from hyperspace_jax.errors import UserError, listing
 from hyperspace_jax.io import files, npz
@@ -70,7 +70,7 @@ def read_source(
         return {"x_train": npz.read_single(path)}
     tables.refuse_other_spreadsheets(path)
     fault = "is not a kind of data that can be read" if path.exists() else "does not exist"
-    remedy = (not path.exists() and origins.how_to_get(path)) or f"Give {KINDS}."
+    remedy = (not path.exists() and known.how_to_get(path)) or f"Give {KINDS}."
     raise UserError(f"{name} {fault}. {remedy}")
 
 

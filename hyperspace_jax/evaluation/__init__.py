@@ -1,1 +1,1 @@
-"""Embeddings in, named metrics out. Internal."""
+"""An `Evaluator` per subject: embeddings in; metrics, tables and plots out."""

@@ -1,59 +1,104 @@
 """How well an objective's classes fit labelled embeddings."""
 
-import math
-from typing import Any, NamedTuple
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from scipy import ndimage
 
-from hyperspace_jax.geometry.euclidean import norm
-from hyperspace_jax.objectives import Objective, PairObjective
+from hyperspace_jax import metrics, plots
+from hyperspace_jax.clustering.assignment import sample
+from hyperspace_jax.data.dataset import Split
+from hyperspace_jax.distributed import hosts
+from hyperspace_jax.evaluation import confidence
+from hyperspace_jax.evaluation.evaluator import Evaluator, Metrics, Plots, Predictor, Subject
+from hyperspace_jax.labels import Classes
+from hyperspace_jax.models.inference import Inference
+from hyperspace_jax.objectives import Objective, outcomes
+from hyperspace_jax.objectives.heads import MOST_GATHERED
+from hyperspace_jax.training.selection import of_validation
+from hyperspace_jax.trees import LabelTree
 
-
-def predictions(objective: Objective, embeddings: jax.Array) -> dict[str, jax.Array]:
-    """The class that each of the objective's rules picks, under the name of its metric."""
-    rules = {f"accuracy_by_{name}": s for name, s in objective.other_scores(embeddings).items()}
-    rules["accuracy"] = objective.scores(embeddings)
-    return {name: scores.argmax(axis=-1) for name, scores in rules.items()}
-
-
-def best_scoring(objective: Objective | PairObjective, embeddings: jax.Array) -> jax.Array:
-    return objective.scores(embeddings).argmax(axis=-1)
-
-
-def accuracy(predicted: np.ndarray, labels: np.ndarray) -> float:
-    return float(np.mean(predicted == labels))
+_LOGIT_VALUES = 2**23
+_MOST_REGIONS = 100
+_REGION_BLOCK = 16_384
 
 
-class Outcomes(NamedTuple):
-    """`[examples]` arrays, from which the host works out an objective's own metrics."""
+@dataclasses.dataclass(frozen=True)
+class Classifier(Predictor):
+    objective: Objective
+    inference: Inference
+    classes: Classes
+    tree: LabelTree | None
+    temperature: float | None
 
-    predicted: dict[str, Any]
-    norms: Any
-    is_finite: Any
-    own_radii: Any  # None if the objective has no proxies.
+    def fitted_to(self, subject: Subject) -> Self:
+        """The temperature is fitted on a sample of validation data, whose logits the host holds."""
+        if self.temperature or len(self.classes) > MOST_GATHERED or subject.val is None:
+            return self
+        most = max(_LOGIT_VALUES // len(self.classes), 256)
+        few = subject.val.take(sample(len(subject.val), most, seed=0))
+        size = min(self.inference.size_beside_classes, 256)
+        logits = self.inference.map(confidence.logits_of, self.objective, few.inputs, size=size)
+        return dataclasses.replace(self, temperature=metrics.fit_temperature(logits, few.labels))
+
+    def classes_of(self, embeddings: np.ndarray, size: int | None = None) -> np.ndarray:
+        return self.inference.map(outcomes.best_scoring, self.objective, embeddings, size=size)
+
+    def predict(self, embeddings: np.ndarray) -> np.ndarray:
+        return self.classes.decode(self.classes_of(embeddings))
+
+    def predictions(self, embeddings: np.ndarray) -> confidence.Predictions:
+        arguments = self.objective, embeddings, np.float32(self.temperature or 1)
+        return confidence.Predictions(*self.inference.map(confidence.predict, *arguments))
+
+    def columns(self, embeddings: np.ndarray) -> dict[str, Sequence[object]]:
+        found = self.predictions(embeddings)
+        columns = found.columns(self.classes.labels, self.classes.names)
+        if self.tree:
+            columns["path"] = [" > ".join(self.tree.path(at)) for at in found.best[:, 0].tolist()]
+        return columns
+
+    def head(self) -> tuple[np.ndarray, np.ndarray | None] | None:
+        return jax.tree.map(hosts.fetched, self.objective.head())
 
 
-def outcomes(objective: Objective, labelled: tuple[jax.Array, jax.Array]) -> Outcomes:
-    (embeddings, labels), proxies = labelled, objective.proxies()
-    own_radii = None if proxies is None else norm(proxies)[labels]
-    is_finite = jnp.isfinite(embeddings).all(axis=1)
-    return Outcomes(predictions(objective, embeddings), norm(embeddings), is_finite, own_radii)
+class Classification(Evaluator):
+    """Accuracy and calibration. With no classifier, it only draws the classes."""
 
+    def on_split(self, subject: Subject, split: Split) -> Metrics:
+        if not (classifier := subject.predictor):
+            return {}
+        labelled, temperature = (split.inputs, split.labels), classifier.temperature
+        found = classifier.inference.map(outcomes.of, classifier.objective, labelled)
+        own = outcomes.metrics(found, split.labels)
+        if found.is_finite.all():
+            own |= classifier.predictions(split.inputs).against(
+                split.labels, classes=len(classifier.classes), is_scaled=bool(temperature)
+            )
+            if temperature and split is (subject.test or subject.val):
+                own["temperature"] = temperature
+        return own
 
-def metrics(found: Outcomes, labels: np.ndarray) -> dict[str, float]:
-    if not found.is_finite.all():
-        return {"accuracy": math.nan}  # An argmax over NaN would pass for a prediction.
-    values = {name: accuracy(predicted, labels) for name, predicted in found.predicted.items()}
-    if found.own_radii is not None:
-        values["radius_error"] = radius_error(found.norms, labels, found.own_radii)
-    return values
+    def plots(self, subject: Subject, results: Mapping[str, float]) -> Plots:
+        (split, title), classifier = subject.shown(results), subject.predictor
+        if not split.is_labelled:
+            return
+        points, names, extras = (split.inputs, split.labels), subject.dataset.classes.names, {}
+        if classifier and len(names) <= MOST_GATHERED:
+            extras["proxies"] = jax.tree.map(hosts.fetched, classifier.objective.proxies())
+        if classifier and len(names) <= _MOST_REGIONS:
+            extras["predict"] = lambda grid: classifier.classes_of(grid, _REGION_BLOCK)
+        yield "embeddings", plots.embeddings(*points, class_names=names, title=title, **extras)
+        yield "similarities", plots.similarities(*points, title=title)
+        if classifier:
+            found = classifier.predictions(split.inputs)
+            stated, is_right = {"As trained": found.confidence}, found.best[:, 0] == split.labels
+            if classifier.temperature:
+                stated[f"At temperature {classifier.temperature:.3g}"] = found.scaled_confidence
+            yield "reliability", plots.reliability(stated, is_right, title=title)
 
-
-def radius_error(norms: np.ndarray, labels: np.ndarray, own_radii: np.ndarray) -> float:
-    """The largest gap between a class's median norm and its radius, as a fraction of the radius."""
-    classes, first = np.unique(labels, return_index=True)
-    medians, radii = ndimage.median(norms, labels, classes), own_radii[first]
-    return float(np.max(np.abs(medians - radii) / np.maximum(radii, 1e-12)))
+    def advice(self, subject: Subject, results: Mapping[str, float]) -> str | None:
+        validation = of_validation(results)
+        return subject.predictor.objective.advice(validation) if validation else None

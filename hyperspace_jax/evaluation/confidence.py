@@ -1,5 +1,6 @@
 """An objective's predictions with their confidence, and the metrics that follow from them."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -18,13 +19,22 @@ class Predictions(NamedTuple):
     confidence: np.ndarray  # [examples], the probability of the first.
     scaled_confidence: np.ndarray  # The same at the fitted temperature.
 
-    def figures(self, labels: np.ndarray, *, classes: int, is_scaled: bool) -> dict[str, float]:
+    def columns(
+        self, labels: Sequence[object], names: Sequence[str]
+    ) -> dict[str, Sequence[object]]:
+        best = self.best[:, 0].tolist()
+        columns: dict[str, Sequence[object]] = {"label": [labels[index] for index in best]}
+        if tuple(names) != tuple(map(str, labels)):
+            columns["name"] = [names[index] for index in best]
+        return columns | {"confidence": self.scaled_confidence.astype(float).round(6).tolist()}
+
+    def against(self, labels: np.ndarray, *, classes: int, is_scaled: bool) -> dict[str, float]:
         is_right = self.best == labels[:, None]
-        figures = {"top5_accuracy": float(is_right.any(axis=1).mean())} if classes > _TOP else {}
-        figures["ece"] = metrics.ece(self.confidence, is_right[:, 0])
+        found = {"top5_accuracy": float(is_right.any(axis=1).mean())} if classes > _TOP else {}
+        found["ece"] = metrics.ece(self.confidence, is_right[:, 0])
         if is_scaled:
-            figures["ece/scaled"] = metrics.ece(self.scaled_confidence, is_right[:, 0])
-        return figures
+            found["ece/scaled"] = metrics.ece(self.scaled_confidence, is_right[:, 0])
+        return found
 
 
 def logits_of(objective: Objective, embeddings: jax.Array) -> jax.Array:

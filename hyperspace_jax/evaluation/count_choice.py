@@ -10,9 +10,9 @@ import numpy as np
 from hyperspace_jax import clustering
 from hyperspace_jax.clustering.assignment import metric_for, sample
 from hyperspace_jax.data.pairs import Constraints, Pairs
-from hyperspace_jax.evaluation.clusters import against_pairs
+from hyperspace_jax.evaluation.agreement import against_pairs
 
-_SEARCH_ROWS = 3000
+_SEARCH_SIZE = 3000
 _MOST_CLUSTERS = 1000
 _CHANCE_PAIRS = 4  # So few broken pairs are no evidence against a knee.
 
@@ -28,11 +28,11 @@ def choose_count(
     embeddings: np.ndarray, pairs: Constraints, *, on_sphere: bool, tail_fraction: float, seed: int
 ) -> CountChoice:
     """Warns whenever K does not come from the knee."""
-    rows = embeddings[sample(len(embeddings), _SEARCH_ROWS, seed)]
+    few = embeddings[sample(len(embeddings), _SEARCH_SIZE, seed)]
 
     @functools.cache
     def cut(count: int) -> np.ndarray:
-        return clustering.fit(rows, count, metric=metric_for(on_sphere), seed=seed).assign(
+        return clustering.fit(few, count, metric=metric_for(on_sphere), seed=seed).assign(
             embeddings
         )
 
@@ -40,13 +40,13 @@ def choose_count(
     if on_sphere:
         unlinked = pairs.train.rows[~pairs.train.linked]
         estimate = clustering.infer_count(embeddings, unlinked, tail_fraction=tail_fraction)
-    most = min(len(rows), _MOST_CLUSTERS)
+    most = min(len(few), _MOST_CLUSTERS)
     if estimate.count is None:
-        kind, judged = ("held-out", pairs.held_out)
-        if not judged.has_both_kinds:
-            kind, judged = ("training", pairs.train)
-        count = _best(lambda count: against_pairs(cut(count), judged)["pair_correlation"], 2, most)
-        reason = f"{estimate.reason} K = {count} best satisfies the {len(judged)} {kind} pairs."
+        kind, tested = ("held-out", pairs.held_out)
+        if not tested.has_both_kinds:
+            kind, tested = ("training", pairs.train)
+        count = _best(lambda count: against_pairs(cut(count), tested)["pair_correlation"], 2, most)
+        reason = f"{estimate.reason} K = {count} best satisfies the {len(tested)} {kind} pairs."
     else:
         # Clusters a right angle apart can share a dimension, so a knee can come too early.
         knee = min(estimate.count, most)

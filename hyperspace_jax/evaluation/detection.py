@@ -1,160 +1,93 @@
-"""Fits, saves and scores several detectors. One is in memory at a time.
-
-The data sets here hold embeddings. Their validation examples set the thresholds.
-"""
+"""How well detectors tell OOD sets from the test split, or else from the validation split."""
 
 import dataclasses
+import itertools
 import re
-import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from hyperspace_jax import metrics, ood
-from hyperspace_jax.data.dataset import Dataset
-from hyperspace_jax.errors import UserError
-from hyperspace_jax.metrics.probes import fit_linear_head
-from hyperspace_jax.ood import registry
-from hyperspace_jax.ood.detector import Origin, least_calibration_examples, with_origin
-from hyperspace_jax.ood.hypercones import WITH_CONES
+from hyperspace_jax import metrics, ood, plots
+from hyperspace_jax.evaluation import detectors
+from hyperspace_jax.evaluation.evaluator import Evaluator, Metrics, Plots, Subject
 
 PREFIX = "ood/"
 
 
-@dataclasses.dataclass(frozen=True)
-class Plan:
-    """Detectors that are known to suit the data, by the name of their file and metrics."""
-
-    specs: dict[str, str]
-    needs_head: bool
-
-
-@dataclasses.dataclass(frozen=True)
-class Scores:
+class Scores(NamedTuple):
     id_scores: np.ndarray
     ood_scores: dict[str, np.ndarray]
     threshold: float | None
+    drawable: ood.Detector | None  # The detector itself, if it can be drawn in a plane.
 
 
-def plan(
-    specs: Sequence[str], dataset: Dataset, dim: int, *, keep: float, has_head: bool = False
-) -> Plan:
-    """Checks the detectors. "all" stands for each that can work; any other must."""
-    chosen, left_out, needs_head = {}, [], False
-    wanted = dict.fromkeys(ood.names() if "all" in specs else (), False)
-    for spec, is_required in (wanted | {spec: True for spec in specs if spec != "all"}).items():
-        try:
-            choice = registry.choose(spec)
-            needs = choice.check(len(dataset.train), dim)
-            if "labels" in needs and not dataset.train.is_labelled:
-                raise UserError(f"{spec} needs labels. Add y_train, or a label column.")
-            if choice.scorer in WITH_CONES and np.bincount(dataset.train.labels).max() < 2:
-                raise UserError(
-                    f"{spec} needs a class of two or more examples. Add examples, or use knn."
+@dataclasses.dataclass
+class Detection(Evaluator):
+    plan: detectors.Plan | None = None  # These are fitted.
+    stored: Path | None = None  # A folder of detectors that are fitted already.
+    saves: bool = True
+    head: Any = None  # In place of the subject's own.
+    _scored: dict[str, Scores] = dataclasses.field(default_factory=dict)
+
+    def metrics(self, subject: Subject) -> Metrics:
+        data, found = subject.embedded, Metrics()
+        head = self.head or (subject.predictor and subject.predictor.head())
+        old = detectors.load_each(self.stored) if self.stored else ()
+        new = detectors.fit_each(self.plan, data, head, subject.fingerprint) if self.plan else ()
+        for name, detector in itertools.chain(old, new):
+            if subject.out and self.saves:
+                detector.save(subject.out.detectors_path / f"{name}.npz")
+            if split := data.test or data.val:
+                others = {key: detector.score(x) for key, x in data.ood_sets.items()}
+                drawable = detector if detector.dim == 2 else None
+                scores = Scores(detector.score(split.inputs), others, detector.threshold, drawable)
+                self._scored[name] = scores
+                own = _metrics(scores, on_test_split=data.test is not None)
+                found |= {f"{PREFIX}{name}/{key}": value for key, value in own.items()}
+        return found
+
+    def plots(self, subject: Subject, results: Mapping[str, float]) -> Plots:
+        """ROC curves for each OOD set; the rest for `hac` and for the best detector."""
+        scored, data = self._scored, subject.embedded
+        for at, source in enumerate(data.ood_sets if scored else ()):
+            pairs = {name: (s.id_scores, s.ood_scores[source]) for name, s in scored.items()}
+            stem = source if re.fullmatch(r"[\w-]{1,80}", source) else str(at)
+            yield f"roc_{stem}", plots.roc_curves(pairs, title=f"OOD set: {source}")
+
+        def merit(name: str) -> float:
+            return sum(results[f"{PREFIX}{name}/{source}/auroc"] for source in data.ood_sets)
+
+        cones = [name for name in scored if name.partition("(")[0] == "hac"]
+        for name in dict.fromkeys(cones[:1] + sorted(scored, key=merit, reverse=True)[:1]):
+            ours, others, threshold, drawable = scored[name]
+            histograms = plots.score_histograms(ours, others, threshold=threshold, title=name)
+            yield f"scores_{name}", histograms
+            if drawable and threshold is not None:
+                contour = plots.detector_contour(
+                    drawable,
+                    data.train.inputs,
+                    np.array([*data.classes.names, "in-distribution"])[data.train.labels],
+                    ood_embeddings=np.concatenate([data.train.inputs[:0], *data.ood_sets.values()]),
+                    title=f"{name}, with its training examples",
                 )
-            if "head" in needs and not has_head and len(dataset.classes) < 2:
-                raise UserError(
-                    f"{spec} needs a head. Add head_weights and head_bias, or labels of two or "
-                    "more classes to fit one to."
-                )
-        except UserError as error:
-            if is_required:
-                raise
-            left_out.append((spec, error))
-            continue
-        chosen[re.sub(r"[^\w.,=()-]", "-", "".join(spec.split()))] = spec
-        needs_head |= "head" in needs
-    if left_out:
-        names = ", ".join(spec for spec, _ in left_out)
-        warnings.warn(f"Left out: {names}. {left_out[0][1]}", stacklevel=2)
-    if chosen and len(dataset.val or ()) < least_calibration_examples(keep):
-        warnings.warn(
-            f"A threshold needs {least_calibration_examples(keep)} "
-            f"validation examples, and there are {len(dataset.val or ())}. Only scores will work.",
-            stacklevel=2,
-        )
-    return Plan(chosen, needs_head)
+                yield f"contour_{name}", contour
 
 
-def fit_each(
-    chosen: Plan, dataset: Dataset, head: Any, keep: float, network: str | None = None
-) -> Iterator[tuple[str, ood.Detector]]:
-    """With no head, a logistic regression is fitted for the detectors that need one."""
-    train, decode = dataset.train, dataset.classes.decode
-    if head is None and chosen.needs_head:
-        head = fit_linear_head(train.inputs, train.labels)
-    elif head is not None and len(head[0]) == len(dataset.classes):
-        present = np.unique(train.labels)
-        if 1 < len(present) < len(dataset.classes):  # A head's rows follow the labels that occur.
-            head = [None if part is None else np.asarray(part)[present] for part in head]
-    for name, spec in chosen.specs.items():
-        rows, labels = dataset.val, None
-        if registry.choose(spec).options.get("protocol") == "paper":
-            warnings.warn(
-                f"{name} learns from the examples it is evaluated on, as the paper did.",
-                stacklevel=2,
-            )
-            rows = dataset.test or dataset.val
-            labels = decode(rows.labels) if rows and rows.is_labelled else None
-        detector = ood.fit(
-            spec,
-            train.inputs,
-            decode(train.labels) if train.is_labelled else None,
-            head=head,
-            calibration=rows.inputs if rows else None,
-            calibration_labels=labels,
-            keep=keep,
-        )
-        yield name, with_origin(detector, Origin(train.rows, network, dataset.feature_names))
-
-
-def saving(
-    detectors: Iterable[tuple[str, ood.Detector]], folder: Path
-) -> Iterator[tuple[str, ood.Detector]]:
-    for name, detector in detectors:
-        detector.save(folder / f"{name}.npz")
-        yield name, detector
-
-
-def load_each(folder: Path) -> Iterator[tuple[str, ood.Detector]]:
-    found = folder.iterdir() if folder.exists() else ()
-    for path in sorted(p for p in found if p.suffix == ".npz" and not p.name.startswith(".")):
-        try:
-            yield path.stem, ood.load(path)
-        except UserError as error:
-            warnings.warn(f"Left out: {error}", stacklevel=2)
-
-
-def score_each(
-    detectors: Iterable[tuple[str, ood.Detector]], dataset: Dataset
-) -> dict[str, Scores]:
-    """The in-distribution examples are the test examples, or else the validation examples."""
-    split = dataset.test or dataset.val
-    scored = {}
-    for name, detector in detectors:
-        if split is not None:
-            others = {key: detector.score(rows) for key, rows in dataset.ood_sets.items()}
-            scored[name] = Scores(detector.score(split.inputs), others, detector.threshold)
-    return scored
-
-
-def figures(scored: Mapping[str, Scores], *, on_test_split: bool) -> dict[str, float]:
+def _metrics(scores: Scores, *, on_test_split: bool) -> Metrics:
     found = {}
-    for name, scores in scored.items():
-        if scores.threshold is not None and on_test_split:
-            found[f"{name}/accepted"] = float(np.mean(scores.id_scores <= scores.threshold))
-        for source, ood_scores in scores.ood_scores.items():
-            pair = scores.id_scores, ood_scores
-            of_set = {
-                "auroc": metrics.auroc(*pair),
-                "aupr": metrics.aupr(*pair),
-                "aupr_id_positive": metrics.aupr(*pair, positive="id"),
-                "fpr95": metrics.fpr95(*pair),
-                "fpr95_ood_positive": metrics.fpr95(*pair, positive="ood"),
-            }
-            if scores.threshold is not None:
-                of_set["flagged"] = float(np.mean(ood_scores > scores.threshold))
-            found |= {f"{name}/{source}/{figure}": value for figure, value in of_set.items()}
-    return {PREFIX + name: value for name, value in found.items()}
+    if scores.threshold is not None and on_test_split:
+        found["accepted"] = float(np.mean(scores.id_scores <= scores.threshold))
+    for source, ood_scores in scores.ood_scores.items():
+        pair = scores.id_scores, ood_scores
+        found |= {
+            f"{source}/auroc": metrics.auroc(*pair),
+            f"{source}/aupr": metrics.aupr(*pair),
+            f"{source}/aupr_id_positive": metrics.aupr(*pair, positive="id"),
+            f"{source}/fpr95": metrics.fpr95(*pair),
+            f"{source}/fpr95_ood_positive": metrics.fpr95(*pair, positive="ood"),
+        }
+        if scores.threshold is not None:
+            found[f"{source}/flagged"] = float(np.mean(ood_scores > scores.threshold))
+    return found

@@ -1,28 +1,30 @@
-"""Metrics of verification and identification, for any way of embedding images."""
+"""Metrics of verification and identification of faces."""
 
 import dataclasses
+import functools
 import warnings
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from hyperspace_jax import metrics
+from hyperspace_jax import metrics, plots
 from hyperspace_jax.data.faces.benchmarks import Pairs, People
 from hyperspace_jax.errors import listing
+from hyperspace_jax.evaluation.evaluator import Evaluator, Metrics, Plots, Subject
 from hyperspace_jax.geometry import euclidean, sphere
 
-Embed = Callable[[Any], np.ndarray]
 Scored = dict[str, tuple[np.ndarray, np.ndarray]]  # By benchmark: scores, and who is the same.
 _FARS = (0.1, 0.01, 0.001, 0.0001)
 _RANKS = (1, 5, 10)
 
 
-@dataclasses.dataclass(frozen=True)
-class Plan:
+@dataclasses.dataclass
+class Faces(Evaluator):
     pairs: Mapping[str, Pairs]
     people: tuple[People, People] | None  # The gallery and the probes.
     metric: str
+    flip: bool
+    _scored: Scored = dataclasses.field(default_factory=dict)
 
     def warn_of_known_people(self, trained_on: Iterable[str]) -> None:
         named = {name: pairs.people for name, pairs in self.pairs.items()}
@@ -36,24 +38,28 @@ class Plan:
                     stacklevel=2,
                 )
 
-    def judge(self, embed: Embed) -> tuple[dict[str, float], Scored]:
-        figures: dict[str, float] = {}
-        scored: Scored = {}
+    def metrics(self, subject: Subject) -> Metrics:
+        assert subject.network is not None
+        embed, results = functools.partial(subject.network.embed, flip=self.flip), Metrics()
         for name, pairs in self.pairs.items():
             scores = self._scores(*embed(pairs.images)[pairs.rows.T])
-            scored[name] = scores, pairs.same
+            self._scored[name] = scores, pairs.same
             found = metrics.verify(scores, pairs.same, folds=pairs.folds)
             own = {"accuracy": found.accuracy, "accuracy/spread": found.spread}
             for far in _FARS:
                 if far * (~pairs.same).sum() >= 1:  # A lower rate cannot be told from 0.
                     own[f"tar@{far}"] = metrics.tar_at_far(scores, pairs.same, far=far)
-            figures |= {f"verification/{name}/{figure}": value for figure, value in own.items()}
+            results |= {f"verification/{name}/{key}": value for key, value in own.items()}
         if self.people:
             gallery, probes = ((embed(part.images), part.labels) for part in self.people)
             ranks = metrics.match_ranks(*probes, *gallery, metric=self.metric)
             shown = [k for k in _RANKS if k == 1 or k < len(set(gallery[1]))]
-            figures |= {f"identification/rank{k}": float(np.mean(ranks <= k)) for k in shown}
-        return figures, scored
+            results |= {f"identification/rank{k}": float(np.mean(ranks <= k)) for k in shown}
+        return results
+
+    def plots(self, subject: Subject, results: Mapping[str, float]) -> Plots:
+        if self._scored:
+            yield "verification", plots.verification_roc(self._scored)
 
     def _scores(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         if self.metric == "cosine":

@@ -1,60 +1,67 @@
-"""The metrics of a run that has a label tree."""
+"""How well embeddings fit a label tree."""
 
 import dataclasses
+import functools
+from collections.abc import Mapping
 
 import numpy as np
 
-from hyperspace_jax import metrics
+from hyperspace_jax import metrics, plots
+from hyperspace_jax.data.dataset import Split
+from hyperspace_jax.evaluation.evaluator import Evaluator, Metrics, Plots, Subject
 from hyperspace_jax.losses.prototypes import clipped
 from hyperspace_jax.trees import LabelTree, layout
+from hyperspace_jax.trees.ball import Ball
 
-_METRICS = ("poincare", "euclidean")
+_DISTANCES = ("poincare", "euclidean")
+_CURVATURE_SAMPLE = 4096
 
 
-@dataclasses.dataclass(frozen=True)
-class TreeJudge:
+@dataclasses.dataclass
+class Hierarchy(Evaluator):
     tree: LabelTree
-    c: float
-    max_norm: float | None
+    ball: Ball
+    curvature: float | None = None  # With None, it follows the training embeddings.
 
-    def figures(
-        self, embeddings: np.ndarray, labels: np.ndarray, predicted: np.ndarray | None
-    ) -> dict[str, float]:
-        labels, figures = self.names(labels), {}
+    def on_split(self, subject: Subject, split: Split) -> Metrics:
+        x, labels, c, found = split.inputs, self._names(split.labels), self._c(subject), {}
+        predicted = subject.predictor.classes_of(x) if subject.predictor else subject.probed(split)
         if predicted is not None:
-            judged = self.names(predicted), labels, self.tree
-            figures["coarse_accuracy"] = metrics.coarse_accuracy(*judged)
+            coarse = functools.partial(metrics.coarse_accuracy, self._names(predicted), labels)
+            found["coarse_accuracy"] = coarse(self.tree)
             for depth in range(1, layout.depth_of(self.tree)):
-                accuracy = metrics.coarse_accuracy(*judged, depth=depth)
-                figures[f"coarse_accuracy/depth_{depth}"] = accuracy
-        return figures | {f"cpcc/{m}": self._cpcc(embeddings, labels, m, False) for m in _METRICS}
-
-    def details(self, embeddings: np.ndarray, labels: np.ndarray) -> dict[str, float]:
-        figures = {}
-        for metric in _METRICS:
-            # It is exactly 0 where it is undefined, as for two classes.
-            if leaves := self._cpcc(embeddings, self.names(labels), metric, True):
-                figures[f"cpcc/{metric}/leaves"] = leaves
-        for metric, longest in zip(_METRICS, (self.max_norm, None), strict=True):
-            mean, spread = metrics.delta_rel(embeddings, metric=metric, c=self.c, max_norm=longest)
-            figures |= {f"delta_rel/{metric}": mean, f"delta_rel/{metric}/spread": spread}
-        gaps = metrics.spectrum_gaps(metrics.spectrum(embeddings), self.tree)
-        figures |= {f"spectrum_gap/depth_{depth}": ratio for depth, (_, ratio) in gaps.items()}
-        return figures | {"curvature": self.c}
-
-    def names(self, labels: np.ndarray) -> np.ndarray:
-        return np.array(self.tree.class_names)[labels]
-
-    def tangents(self, embeddings: np.ndarray) -> np.ndarray:
-        return np.asarray(clipped(embeddings, self.max_norm))
-
-    def _cpcc(self, rows: np.ndarray, labels: np.ndarray, metric: str, leaves: bool) -> float:
-        return metrics.cpcc(
-            rows,
-            labels,
-            self.tree,
-            metric=metric,
-            leaves_only=leaves,
-            c=self.c,
-            max_norm=self.max_norm,
+                found[f"coarse_accuracy/depth_{depth}"] = coarse(self.tree, depth=depth)
+        cpcc = functools.partial(
+            metrics.cpcc, x, labels, self.tree, c=c, max_norm=self.ball.max_norm
         )
+        found |= {f"cpcc/{metric}": cpcc(metric=metric, leaves_only=False) for metric in _DISTANCES}
+        if split is not (subject.test or subject.val):  # The rest is slower, and only describes.
+            return found
+        for metric in _DISTANCES:
+            # It is exactly 0 where it is undefined, as for two classes.
+            if leaves := cpcc(metric=metric, leaves_only=True):
+                found[f"cpcc/{metric}/leaves"] = leaves
+        for metric, longest in zip(_DISTANCES, (self.ball.max_norm, None), strict=True):
+            mean, spread = metrics.delta_rel(x, metric=metric, c=c, max_norm=longest)
+            found |= {f"delta_rel/{metric}": mean, f"delta_rel/{metric}/spread": spread}
+        gaps = metrics.spectrum_gaps(metrics.spectrum(x), self.tree)
+        found |= {f"spectrum_gap/depth_{depth}": ratio for depth, (_, ratio) in gaps.items()}
+        return found | {"curvature": c}
+
+    def plots(self, subject: Subject, results: Mapping[str, float]) -> Plots:
+        split, title = subject.shown(results)
+        if split.is_labelled:
+            tangents, c = np.asarray(clipped(split.inputs, self.ball.max_norm)), self._c(subject)
+            nodes = tangents, self._names(split.labels), self.tree
+            yield "poincare_disk", plots.poincare_disk(*nodes, c=c, title=title)
+            yield "class_distances", plots.class_distances(*nodes, c=c, title=title)
+            yield "spectrum", plots.spectrum(metrics.spectrum(split.inputs), self.tree, title=title)
+
+    def _c(self, subject: Subject) -> float:
+        if not self.curvature:
+            few = subject.train_sample(_CURVATURE_SAMPLE)
+            self.curvature = float(self.ball.curvature_for(few.inputs))
+        return self.curvature
+
+    def _names(self, labels: np.ndarray) -> np.ndarray:
+        return np.array(self.tree.class_names)[labels]

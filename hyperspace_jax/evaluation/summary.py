@@ -71,19 +71,19 @@ def of_detectors(results: Mapping[str, float]) -> list[dict[str, str]]:
     table: dict[str, dict[str, list[float]]] = {}
     for key, value in results.items():
         if key.startswith(PREFIX):
-            _, detector, *source, figure = key.split("/")
+            _, detector, *source, metric = key.split("/")
             row = table.setdefault(detector, {"AUROC": []})
-            for column in (_COLUMNS.get(figure), figure == "auroc" and f"on {'/'.join(source)}"):
+            for column in (_COLUMNS.get(metric), metric == "auroc" and f"on {'/'.join(source)}"):
                 if column:
                     row.setdefault(column, []).append(value)
     rows = []
     for detector in sorted(table, key=lambda name: -statistics.fmean(table[name]["AUROC"] or [0])):
-        figures = table[detector]
-        by_set = [name for name in figures if name.startswith("on ")]
+        found = table[detector]
+        by_set = [name for name in found if name.startswith("on ")]
         mean, *others = _COLUMNS.values()
         columns = [mean, *by_set, *others] if len(by_set) > 1 else [mean, *others]
         cells = {
-            name: f"{statistics.fmean(figures[name]):.2%}" for name in columns if figures.get(name)
+            name: f"{statistics.fmean(found[name]):.2%}" for name in columns if found.get(name)
         }
         rows.append({"detector": detector, **cells})
     return rows

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hyperspace_jax.config import options
+from hyperspace_jax.config.table import Config
 from hyperspace_jax.data import arrays, opening, sources
 from hyperspace_jax.data.images import Framing, Images, Listed
 from hyperspace_jax.errors import UserError
@@ -15,57 +15,51 @@ from hyperspace_jax.models import weight_files
 _FOR_FILES = ("data.image_size", "data.center_crop")
 
 
-def weights_of(settings: options.Settings) -> weight_files.Pretrained | None:
-    name = settings["model.pretrained"]
+def weights_of(config: Config) -> weight_files.Pretrained | None:
+    name = config.model.pretrained
     return None if name is None else weight_files.find(name)
 
 
-def fitted_to_weights(
-    settings: options.Settings, inputs: np.ndarray
-) -> tuple[options.Settings, Framing | None]:
+def fitted_to_weights(config: Config, inputs: np.ndarray) -> Config:
     """Arrays are resized to pretrained weights' own size, unless the config names another."""
-    framing, weights = opening.framing_of(inputs), weights_of(settings)
-    if weights is None:
-        return settings, framing
+    if (weights := weights_of(config)) is None:
+        return config
     opening.require_pixels(inputs, "model.pretrained", "The data")
     reason = "pretrained weights bring their own scaling. Leave it out."
-    options.refuse_unless_default(settings, ["data.standardize"], reason)
-    if settings["model.input_size"] is None and settings["data.image_size"] is None:
-        side = weights.framing.height
-        settings = settings | {
-            "model.input_size": None if inputs.shape[1:3] == (side,) * 2 else side
-        }
-    return settings, framing
+    config.refuse_unless_default(["data.standardize"], reason)
+    side, is_sized = weights.framing.height, config.model.input_size or config.data.image_size
+    fits = inputs.shape[1:3] == (side, side)
+    return config if is_sized or fits else config.with_({"model.input_size": side})
 
 
 def opened(
-    given: arrays.Arrays, source: str, settings: options.Settings, framing: Framing | None
+    given: arrays.Arrays, source: str, config: Config, framing: Framing | None
 ) -> dict[str, Any]:
     """The arrays with the sets of `ood.sets`, and with all stored images in one shape."""
     shape = None
     if opening.has_images(given):
-        framing = framing or _framing(given, source, settings)
+        framing = framing or _framing(given, source, config)
     else:
         reason = f"{source} holds arrays. To resize them, set model.input_size."
-        options.refuse_unless_default(settings, _FOR_FILES, reason)
-        if settings["ood.sets"] and "x_train" in given:
-            rows = arrays.as_inputs(given["x_train"], f"{source}: x_train")
-            framing, shape = opening.framing_of(rows), rows.shape[1:]
+        config.refuse_unless_default(_FOR_FILES, reason)
+        if config.ood.sets and "x_train" in given:
+            inputs = arrays.as_inputs(given["x_train"], f"{source}: x_train")
+            framing, shape = opening.framing_of(inputs), inputs.shape[1:]
     given = dict(given)
-    for name in settings["ood.sets"]:
+    for name in config.ood.sets:
         key = f"x_ood_{name.partition(':')[0] if sources.is_tfds(name) else Path(name).stem}"
         if key in given:
             raise UserError(f'ood.sets: two OOD sets are named "{key[6:]}". Rename one.')
-        given[key] = _ood_set(name, settings["data.tfds_dir"], framing)
+        given[key] = _ood_set(name, config.data.tfds_dir, framing)
     if framing is None or not opening.has_images(given):
-        options.refuse_unless_default(settings, ["data.skip_unreadable"], "no image is read.")
+        config.refuse_unless_default(["data.skip_unreadable"], "no image is read.")
         return given
-    return opening.framed_arrays(given, framing, shape, skip=settings["data.skip_unreadable"])
+    return opening.framed_arrays(given, framing, shape, skip=config.data.skip_unreadable)
 
 
-def _framing(given: arrays.Arrays, source: str, settings: options.Settings) -> Framing:
-    side, keep = (settings[name] for name in _FOR_FILES)
-    if weights := weights_of(settings):
+def _framing(given: arrays.Arrays, source: str, config: Config) -> Framing:
+    side, keep = config.data.image_size, config.data.center_crop
+    if weights := weights_of(config):
         framing = weights.framing
     else:
         framing = Framing(side, side) if side else opening.own_framing(given, source)
@@ -74,10 +68,10 @@ def _framing(given: arrays.Arrays, source: str, settings: options.Settings) -> F
 
 
 def _ood_set(name: str, tfds_dir: str | None, framing: Framing | None) -> Any:
-    rows = sources.read_unseen(name, tfds_dir)
-    if framing is None and isinstance(rows, Images):
+    inputs = sources.read_unseen(name, tfds_dir)
+    if framing is None and isinstance(inputs, Images):
         raise UserError(f"ood.sets: {name} holds images, and the data does not. Leave it out.")
-    if framing is None or isinstance(rows, Images):
-        return rows
-    opening.require_pixels(rows := arrays.as_inputs(rows, name), "ood.sets", name)
-    return Images.of(Listed(rows, name))
+    if framing is None or isinstance(inputs, Images):
+        return inputs
+    opening.require_pixels(inputs := arrays.as_inputs(inputs, name), "ood.sets", name)
+    return Images.of(Listed(inputs, name))

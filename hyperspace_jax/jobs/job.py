@@ -1,7 +1,6 @@
 """Builds a run's stages and traces them, so that every fault shows before a file is written."""
 
 import dataclasses
-import functools
 import itertools
 from collections.abc import Hashable
 
@@ -9,19 +8,19 @@ import numpy as np
 from flax import nnx
 from jax.sharding import Mesh
 
-from hyperspace_jax.config import options
+from hyperspace_jax.config.manifest import Manifest
+from hyperspace_jax.config.table import Config
 from hyperspace_jax.data.dataset import Dataset
-from hyperspace_jax.distributed import hosts, meshes
-from hyperspace_jax.evaluation import detection, faces
-from hyperspace_jax.jobs import augmenting, face_inputs, paired, supervised
+from hyperspace_jax.distributed import meshes
+from hyperspace_jax.evaluation.evaluator import Evaluator, Subject
+from hyperspace_jax.jobs import evaluators
 from hyperspace_jax.jobs import learner as learners
-from hyperspace_jax.objectives import heads, registry
-from hyperspace_jax.runs import metrics_log
-from hyperspace_jax.runs.folder import Manifest
-from hyperspace_jax.training import feeds, loop, step
-from hyperspace_jax.training.dispatching import descent_for, dispatch_for, peak_rate
-from hyperspace_jax.training.phase import Phase
-from hyperspace_jax.training.validation import Validator
+from hyperspace_jax.jobs.loading import supervision_of
+from hyperspace_jax.models.inference import Network
+from hyperspace_jax.objectives import heads
+from hyperspace_jax.optim.optimizers import RATE_POWERS, Descent
+from hyperspace_jax.training.stages import Phase, Regime, Stage
+from hyperspace_jax.training.state import Learner, TrainState, initial_state
 
 # The seed is in the state, and the rate is an argument.
 _NOT_COMPILED = (
@@ -38,104 +37,86 @@ _NOT_COMPILED = (
 class Job:
     """A run that has passed every check and is ready to start."""
 
-    settings: options.Settings
-    structure: nnx.GraphDef
-    start: step.TrainState
-    stages: list[loop.Stage]
-    inference: learners.Inference
-    detectors: detection.Plan
-    faces: faces.Plan | None
+    manifest: Manifest
+    dataset: Dataset
+    regime: Regime
+    start: TrainState
+    stages: list[Stage]
+    evaluators: list[Evaluator]
 
-    def learner_at(self, state: step.TrainState) -> learners.Learner:
-        return step.with_state(self.structure, state.params, state.variables)
+    def subject(self, state: TrainState) -> Subject:
+        manifest, learner, inference = (
+            self.manifest,
+            self.regime.learner_at(state),
+            self.regime.inference,
+        )
+        trained = supervision_of(manifest).predictor(
+            manifest, lambda: learner.objective, inference.mesh, None
+        )
+        name = f"{manifest.config.loss.name} + {manifest.config.tree_loss.name}"
+        network = Network(learner.encoder, inference, manifest.reader)
+        return Subject(self.dataset, network, trained, name.removesuffix(" + none"))
 
 
 def prepare(manifest: Manifest, dataset: Dataset) -> Job:
-    settings = manifest.settings
-    if not settings["ood.detectors"]:
-        options.refuse_unless_default(
-            settings, ["ood.keep", "ood.sets"], "ood.detectors names none."
-        )
-    detectors = detection.plan(
-        settings["ood.detectors"], dataset, manifest.task.embedding_dim, keep=settings["ood.keep"]
-    )
-    benchmarks = face_inputs.plan(settings, manifest.reader, manifest.classes.names)
-    metrics_log.check(settings)
-    mesh = meshes.make_mesh(settings["num_devices"], settings["head.shards"])
-    inference = learners.Inference.of(manifest, mesh)
-
-    learner = learners.Learner(
+    config, final = manifest.config, evaluators.after_training(manifest, dataset)
+    mesh = meshes.make_mesh(config.num_devices, config.head.shards)
+    learner = Learner(
         learners.start_encoder(manifest, dataset.train.inputs),
-        learners.start_objective(manifest, registry.find(settings["loss.name"]), mesh),
+        learners.start_objective(manifest, config.loss.chosen().part, mesh),
     )
-    if (
-        manifest.learns_from_pairs
-    ):  # Pairs reach examples in any order, so those are held in memory.
-        in_memory = dataclasses.replace(dataset.train, inputs=np.asarray(dataset.train.inputs))
-        dataset = dataclasses.replace(dataset, train=in_memory)
-    unit = learner.encoder.input_unit()
-    augment = augmenting.make_augmenter(settings, unit, dataset.train.inputs)
-    phases = phases_of(manifest, dataset, learner, augment, inference)
-
-    key = learners.random_key(settings, "steps")
-    start = step.initial_state(learner, descent_for(settings, phases[0]), key, mesh)
-    job = Job(settings, nnx.graphdef(learner), start, [], inference, detectors, benchmarks)
-    identity = None if manifest.loss_fingerprint else _identity(manifest, unit, mesh)
+    regime, phases = planned(manifest, dataset, learner, mesh)
+    key = learners.random_key(config, "steps")
+    start = initial_state(learner, regime.descent_for(phases[0]), key, mesh)
     firsts = itertools.accumulate((phase.steps for phase in phases), initial=0)
-    job.stages.extend(map(functools.partial(_stage, job, identity), phases, firsts))
-    return job
+    stages = [regime.stage(start, *placed) for placed in zip(phases, firsts, strict=False)]
+    return Job(manifest, dataset, regime, start, stages, final)
+
+
+def planned(
+    manifest: Manifest, dataset: Dataset, learner: Learner, mesh: Mesh
+) -> tuple[Regime, list[Phase]]:
+    config, inference = manifest.config, manifest.inference(mesh)
+    meshes.check_batch_size(config.batch_size, mesh, config.microbatches)
+    _check_head(config, learner)
+    optimizer = config.optimizer
+    growth = config.batch_size / (optimizer.tuned_at_batch or config.batch_size)
+    regime = Regime(
+        structure=nnx.graphdef(learner),
+        inference=inference,
+        descent=_descent(config),
+        peak_rate=optimizer.learning_rate * growth ** RATE_POWERS[optimizer.name],
+        microbatches=config.microbatches,
+        on_device=config.data.on_device,
+        validate_every_epochs=config.logging.validate_every_epochs,
+        identity=None
+        if manifest.loss_fingerprint
+        else _identity(manifest, learner.encoder.input_unit(), mesh),
+    )
+    return regime, supervision_of(manifest).phases(manifest, dataset, learner, mesh)
+
+
+def _descent(config: Config) -> Descent:
+    return Descent(
+        optimizer=config.optimizer.chosen(),
+        schedule=config.schedule.chosen(),
+        warmup_fraction=config.schedule.warmup_fraction,
+        weight_decay=config.optimizer.weight_decay,
+        clip_norm=config.optimizer.clip_norm,
+    )
+
+
+def _check_head(config: Config, learner: Learner) -> None:
+    loss, refuse = f'the loss "{config.loss.name}"', config.refuse_unless_default
+    if not heads.names_in(learner.objective):
+        refuse(["head.shards"], f"{loss} has no weights from task.class_weights.")
+    if not getattr(learner.objective, "allows_sampling", False):
+        refuse(["head.sample_fraction"], f"{loss} needs every class.")
 
 
 def _identity(manifest: Manifest, unit: np.ndarray, mesh: Mesh) -> Hashable:
-    """All that a built-in loss's steps are traced from."""
-    compiled = (item for item in manifest.settings.items() if not item[0].startswith(_NOT_COMPILED))
+    """All that the steps of built-in parts are traced from."""
+    settings = manifest.config.flat()
+    compiled = (item for item in settings.items() if not item[0].startswith(_NOT_COMPILED))
     data = manifest.data_fingerprint, manifest.supervision, manifest.num_clusters, unit.tobytes()
     return tuple(compiled), data, manifest.tree, mesh
-
-
-def phases_of(
-    manifest: Manifest,
-    dataset: Dataset,
-    learner: learners.Learner,
-    augment: augmenting.Augmenter,
-    inference: learners.Inference,
-) -> list[Phase]:
-    settings, kind = manifest.settings, paired if manifest.learns_from_pairs else supervised
-    meshes.check_batch_size(settings["batch_size"], inference.mesh, settings["microbatches"])
-    heads.check(settings, learner.objective)
-    return kind.phases(manifest, dataset, learner, augment, inference)
-
-
-def _stage(job: Job, identity: Hashable | None, phase: Phase, first: int) -> loop.Stage:
-    settings, mesh, batches = job.settings, job.inference.mesh, phase.batches
-    dispatcher = dispatch_for(settings, job.structure, job.start, phase, first, identity)
-    rate = feeds.kept(np.float32(peak_rate(settings)), mesh)
-
-    def begin(state: step.TrainState) -> step.TrainState:
-        if not first and not phase.begin:
-            return state
-        learner = job.learner_at(state)
-        if phase.begin:
-            phase.begin(learner)
-            nnx.update(learner.objective, hosts.from_writer(nnx.state(learner.objective)))
-        fresh = step.initial_state(learner, descent_for(settings, phase), state.key, mesh)
-        return fresh._replace(step=state.step)
-
-    interval = settings["logging.validate_every_epochs"]
-    epochs = range(interval, int(batches.epochs_in(phase.steps)) + 1, interval)
-    checks = {*map(batches.steps_in, epochs), phase.steps} if phase.is_validated else set()
-    keeps = dispatcher.is_looped and settings["data.on_device"] is not False
-    return loop.Stage(
-        advance=lambda state, fed: dispatcher.jitted(state, rate, fed),
-        feed=lambda count: dispatcher.feed.open(count - first, phase.steps),
-        most_steps=dispatcher.feed.most_steps,
-        batch_size=settings["batch_size"],
-        first_step=first,
-        last_step=first + phase.steps,
-        begin=begin,
-        describe=lambda count: {"epoch": batches.epochs_in(count - first), **phase.marks},
-        validate=Validator(phase.validation, job.structure, job.inference, keeps)
-        if phase.validation
-        else None,
-        validation_steps=[first + count for count in checks],
-    )

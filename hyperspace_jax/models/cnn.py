@@ -1,9 +1,11 @@
 """Plain convolutional networks."""
 
+import dataclasses
 import itertools
 import math
 
 import jax
+import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
@@ -11,6 +13,8 @@ from hyperspace_jax.errors import require
 from hyperspace_jax.models import layers
 from hyperspace_jax.models.batch_norm import Norm
 from hyperspace_jax.models.mlp import MLP
+from hyperspace_jax.models.task import Task
+from hyperspace_jax.registry.limits import BelowOne, Count
 
 
 class SmallCNN(nnx.Module):
@@ -18,20 +22,20 @@ class SmallCNN(nnx.Module):
 
     def __init__(
         self,
-        input_shape: tuple[int, ...],
-        embedding_dim: int,
-        dtype: DTypeLike,
+        task: Task,
         rngs: nnx.Rngs,
         *,
         channels: tuple[int, ...] = (16, 32),
         hidden: tuple[int, ...] = (256,),
-        dropout: float = 0.0,
+        dropout: BelowOne = 0.0,
     ) -> None:
-        depth, map_shape = _pooled(input_shape, channels)
+        dtype = jnp.dtype(task.compute_dtype)
+        depth, map_shape = _pooled(task.input_shape, channels)
         self.blocks = nnx.List(
             [_Block(*sizes, dtype, rngs) for sizes in itertools.pairwise((depth, *channels))]
         )
-        self.head = MLP(map_shape, embedding_dim, dtype, rngs, hidden=hidden, dropout=dropout)
+        on_maps = dataclasses.replace(task, input_shape=map_shape)
+        self.head = MLP(on_maps, rngs, hidden=hidden, dropout=dropout)
 
     def __call__(self, inputs: jax.Array, key: jax.Array | None) -> jax.Array:
         maps = layers.as_maps(inputs)
@@ -55,23 +59,21 @@ class VGG(nnx.Module):
 
     def __init__(
         self,
-        input_shape: tuple[int, ...],
-        embedding_dim: int,
-        dtype: DTypeLike,
+        task: Task,
         rngs: nnx.Rngs,
         *,
         channels: tuple[int, ...] = (64, 96, 128),
-        depth: int = 4,
+        depth: Count = 4,
     ) -> None:
-        require(depth > 0, "model.depth", depth, "above 0")
-        colors, map_shape = _pooled(input_shape, channels)
+        dtype = jnp.dtype(task.compute_dtype)
+        colors, map_shape = _pooled(task.input_shape, channels)
         self.stages = nnx.List(
             [
                 nnx.List([_Layer(new if at else old, new, dtype, rngs) for at in range(depth)])
                 for old, new in itertools.pairwise((colors, *channels))
             ]
         )
-        self.output = nnx.Linear(math.prod(map_shape), embedding_dim, dtype=dtype, rngs=rngs)
+        self.output = nnx.Linear(math.prod(map_shape), task.embedding_dim, dtype=dtype, rngs=rngs)
 
     def __call__(self, inputs: jax.Array, key: jax.Array | None) -> jax.Array:
         maps = layers.as_maps(inputs)

@@ -1,6 +1,5 @@
 """A backbone with its input and output scaling: raw examples in, embeddings out."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,25 +9,8 @@ from flax import nnx
 
 from hyperspace_jax.geometry import sphere
 from hyperspace_jax.models import layers, weight_loading
-from hyperspace_jax.models.cnn import VGG, SmallCNN
-from hyperspace_jax.models.iresnet import IResNet50, IResNet100
-from hyperspace_jax.models.mlp import MLP
-from hyperspace_jax.models.resnet import ResNet18, ResNet34, ResNet50
-from hyperspace_jax.models.vit import ViT
 from hyperspace_jax.models.weight_files import Pretrained
 
-# Each is built as `backbone(input_shape, embedding_dim, dtype, rngs, **options)`.
-BACKBONES: dict[str, Callable[..., Any]] = {
-    "mlp": MLP,
-    "cnn": SmallCNN,
-    "vgg": VGG,
-    "resnet18": ResNet18,
-    "resnet34": ResNet34,
-    "resnet50": ResNet50,
-    "iresnet50": IResNet50,
-    "iresnet100": IResNet100,
-    "vit": ViT,
-}
 STANDARDIZATIONS = ("feature", "global", "none")
 
 

@@ -3,12 +3,14 @@
 import math
 
 import jax
+import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
 from hyperspace_jax.models import layers
 from hyperspace_jax.models.batch_norm import Norm
 from hyperspace_jax.models.resnet import STAGES, across, shortcut
+from hyperspace_jax.models.task import Task
 
 _FEATURES = 512
 
@@ -18,16 +20,9 @@ class IResNet50(nnx.Module):
 
     depths = (3, 4, 14, 3)
 
-    def __init__(
-        self,
-        input_shape: tuple[int, ...],
-        embedding_dim: int,
-        dtype: DTypeLike,
-        rngs: nnx.Rngs,
-        *,
-        projection: bool = True,
-    ) -> None:
-        *sides, colors = layers.image_shape(input_shape)
+    def __init__(self, task: Task, rngs: nnx.Rngs, *, projection: bool = True) -> None:
+        dtype = jnp.dtype(task.compute_dtype)
+        *sides, colors = layers.image_shape(task.input_shape)
         self.conv1 = layers.conv(colors, 64, 3, 1, dtype, rngs)
         self.bn1 = Norm(64, dtype, rngs)
         self.prelu = layers.PReLU(64)
@@ -41,7 +36,7 @@ class IResNet50(nnx.Module):
         places = math.prod(math.ceil(side / 16) for side in sides)
         self.fc = nnx.Linear(width * places, _FEATURES, dtype=dtype, rngs=rngs)
         self.features = Norm(_FEATURES, dtype, rngs)
-        self.output = layers.output_layer(_FEATURES, embedding_dim, projection, dtype, rngs)
+        self.output = layers.output_layer(_FEATURES, task.embedding_dim, projection, dtype, rngs)
 
     def __call__(self, inputs: jax.Array, key: jax.Array | None) -> jax.Array:
         training = key is not None

@@ -4,10 +4,12 @@ import itertools
 import math
 
 import jax
+import jax.numpy as jnp
 from flax import nnx
-from jax.typing import DTypeLike
 
 from hyperspace_jax.errors import require
+from hyperspace_jax.models.task import Task
+from hyperspace_jax.registry.limits import BelowOne
 
 
 class MLP(nnx.Module):
@@ -15,22 +17,20 @@ class MLP(nnx.Module):
 
     def __init__(
         self,
-        input_shape: tuple[int, ...],
-        embedding_dim: int,
-        dtype: DTypeLike,
+        task: Task,
         rngs: nnx.Rngs,
         *,
         hidden: tuple[int, ...] = (256, 128),
-        dropout: float = 0.0,
+        dropout: BelowOne = 0.0,
     ) -> None:
+        dtype = jnp.dtype(task.compute_dtype)
         require(all(width > 0 for width in hidden), "model.hidden", hidden, "positive widths")
-        require(0 <= dropout < 1, "model.dropout", dropout, "at least 0 and below 1")
-        widths = (math.prod(input_shape), *hidden)
+        widths = (math.prod(task.input_shape), *hidden)
         self.hidden = nnx.List(
             [nnx.Linear(*sizes, dtype=dtype, rngs=rngs) for sizes in itertools.pairwise(widths)]
         )
         self.dropout = nnx.Dropout(dropout)
-        self.output = nnx.Linear(widths[-1], embedding_dim, dtype=dtype, rngs=rngs)
+        self.output = nnx.Linear(widths[-1], task.embedding_dim, dtype=dtype, rngs=rngs)
 
     def __call__(self, inputs: jax.Array, key: jax.Array | None) -> jax.Array:
         features = jax.lax.collapse(inputs, 1)

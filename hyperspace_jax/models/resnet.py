@@ -1,12 +1,14 @@
 """ResNet (He et al., CVPR 2016), with the layer names of torchvision and timm."""
 
 import jax
+import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
 from hyperspace_jax.errors import require
 from hyperspace_jax.models import layers
 from hyperspace_jax.models.batch_norm import Norm
+from hyperspace_jax.models.task import Task
 
 STAGES = {"layer1": (64, 1), "layer2": (128, 2), "layer3": (256, 2), "layer4": (512, 2)}
 
@@ -19,19 +21,15 @@ class ResNet18(nnx.Module):
     classifier = "fc"
 
     def __init__(
-        self,
-        input_shape: tuple[int, ...],
-        embedding_dim: int,
-        dtype: DTypeLike,
-        rngs: nnx.Rngs,
-        *,
-        stem: str = "imagenet",
-        projection: bool = True,
+        self, task: Task, rngs: nnx.Rngs, *, stem: str = "imagenet", projection: bool = True
     ) -> None:
+        dtype = jnp.dtype(task.compute_dtype)
         require(stem in ("imagenet", "small"), "model.stem", stem, '"imagenet" or "small"')
         self.pools = stem == "imagenet"
         side, stride = (7, 2) if self.pools else (3, 1)
-        self.conv1 = layers.conv(layers.image_shape(input_shape)[2], 64, side, stride, dtype, rngs)
+        self.conv1 = layers.conv(
+            layers.image_shape(task.input_shape)[2], 64, side, stride, dtype, rngs
+        )
         self.bn1 = Norm(64, dtype, rngs)
         width = 64
         for (name, (inner, stride)), depth in zip(STAGES.items(), self.depths, strict=True):
@@ -40,7 +38,7 @@ class ResNet18(nnx.Module):
                 blocks.append(_Block(width, inner, outer, 1 if at else stride, dtype, rngs))
                 width = outer
             setattr(self, name, nnx.List(blocks))
-        self.output = layers.output_layer(width, embedding_dim, projection, dtype, rngs)
+        self.output = layers.output_layer(width, task.embedding_dim, projection, dtype, rngs)
 
     def __call__(self, inputs: jax.Array, key: jax.Array | None) -> jax.Array:
         maps = self.bn1.apply(self.conv1(layers.as_maps(inputs)), key is not None, relu=True)

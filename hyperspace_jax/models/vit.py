@@ -11,6 +11,8 @@ from jax.typing import DTypeLike
 
 from hyperspace_jax.errors import require
 from hyperspace_jax.models import layers
+from hyperspace_jax.models.task import Task
+from hyperspace_jax.registry.limits import Count
 
 _HEAD_WIDTH = 64
 _SMALL = nnx.initializers.normal(0.02)
@@ -34,20 +36,17 @@ class ViT(nnx.Module):
 
     def __init__(
         self,
-        input_shape: tuple[int, ...],
-        embedding_dim: int,
-        dtype: DTypeLike,
+        task: Task,
         rngs: nnx.Rngs,
         *,
-        patch_size: int = 16,
+        patch_size: Count = 16,
         width: int = 768,
-        depth: int = 12,
+        depth: Count = 12,
         projection: bool = True,
     ) -> None:
-        require(patch_size > 0, "model.patch_size", patch_size, "above 0")
-        require(depth > 0, "model.depth", depth, "above 0")
+        dtype = jnp.dtype(task.compute_dtype)
         require(width > 0 and not width % _HEAD_WIDTH, "model.width", width, "a multiple of 64")
-        *sides, colors = layers.image_shape(input_shape, patch_size)
+        *sides, colors = layers.image_shape(task.input_shape, patch_size)
         wanted = f"a divisor of the images' {sides[0]} x {sides[1]} pixels (see model.input_size)"
         require(not any(s % patch_size for s in sides), "model.patch_size", patch_size, wanted)
         self.grid = tuple(side // patch_size for side in sides)
@@ -58,7 +57,7 @@ class ViT(nnx.Module):
         self.position_embeddings = nnx.Param(_SMALL(rngs.params(), places, jnp.float32))
         self.blocks = nnx.List([_Block(width, dtype, rngs) for _ in range(depth)])
         self.layernorm = _norm(width, dtype, rngs)
-        self.output = layers.output_layer(width, embedding_dim, projection, dtype, rngs)
+        self.output = layers.output_layer(width, task.embedding_dim, projection, dtype, rngs)
 
     def __call__(self, inputs: jax.Array, key: jax.Array | None) -> jax.Array:
         patches = jax.lax.collapse(self.patches(layers.as_maps(inputs)), 1, 3)

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import importlib
 import re
 import warnings
 from collections.abc import Iterator
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from hyperspace_jax.data.images import Framing
-from hyperspace_jax.errors import UserError, listing
+from hyperspace_jax.errors import UserError, extra, listing
 from hyperspace_jax.io import files
 
 WEIGHTS = "model.safetensors"
@@ -52,7 +51,7 @@ class Pretrained:
 
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[Any]:
-    safetensors = _extra("safetensors")
+    safetensors = extra("safetensors", "pretrained", "Reading pretrained weights")
     try:
         with safetensors.safe_open(path, "np") as file:
             yield file
@@ -160,7 +159,7 @@ def _is_hub_name(name: str) -> bool:
 
 
 def _download(name: str) -> Path:
-    hub = _extra("huggingface_hub")
+    hub = extra("huggingface_hub", "pretrained", "Fetching pretrained weights")
     try:
         if isinstance(cached := hub.try_to_load_from_cache(name, WEIGHTS), str):
             return Path(cached)
@@ -174,14 +173,4 @@ def _download(name: str) -> Path:
             f"There is no folder {name}, and the Hugging Face hub gave no weights of that name "
             f"({type(error).__name__}). Check it, or download the {WEIGHTS} and .json files "
             "elsewhere and give their folder."
-        ) from error
-
-
-def _extra(module: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise UserError(
-            f'Pretrained weights need {module}. Install the "pretrained" extra (in a clone: '
-            'pip install ".[pretrained]").'
         ) from error

@@ -12,7 +12,9 @@ from hyperspace_jax import aliases, losses
 from hyperspace_jax.errors import require
 from hyperspace_jax.geometry import sphere
 from hyperspace_jax.losses.binary import adjusted
-from hyperspace_jax.objectives.protocol import Batch, Objective, Task
+from hyperspace_jax.models.task import Task
+from hyperspace_jax.objectives.protocol import Batch, Objective
+from hyperspace_jax.registry.limits import BelowOne, Between, Positive
 
 
 class NormFace(Objective):
@@ -20,8 +22,7 @@ class NormFace(Objective):
 
     allows_sampling = True
 
-    def __init__(self, task: Task, rngs: nnx.Rngs, *, scale: float = 20.0) -> None:
-        require(scale > 0, "loss.scale", scale, "above 0")
+    def __init__(self, task: Task, rngs: nnx.Rngs, *, scale: Positive = 20.0) -> None:
         self.weights = task.class_weights(rngs)
         self.scale = scale
 
@@ -37,7 +38,7 @@ class CosFace(NormFace):
     """NormFace with a margin on the true cosine."""
 
     def __init__(
-        self, task: Task, rngs: nnx.Rngs, *, margin: float = 0.35, scale: float = 64.0
+        self, task: Task, rngs: nnx.Rngs, *, margin: float = 0.35, scale: Positive = 64.0
     ) -> None:
         require(0 <= margin < 2, "loss.margin", margin, "from 0 to below 2")
         super().__init__(task, rngs, scale=scale)
@@ -54,7 +55,7 @@ class ArcFace(NormFace):
     """NormFace with a margin on the true angle."""
 
     def __init__(
-        self, task: Task, rngs: nnx.Rngs, *, margin: float = 0.5, scale: float = 64.0
+        self, task: Task, rngs: nnx.Rngs, *, margin: float = 0.5, scale: Positive = 64.0
     ) -> None:
         require(0 <= margin <= math.pi / 2, "loss.margin", margin, "in radians, from 0 to π/2")
         super().__init__(task, rngs, scale=scale)
@@ -75,13 +76,11 @@ class SphereFace2(NormFace):
         task: Task,
         rngs: nnx.Rngs,
         *,
-        margin: float = 0.4,
-        scale: float = 40.0,
-        positive_weight: float = 0.7,
+        margin: BelowOne = 0.4,
+        scale: Positive = 40.0,
+        positive_weight: Between = 0.7,
         power: float = 3.0,
     ) -> None:
-        require(0 <= margin < 1, "loss.margin", margin, "from 0 to below 1")
-        require(0 < positive_weight < 1, "loss.positive_weight", positive_weight, "between 0 and 1")
         require(power >= 1, "loss.power", power, "at least 1")
         super().__init__(task, rngs, scale=scale)
         self.margin, self.positive_weight, self.power = margin, positive_weight, power

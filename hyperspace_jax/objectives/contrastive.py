@@ -6,9 +6,10 @@ import jax
 from flax import nnx
 
 from hyperspace_jax import losses
-from hyperspace_jax.errors import require
-from hyperspace_jax.objectives.protocol import Batch, Objective, Task
+from hyperspace_jax.models.task import Task
+from hyperspace_jax.objectives.protocol import Batch, Objective
 from hyperspace_jax.objectives.softmax import CrossEntropy
+from hyperspace_jax.registry.limits import Count, Positive
 
 
 class SupCon(Objective):
@@ -21,10 +22,13 @@ class SupCon(Objective):
     views = 2
 
     def __init__(
-        self, task: Task, rngs: nnx.Rngs, *, temperature: float = 0.1, projection_dim: int = 128
+        self,
+        task: Task,
+        rngs: nnx.Rngs,
+        *,
+        temperature: Positive = 0.1,
+        projection_dim: Count = 128,
     ) -> None:
-        require(temperature > 0, "loss.temperature", temperature, "above 0")
-        require(projection_dim > 0, "loss.projection_dim", projection_dim, "above 0")
         width = max(task.embedding_dim, projection_dim)
         self.hidden = nnx.Linear(task.embedding_dim, width, rngs=rngs)
         self.output = nnx.Linear(width, projection_dim, rngs=rngs)

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from hyperspace_jax.objectives.protocol import Batch, Objective, Task
+from hyperspace_jax.models.task import Task
+from hyperspace_jax.objectives.protocol import Batch, Objective
 
 
 class FunctionObjective(Objective):

@@ -12,11 +12,10 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.sharding import Mesh
 
-from hyperspace_jax.config import options
 from hyperspace_jax.distributed import meshes
 from hyperspace_jax.errors import UserError
-from hyperspace_jax.objectives import Batch
-from hyperspace_jax.objectives.protocol import ClassWeights
+from hyperspace_jax.models.task import ClassWeights
+from hyperspace_jax.objectives.protocol import Batch
 
 MOST_GATHERED = 2**20  # Past this many classes, nothing copies a value per class to a host.
 
@@ -37,23 +36,13 @@ def layout(arrays: Any, names: tuple[str, ...], mesh: Mesh) -> Any:
     return jax.tree.map_with_path(place, arrays)
 
 
-def check(settings: options.Settings, objective: Any) -> None:
-    loss = settings["loss.name"]
-    if not names_in(objective):
-        reason = f'the loss "{loss}" has no weights from task.class_weights.'
-        options.refuse_unless_default(settings, ["head.shards"], reason)
-    if not getattr(objective, "allows_sampling", False):
-        reason = f'the loss "{loss}" needs every class.'
-        options.refuse_unless_default(settings, ["head.sample_fraction"], reason)
-
-
-def facing(objective: nnx.Module, batch: Batch, share: float, mesh: Mesh) -> tuple[Any, Batch]:
+def facing(objective: nnx.Module, batch: Batch, fraction: float, mesh: Mesh) -> tuple[Any, Batch]:
     """The objective and the batch as the loss is to see them."""
     if mesh.shape[meshes.CLASSES] > 1:
-        rows = batch.embeddings, batch.labels
-        rows = jax.lax.with_sharding_constraint(rows, meshes.beside_classes(mesh))
-        batch = dataclasses.replace(batch, embeddings=rows[0], labels=rows[1])
-    if share == 1:
+        both = {"embeddings": batch.embeddings, "labels": batch.labels}
+        both = jax.lax.with_sharding_constraint(both, meshes.beside_classes(mesh))
+        batch = dataclasses.replace(batch, embeddings=both["embeddings"], labels=both["labels"])
+    if fraction == 1:
         return objective, batch
     objective = nnx.clone(objective, variables=False)  # Its other variables stay the learner's.
     owned = [
@@ -62,7 +51,7 @@ def facing(objective: nnx.Module, batch: Batch, share: float, mesh: Mesh) -> tup
         for name, member in vars(module).items()
         if isinstance(member, ClassWeights)
     ]
-    chosen = _sample(batch, owned[0][2].classes, share, mesh)
+    chosen = _sample(batch, owned[0][2].classes, fraction, mesh)
     shards = len(chosen)
     for module, name, weights in owned:
         by_shard = _by_class(weights.get_value().reshape(shards, -1, weights.shape[-1]), mesh)
@@ -73,12 +62,15 @@ def facing(objective: nnx.Module, batch: Batch, share: float, mesh: Mesh) -> tup
     return objective, dataclasses.replace(batch, labels=labels, classes=classes)
 
 
-def _sample(batch: Batch, classes: int, share: float, mesh: Mesh) -> jax.Array:
+def _sample(batch: Batch, classes: int, fraction: float, mesh: Mesh) -> jax.Array:
     """`[shards, count]` places in each shard: those of the batch's labels, and random others."""
     shards = mesh.shape[meshes.CLASSES]
     size = math.ceil(classes / shards)
     # All of a batch's labels could lie in one shard.
-    count, fewest = max(math.ceil(share * size), len(batch.labels)), classes - (shards - 1) * size
+    count, fewest = (
+        max(math.ceil(fraction * size), len(batch.labels)),
+        classes - (shards - 1) * size,
+    )
     if count > fewest:
         raise UserError(
             f"head.sample_fraction would take {count} classes from a shard that has "

@@ -6,19 +6,17 @@ import numpy as np
 from flax import nnx
 
 from hyperspace_jax import clustering
-from hyperspace_jax.errors import require
 from hyperspace_jax.geometry import euclidean
 from hyperspace_jax.losses import assignments
+from hyperspace_jax.models.task import Task
 from hyperspace_jax.objectives.pair_protocol import Decoder, PairObjective, Undecayed
-from hyperspace_jax.objectives.protocol import Task
+from hyperspace_jax.registry.limits import NotNegative
 
 
 class _Centered(PairObjective):
     needs_pretraining = True
 
-    def __init__(self, task: Task, **weights: float) -> None:
-        for name, weight in weights.items():
-            require(weight >= 0, f"loss.{name}", weight, "at least 0")
+    def __init__(self, task: Task) -> None:
         self.centers = Undecayed(jnp.zeros((task.num_clusters, task.embedding_dim), jnp.float32))
 
     def start(self, embeddings: np.ndarray, seed: int) -> None:
@@ -34,9 +32,14 @@ class CIDEC(_Centered):
     """Zhang, Basu and Davidson, ECML 2019: self-training, reconstruction, and q_a·q_b."""
 
     def __init__(
-        self, task: Task, rngs: nnx.Rngs, *, kl_weight: float = 0.1, linked_weight: float = 0.1
+        self,
+        task: Task,
+        rngs: nnx.Rngs,
+        *,
+        kl_weight: NotNegative = 0.1,
+        linked_weight: NotNegative = 0.1,
     ) -> None:
-        super().__init__(task, kl_weight=kl_weight, linked_weight=linked_weight)
+        super().__init__(task)
         self.decoder = Decoder(task, rngs)
         self.kl_weight, self.linked_weight = kl_weight, linked_weight
 
@@ -53,8 +56,8 @@ class CIDEC(_Centered):
 class SDEC(_Centered):
     """Ren et al., 2019: self-training, plus λ (linked − unlinked squared distances)."""
 
-    def __init__(self, task: Task, rngs: nnx.Rngs, *, pair_weight: float = 1e-5) -> None:
-        super().__init__(task, pair_weight=pair_weight)
+    def __init__(self, task: Task, rngs: nnx.Rngs, *, pair_weight: NotNegative = 1e-5) -> None:
+        super().__init__(task)
         self.pair_weight = pair_weight
 
     def pair_loss(self, first: jax.Array, second: jax.Array, linked: jax.Array) -> jax.Array:
@@ -71,8 +74,8 @@ class DCGMM(_Centered):
     any backbone serves. Components have equal weights, and the decoder has unit variance.
     """
 
-    def __init__(self, task: Task, rngs: nnx.Rngs, *, pair_weight: float = 1000.0) -> None:
-        super().__init__(task, pair_weight=pair_weight)
+    def __init__(self, task: Task, rngs: nnx.Rngs, *, pair_weight: NotNegative = 1000.0) -> None:
+        super().__init__(task)
         self.decoder = Decoder(task, rngs)
         self.log_variances = Undecayed(jnp.zeros(self.centers.shape, jnp.float32))
         dim, zeros = task.embedding_dim, nnx.initializers.zeros

@@ -4,11 +4,11 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from hyperspace_jax.errors import require
 from hyperspace_jax.geometry import euclidean
 from hyperspace_jax.losses import assignments
+from hyperspace_jax.models.task import Task
 from hyperspace_jax.objectives.pair_protocol import PairObjective, Undecayed
-from hyperspace_jax.objectives.protocol import Task
+from hyperspace_jax.registry.limits import NotNegative, Positive
 
 
 class VanillaDCC(PairObjective):
@@ -28,8 +28,7 @@ class VanillaDCC(PairObjective):
 class VolMaxDCC(VanillaDCC):
     """Nguyen et al., ICML 2023: q_aᵀ B q_b with a learnt B in [0, 1], minus λ log det(QᵀQ)."""
 
-    def __init__(self, task: Task, rngs: nnx.Rngs, *, volume_weight: float = 0.01) -> None:
-        require(volume_weight >= 0, "loss.volume_weight", volume_weight, "at least 0")
+    def __init__(self, task: Task, rngs: nnx.Rngs, *, volume_weight: NotNegative = 0.01) -> None:
         super().__init__(task, rngs)
         # B starts near the identity, where the loss is VanillaDCC's.
         self.mixing_logits = Undecayed(8 * jnp.eye(self.output.out_features) - 4)
@@ -47,8 +46,7 @@ class VolMaxDCC(VanillaDCC):
 class AutoEmbedder(PairObjective):
     """Ohi et al., 2020: d² if linked, and (α − min(d, α))² if not. Then k-means."""
 
-    def __init__(self, task: Task, rngs: nnx.Rngs, *, margin: float = 10.0) -> None:
-        require(margin > 0, "loss.margin", margin, "above 0")
+    def __init__(self, task: Task, rngs: nnx.Rngs, *, margin: Positive = 10.0) -> None:
         self.margin = margin
 
     def pair_loss(self, first: jax.Array, second: jax.Array, linked: jax.Array) -> jax.Array:

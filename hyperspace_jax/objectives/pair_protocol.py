@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from hyperspace_jax import aliases
 from hyperspace_jax.models.mlp import MLP
-from hyperspace_jax.objectives.protocol import Task
+from hyperspace_jax.models.task import Task
 
 
 class PairObjective(nnx.Module):
@@ -86,8 +86,9 @@ class Decoder(MLP):
     """The mirror image of the encoder's dense layers. Pretraining trains `objective.decoder`."""
 
     def __init__(self, task: Task, rngs: nnx.Rngs) -> None:
-        features, widths = math.prod(task.input_shape), task.hidden[::-1]
-        super().__init__((task.embedding_dim,), features, jnp.float32, rngs, hidden=widths)
+        codes, features = (task.embedding_dim,), math.prod(task.input_shape)
+        mirrored = Task(class_names=(), embedding_dim=features, input_shape=codes)
+        super().__init__(mirrored, rngs, hidden=task.hidden[::-1])
 
     def error(self, embeddings: jax.Array, targets: jax.Array) -> jax.Array:
         """The mean squared error over examples and features."""

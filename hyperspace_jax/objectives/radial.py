@@ -11,7 +11,9 @@ from hyperspace_jax import aliases
 from hyperspace_jax.errors import require
 from hyperspace_jax.geometry import sphere
 from hyperspace_jax.losses import radial
-from hyperspace_jax.objectives.protocol import Batch, Objective, Task
+from hyperspace_jax.models.task import Task
+from hyperspace_jax.objectives.protocol import Batch, Objective
+from hyperspace_jax.registry.limits import NotNegative
 
 # Prediction by distance has collapsed when it trails prediction by angle by this much.
 _COLLAPSE = 0.1
@@ -35,26 +37,22 @@ class DistArc(Objective):
         *,
         radii: tuple[float, ...] = radial.PAPER_RADII,
         margin: float = 0.5,
-        scale: float = 1.0,
-        distance_weight: float = 0.005,
-        resultant_weight: float = 1.0,
+        scale: NotNegative = 1.0,
+        distance_weight: NotNegative = 0.005,
+        resultant_weight: NotNegative = 1.0,
         form: str = "paper",
         learn_radii: bool = False,
-        margin_reward: float | None = None,
+        margin_reward: NotNegative | None = None,
     ) -> None:
         require(min(radii, default=0) > 0, "loss.radii", radii, "one or more positive numbers")
         require(0 <= margin < math.pi, "loss.margin", margin, "in radians, from 0 to below π")
         require(form in radial.FORMS, "loss.form", form, '"paper" or "softmax"')
-        require(scale >= 0, "loss.scale", scale, "at least 0")
-        require(distance_weight >= 0, "loss.distance_weight", distance_weight, "at least 0")
-        require(resultant_weight >= 0, "loss.resultant_weight", resultant_weight, "at least 0")
         self.weights = task.class_weights(rngs)
         self.radii, self.margin, self.scale, self.form = radii, margin, scale, form
         self.distance_weight, self.resultant_weight = distance_weight, resultant_weight
         self.log_radii = nnx.Param(jnp.log(jnp.array(radii, jnp.float32))) if learn_radii else None
         self.margin_reward = margin_reward
         if margin_reward is not None:
-            require(margin_reward >= 0, "loss.margin_reward", margin_reward, "at least 0")
             require(0 < margin < _WIDEST, "loss.margin", margin, "between 0 and π/2 to be learnt")
             self.margin_logit = nnx.Param(jnp.float32(math.log(margin / (_WIDEST - margin))))
 

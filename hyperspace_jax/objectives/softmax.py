@@ -8,7 +8,9 @@ from hyperspace_jax import losses
 from hyperspace_jax.errors import require
 from hyperspace_jax.geometry import sphere
 from hyperspace_jax.geometry.numerics import inner_products
-from hyperspace_jax.objectives.protocol import Batch, Objective, Task
+from hyperspace_jax.models.task import Task
+from hyperspace_jax.objectives.protocol import Batch, Objective
+from hyperspace_jax.registry.limits import Count, Fraction, NotNegative
 
 
 class CrossEntropy(Objective):
@@ -70,12 +72,10 @@ class LargeMarginSoftmax(_Unbiased):
         rngs: nnx.Rngs,
         *,
         margin: int = 4,
-        blend: float = 1 / 6,
-        anneal_steps: int = 1000,
+        blend: Fraction = 1 / 6,
+        anneal_steps: Count = 1000,
     ) -> None:
         require(margin >= 1, "loss.margin", margin, "at least 1")
-        require(0 <= blend <= 1, "loss.blend", blend, "from 0 to 1")
-        require(anneal_steps > 0, "loss.anneal_steps", anneal_steps, "above 0")
         super().__init__(task, rngs)
         self.margin, self.blend, self.anneal_steps = margin, blend, anneal_steps
 
@@ -97,8 +97,7 @@ class SphereFace(LargeMarginSoftmax):
 class NoisySoftmax(_Unbiased):
     """Softmax whose true logit is lowered at random, by more where the angle is wide."""
 
-    def __init__(self, task: Task, rngs: nnx.Rngs, *, noise: float = 0.1**0.5) -> None:
-        require(noise >= 0, "loss.noise", noise, "at least 0")
+    def __init__(self, task: Task, rngs: nnx.Rngs, *, noise: NotNegative = 0.1**0.5) -> None:
         super().__init__(task, rngs)
         self.noise = noise
 
@@ -112,8 +111,7 @@ class NoisySoftmax(_Unbiased):
 class Center(CrossEntropy):
     """Cross-entropy, plus λ times the pull to learnt centres, which the optimiser trains."""
 
-    def __init__(self, task: Task, rngs: nnx.Rngs, *, center_weight: float = 0.003) -> None:
-        require(center_weight >= 0, "loss.center_weight", center_weight, "at least 0")
+    def __init__(self, task: Task, rngs: nnx.Rngs, *, center_weight: NotNegative = 0.003) -> None:
         super().__init__(task, rngs)
         self.centers = jax.tree.map(jnp.zeros_like, self.weights)
         self.center_weight = center_weight
@@ -127,10 +125,13 @@ class OrthogonalProjection(CrossEntropy):
     """Cross-entropy, plus a term that aligns each class and sets classes at right angles."""
 
     def __init__(
-        self, task: Task, rngs: nnx.Rngs, *, projection_weight: float = 1.0, gamma: float = 0.5
+        self,
+        task: Task,
+        rngs: nnx.Rngs,
+        *,
+        projection_weight: NotNegative = 1.0,
+        gamma: NotNegative = 0.5,
     ) -> None:
-        require(projection_weight >= 0, "loss.projection_weight", projection_weight, "at least 0")
-        require(gamma >= 0, "loss.gamma", gamma, "at least 0")
         super().__init__(task, rngs)
         self.projection_weight, self.gamma = projection_weight, gamma
 

@@ -6,8 +6,9 @@ from flax import nnx
 
 from hyperspace_jax import clustering, losses
 from hyperspace_jax.errors import require
+from hyperspace_jax.models.task import Task
 from hyperspace_jax.objectives.pair_protocol import Decoder, PairObjective
-from hyperspace_jax.objectives.protocol import Task
+from hyperspace_jax.registry.limits import NotNegative
 
 
 class SpherePair(PairObjective):
@@ -16,14 +17,18 @@ class SpherePair(PairObjective):
     on_sphere = True
 
     def __init__(
-        self, task: Task, rngs: nnx.Rngs, *, omega: float = 2.0, reconstruction_weight: float = 0.02
+        self,
+        task: Task,
+        rngs: nnx.Rngs,
+        *,
+        omega: float = 2.0,
+        reconstruction_weight: NotNegative = 0.02,
     ) -> None:
         require(omega >= 1, "loss.omega", omega, "at least 1")
-        weight = reconstruction_weight
-        require(weight >= 0, "loss.reconstruction_weight", weight, "at least 0")
         require(task.embedding_dim > 1, "model.embedding_dim", task.embedding_dim, "at least 2")
-        self.omega, self.reconstruction_weight, self.dim = omega, weight, task.embedding_dim
-        if weight:
+        self.omega, self.reconstruction_weight = omega, reconstruction_weight
+        self.dim = task.embedding_dim
+        if reconstruction_weight:
             self.decoder = Decoder(task, rngs)
 
     def pair_loss(self, first: jax.Array, second: jax.Array, linked: jax.Array) -> jax.Array:

@@ -15,11 +15,11 @@ from hyperspace_jax.distributed import blocks
 from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.geometry.numerics import checked_anywhere
 from hyperspace_jax.io import files, npz
-from hyperspace_jax.ood import registry, storage
+from hyperspace_jax.ood import storage
 from hyperspace_jax.ood.hypercones import OUTSIDE, WITH_CONES, ConeMatches
 from hyperspace_jax.ood.protocol import DeviceScorer, Scorer
+from hyperspace_jax.ood.registry import DETECTORS
 from hyperspace_jax.ood.shaping import Shaper
-from hyperspace_jax.registry import plugins
 from hyperspace_jax.tables import tabular
 
 FORMAT_VERSION = 1
@@ -123,7 +123,7 @@ class Detector(struct.PyTreeNode):
     def save(self, path: files.PathLike) -> None:
         """Writes one file, in NumPy's `.npz` format, at exactly this path."""
         arrays, plain = storage.flatten(self)
-        is_built_in = type(self._scorer) is registry.BUILT_IN.get(self.name, [None])[0]
+        is_built_in = type(self._scorer) is DETECTORS.built_in.get(self.name)
         header = files.stamp("detector", FORMAT_VERSION) | {"built_in": is_built_in, **plain}
         npz.write(files.local_path(path), {"header": np.array(json.dumps(header)), **arrays})
 
@@ -170,16 +170,16 @@ def load(path: files.PathLike, *, scorer: str | type[Scorer] | None = None) -> D
             `module:attribute`.
     """
     if isinstance(scorer, str):
-        scorer = plugins.import_named("detector", scorer, registry.names())
+        scorer = DETECTORS.imported(scorer)
     with npz.Archive(files.any_path(path)) as archive:
         try:
             header = json.loads(str(archive["header"])) if "header" in archive else {}
             files.check_stamp(header, path, "detector", FORMAT_VERSION)
             name = header["name"]
-            if header["built_in"] and name not in registry.BUILT_IN:
+            if header["built_in"] and name not in DETECTORS.built_in:
                 raise UserError(f'{path} holds a newer detector, "{name}". Upgrade hyperspace_jax.')
-            known = registry.BUILT_IN[name][0] if header["built_in"] else None
-            if not (kind := known or scorer or registry.users_scorers.get(name)):
+            known = DETECTORS.built_in[name] if header["built_in"] else None
+            if not (kind := known or scorer or DETECTORS.users.get(name)):
                 raise UserError(
                     f'{path} holds your own detector "{name}", and opening a file never imports '
                     "code. Register it first, or name it: load(path, scorer=...), or --scorer."

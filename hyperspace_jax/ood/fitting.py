@@ -69,7 +69,7 @@ def fit(
         if need in needs and given is None:
             raise UserError(f"{choice.name} needs the {need}. Pass {remedy}, or use knn or ssd.")
     reads_labels = (
-        choice.options.get("protocol") == "paper" or choice.name in registry.users_scorers
+        choice.options.get("protocol") == "paper" or choice.name in registry.DETECTORS.users
     )
     if calibration_labels is not None and not (reads_labels and calibration is not None):
         raise UserError(

@@ -1,4 +1,4 @@
-"""A fingerprint of a user's loss, so that a run is not resumed with different code."""
+"""A fingerprint of a user's part, so that a run is not resumed with different code."""
 
 import functools
 import hashlib
@@ -11,10 +11,10 @@ import jax
 import numpy as np
 
 
-def fingerprint(loss: Any) -> str:
-    """Hashes the loss's source, and the helpers and constants that it uses from its own module."""
-    root = _unwrapped(loss)
-    pieces = _pieces(loss, getattr(root, "__module__", None), set())
+def fingerprint(part: Any) -> str:
+    """Hashes the part's source, and the helpers and constants that it uses from its own module."""
+    root = _unwrapped(part)
+    pieces = _pieces(part, getattr(root, "__module__", None), set())
     return hashlib.sha256("\n".join(pieces).encode()).hexdigest()
 
 

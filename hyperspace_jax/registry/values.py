@@ -2,6 +2,7 @@
 
 import ast
 import collections.abc
+import functools
 import inspect
 import json
 import math
@@ -13,7 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hyperspace_jax.errors import UserError
+from hyperspace_jax.errors import UserError, require
+from hyperspace_jax.registry.limits import Limit
 
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _WANTED = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
@@ -39,6 +41,13 @@ def parameters(component: Callable[..., Any]) -> list[inspect.Parameter]:
     ]
 
 
+def parameters_after(component: Any, count: int) -> list[inspect.Parameter] | None:
+    """Those that follow `count` positional arguments, or None if it cannot take so many."""
+    named = parameters(component) if callable(component) else []
+    fits = len(named) >= count and all(p.kind is not p.KEYWORD_ONLY for p in named[:count])
+    return named[count:] if fits else None
+
+
 def as_options(named: Iterable[inspect.Parameter]) -> dict[str, Option]:
     """The parameters that can be set from a flag or a file."""
     options = {}
@@ -57,9 +66,20 @@ def frozen(value: Any) -> Any:
 def coerce(option: str, value: Any, kind: Any) -> Any:
     """Converts `value` to `kind`: bool, int, float, str, a tuple or union of them, or `Any`."""
     try:
-        return _convert(value, kind)
+        value = _convert(value, _bare(kind))
     except (TypeError, ValueError, KeyError, OverflowError) as error:
-        raise UserError(f"{option} is {value!r}, but must be {_describe(kind)}.") from error
+        raise UserError(f"{option} is {value!r}, but must be {_describe(_bare(kind))}.") from error
+    for part in typing.get_args(kind) if _is_union(kind) else (kind,):
+        for limit in getattr(part, "__metadata__", ()):
+            if isinstance(limit, Limit) and value is not None:
+                require(limit.holds(value), option, value, limit.wanted)
+    return value
+
+
+@functools.cache
+def _bare(kind: Any) -> Any:
+    """Without its limits."""
+    return typing.get_type_hints(types.SimpleNamespace(__annotations__={"": kind}))[""]
 
 
 def _kind(default: Any) -> Any:
@@ -69,6 +89,7 @@ def _kind(default: Any) -> Any:
 
 
 def _is_known(kind: Any) -> bool:
+    kind = kind.__origin__ if hasattr(kind, "__metadata__") else kind
     if _is_union(kind) or _is_sequence(kind):
         return all(part in (..., type(None)) or _is_known(part) for part in typing.get_args(kind))
     return kind in _WANTED

@@ -21,7 +21,7 @@ def former_values(settings: options.Settings, folder: RunFolder) -> options.Sett
     changes = list(_changes(settings))
     if not changes or not folder.manifest_path.exists():
         return {}
-    stored = folder.manifest().settings
+    stored = folder.manifest().config.flat()
     return {name: old for name, old in changes if stored.get(name) == old}
 
 

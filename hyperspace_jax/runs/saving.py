@@ -1,50 +1,86 @@
 """Runs the loop in a run folder, from its newest checkpoint."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
 
+from hyperspace_jax.config import table
 from hyperspace_jax.distributed import hosts
+from hyperspace_jax.errors import DivergenceError
 from hyperspace_jax.jobs.job import Job
+from hyperspace_jax.jobs.loading import supervision_of
 from hyperspace_jax.objectives import heads
-from hyperspace_jax.runs import checkpoints, metrics_log
+from hyperspace_jax.runs import checkpoints
 from hyperspace_jax.runs.folder import RunFolder
-from hyperspace_jax.training import loop, preemption, step
-from hyperspace_jax.training.reporting import Reporting
+from hyperspace_jax.runs.metrics_log import MetricsLog, Profiler, TensorBoard
+from hyperspace_jax.training import loop, preemption
+from hyperspace_jax.training.callbacks import Callback, Moment, ProgressBar, Record
+from hyperspace_jax.training.selection import Criterion
+from hyperspace_jax.training.state import TrainState, released
 
 
-def fit(job: Job, folder: RunFolder) -> step.TrainState:
-    settings, state, path = job.settings, job.start, folder.checkpoints_path
-    saved_step = checkpoints.latest_step(path)
-    if saved_step is not None:
-        names = heads.names_in(job.learner_at(state))
-        shardings = heads.layout(state, names, job.inference.mesh)
-        state = checkpoints.restore(path, saved_step, step.released(state), shardings, names)
+class Checkpointer(Callback):
+    """It follows the log, which knows the best step."""
+
+    def __init__(
+        self, store: checkpoints.Checkpoints, when: table.Checkpoint, log: MetricsLog, step: int
+    ) -> None:
+        self._store, self._when, self._log, self._due = store, when, log, set[int]()
+        self.every_steps, self.saved_step = when.every_steps, step
+
+    def on_stage(self, steps: range, finished: int) -> None:
+        self._next_time = self._when.every_seconds
+
+    def needs_state(self, moment: Moment) -> bool:
+        is_multiple = self.every_steps and moment.step % self.every_steps == 0
+        if moment.is_last or is_multiple or moment.seconds >= self._next_time:
+            self._due.add(moment.step)
+            self._next_time = moment.seconds + self._when.every_seconds
+        return moment.step in self._due or (self._when.keep_best and moment.is_validated)
+
+    def on_record(self, record: Record, state: TrainState | None) -> None:
+        is_best = self._when.keep_best and record is self._log.best
+        if state and (record["step"] in self._due or is_best):
+            self.save(int(record["step"]), state)
+
+    def save(self, step: int, state: TrainState) -> None:
+        self._log.flush()
+        best = self._log.best if self._when.keep_best else None
+        self._store.best_step = int(best["step"]) if best else None
+        self._store.save(step, state)
+        self.saved_step = step
+
+
+def fit(job: Job, folder: RunFolder) -> TrainState:
+    config, state, path = job.manifest.config, job.start, folder.checkpoints_path
+    saved, criterion = (
+        checkpoints.latest_step(path),
+        Criterion(supervision_of(job.manifest).selects_by),
+    )
+    if saved is not None:
+        names = heads.names_in(job.regime.learner_at(state))
+        shardings = heads.layout(state, names, job.regime.inference.mesh)
+        state = checkpoints.restore(path, saved, released(state), shardings, names)
+    log = MetricsLog(folder, saved or 0, criterion)
     with (
         preemption.watched() as is_preempted,
-        metrics_log.Journal(folder, settings, saved_step or 0) as log,
-        checkpoints.Checkpoints(path, keep=settings["checkpoint.keep"]) as saver,
+        checkpoints.Checkpoints(path, keep=config.checkpoint.keep) as store,
     ):
+        saver = Checkpointer(store, config.checkpoint, log, saved or 0)
+        if saved is None:
+            saver.save(0, state)
+        callbacks = [log, saver, *_displays(config.logging, folder, saved or 0)]
+        try:
+            return loop.run_stages(
+                state, job.stages, callbacks, config.logging.every_steps, is_preempted
+            )
+        except DivergenceError as error:
+            kept = f"The last good checkpoint, of step {saver.saved_step}, is kept"
+            raise DivergenceError(f"{error} {kept}, so choose a new workdir.") from None
 
-        def record(figures: Mapping[str, float]) -> bool:
-            log.log(figures)
-            return log.best_step == figures["step"]
 
-        def save(count: int, state: step.TrainState) -> None:
-            log.flush()
-            saver.best_step = log.best_step if settings["checkpoint.keep_best"] else None
-            saver.save(count, state)
-
-        if saved_step is None:
-            save(0, state)
-        reporting = Reporting(
-            log=record,
-            log_every_steps=settings["logging.every_steps"],
-            save=save,
-            save_every_steps=settings["checkpoint.every_steps"],
-            save_every_seconds=settings["checkpoint.every_seconds"],
-            progress=settings["logging.progress"] and hosts.is_writer(),
-            keeps_best=settings["checkpoint.keep_best"],
-            before_step=log.before_step,
-            pauses=log.pauses,
-            is_preempted=is_preempted,
-        )
-        return loop.run_stages(state, job.stages, reporting)
+def _displays(logging: table.Logging, folder: RunFolder, step: int) -> Iterator[Callback]:
+    if logging.profile_steps:
+        yield Profiler(folder.path / "tensorboard", step, logging.profile_steps)
+    if logging.tensorboard and hosts.is_writer():
+        yield TensorBoard(folder.path / "tensorboard", step)
+    if logging.progress and hosts.is_writer():
+        yield ProgressBar()

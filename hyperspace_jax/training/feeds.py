@@ -1,6 +1,7 @@
 """How batches reach the step: gathered on the devices from data that lives there, or sent."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,9 +16,8 @@ from hyperspace_jax.distributed import hosts, meshes
 _MOST_STEPS = 128
 _MOST_POSITIONS = 2**20  # Sent with a dispatch, however few steps it takes.
 
-Take = Callable[
-    [int], Any
-]  # From a number of steps to their feed. Each call goes on from the last.
+# From a number of steps to their feed. Each call goes on from the last.
+Take = Callable[[int], Any]
 
 
 class Picks(NamedTuple):
@@ -54,7 +54,7 @@ class Gathered:
     mesh: Mesh
     is_looped: bool  # Whether a dispatch may take several steps.
 
-    @property
+    @functools.cached_property
     def most_steps(self) -> int:
         per_step = sum(at.size for at in self.batches.positions(0, 1).values())
         return min(max(_MOST_POSITIONS // per_step, 1), _MOST_STEPS) if self.is_looped else 1
@@ -85,9 +85,9 @@ class Gathered:
 
 
 def batch_shapes(batches: Batches, mesh: Mesh) -> dict[str, jax.ShapeDtypeStruct]:
-    rows, sharding = batches.batch_size * batches.views, meshes.by_example(mesh)
+    size, sharding = batches.batch_size * batches.views, meshes.by_example(mesh)
     return {
-        name: jax.ShapeDtypeStruct((rows, *one.shape[1:]), one.dtype, sharding=sharding)
+        name: jax.ShapeDtypeStruct((size, *one.shape[1:]), one.dtype, sharding=sharding)
         for name, one in batches(0, slice(1)).items()
     }
 

@@ -1,10 +1,8 @@
 """Compiled programs that outlive their run, so that another seed or rate compiles nothing."""
 
 import collections
-import contextlib
 import hashlib
 import itertools
-import os
 from collections.abc import Hashable, Iterator
 from typing import Any
 
@@ -12,7 +10,6 @@ import jax
 import jax.numpy as jnp
 from jax.extend import core
 
-from hyperspace_jax.data import cache
 from hyperspace_jax.distributed import hosts
 
 _MOST_KEPT = 32
@@ -26,19 +23,6 @@ def reused(jitted: Any, identity: Hashable) -> Any:
     if len(_kept) > _MOST_KEPT:
         _kept.popitem(last=False)
     return earlier
-
-
-def keep_between_commands() -> None:
-    """Turns on JAX's persistent cache, unless the user has set it up or it cannot be written."""
-    if jax.config.values["jax_compilation_cache_dir"] is not None:
-        return
-    folder = cache.folder() / "compiled"
-    with contextlib.suppress(OSError):
-        folder.mkdir(0o700, parents=True, exist_ok=True)  # What it holds is run, so it is private.
-    if os.access(folder, os.W_OK):
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)  # Small ones add up.
 
 
 def identity_by_text(jitted: Any, *arguments: Any) -> Hashable:

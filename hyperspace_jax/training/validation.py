@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 from flax import nnx
@@ -11,14 +11,14 @@ from jax.sharding import Mesh
 
 from hyperspace_jax.data.images import is_streamed
 from hyperspace_jax.distributed import blocks, memory, meshes
-from hyperspace_jax.jobs.learner import Inference
-from hyperspace_jax.training import feeds, step
+from hyperspace_jax.models.inference import Inference
+from hyperspace_jax.training import feeds
+from hyperspace_jax.training.state import TrainState, with_state
 
 Started = Callable[[], Mapping[str, float]]  # Waits for the metrics.
 
 
-@dataclasses.dataclass(frozen=True)
-class Validation:
+class Validation(NamedTuple):
     kernel: Callable[[Any, Any, Mesh], Any]  # From the learner and a block to values per example.
     examples: Any  # A pytree of `[examples, ...]` arrays.
     metrics: Callable[[Any], Mapping[str, float]]  # From all those values, on the host.
@@ -31,37 +31,26 @@ class Validator:
     validation: Validation
     structure: nnx.GraphDef
     inference: Inference
-    is_looped: bool
+    may_keep: bool  # Whether the examples may live on the devices.
 
-    def __call__(self, state: step.TrainState) -> Started:
-        kernel, examples, mesh = (
-            self.validation.kernel,
-            self.validation.examples,
-            self.inference.mesh,
-        )
-        weights = state.params, state.variables
+    def __call__(self, state: TrainState) -> Started:
+        (kernel, examples, metrics), inference = self.validation, self.inference
+        weights, mesh = (state.params, state.variables), inference.mesh
         if self._kept is None:
-            found = self.inference.map(
-                kernel, step.with_state(self.structure, *weights), examples, mesh=mesh
-            )
+            learner = with_state(self.structure, *weights)
+            found = inference.map(kernel, learner, examples, spread=meshes.by_example, mesh=mesh)
         else:
-            found = _all_blocks(
-                kernel,
-                self.structure,
-                mesh,
-                self.inference.rows_beside_classes,
-                weights,
-                self._kept,
-            )
+            size = inference.size_beside_classes
+            found = _all_blocks(kernel, self.structure, mesh, size, weights, self._kept)
             for array in jax.tree.leaves(found):
                 array.copy_to_host_async()
-        return lambda: self.validation.metrics(jax.device_get(found))
+        return lambda: metrics(jax.device_get(found))
 
     @functools.cached_property
     def _kept(self) -> Any:
         examples = self.validation.examples
         is_held = not any(map(is_streamed, jax.tree.leaves(examples)))
-        if self.is_looped and is_held and memory.is_slight(examples):
+        if self.may_keep and is_held and memory.is_slight(examples):
             return feeds.kept(examples, self.inference.mesh)
         return None
 
@@ -72,7 +61,7 @@ def _all_blocks(
 ) -> Any:
     def apply(weights: Any, block: Any) -> Any:
         block = jax.lax.with_sharding_constraint(block, meshes.by_example(mesh))
-        return kernel(step.with_state(structure, *weights), block, mesh)
+        return kernel(with_state(structure, *weights), block, mesh)
 
     found = blocks.map_rows(apply, weights, examples, size=size)
     return jax.lax.with_sharding_constraint(found, meshes.replicated(mesh))

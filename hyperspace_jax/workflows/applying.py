@@ -10,7 +10,7 @@ from hyperspace_jax.data.reader import Reader
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.io import files, formatting, npz
 from hyperspace_jax.models import weight_files
-from hyperspace_jax.runs.run import Run, clusters_of, load_run, predictions_of
+from hyperspace_jax.runs.run import Run, load_run
 from hyperspace_jax.tables import tabular
 from hyperspace_jax.workflows import backbone
 from hyperspace_jax.workflows.backbone import Backbone, load_backbone
@@ -89,36 +89,18 @@ def _opened(reader: Reader, given: dict, skip: bool) -> dict:
 
 
 def _of_backbone(model: Backbone, rows: np.ndarray) -> Columns:
-    found, names = backbone.predictions_of(model, rows), model.class_names
-    best = found.best[:, 0].tolist()
-    return _labelled(best, range(len(names)), names, found.confidence)
+    names = model.class_names
+    return backbone.predictions_of(model, rows).columns(range(len(names)), names)
 
 
 def _of_run(run: Run, rows: np.ndarray) -> Columns:
-    embeddings, manifest = run.embed(rows), run._manifest
-    columns: Columns
-    if manifest.learns_from_pairs:
-        columns = {"cluster": clusters_of(run, embeddings).tolist()}
-    else:
-        found, classes = predictions_of(run, embeddings), manifest.classes
-        best = found.best[:, 0].tolist()
-        columns = _labelled(best, classes.labels, classes.names, found.scaled_confidence)
-        if tree := manifest.tree:
-            columns["path"] = [" > ".join(tree.path(index)) for index in best]
+    embeddings = run.embed(rows)
+    columns = run._predictor.columns(embeddings)
     for name, detector in run.detectors.items():
         if detector.threshold is not None:
             column = "is_ood" if len(run.detectors) == 1 else f"is_ood/{name}"
             columns[column] = detector.is_ood(embeddings).astype(int).tolist()
     return columns
-
-
-def _labelled(
-    best: list[int], labels: Sequence[object], names: tuple[str, ...], confidence: np.ndarray
-) -> Columns:
-    columns: Columns = {"label": [labels[index] for index in best]}
-    if names != tuple(map(str, labels)):
-        columns["name"] = [names[index] for index in best]
-    return columns | {"confidence": confidence.astype(float).round(6).tolist()}
 
 
 def new_file(out: files.PathLike, suffix: str | None = None) -> Path:

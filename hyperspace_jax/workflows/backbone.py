@@ -3,7 +3,6 @@
 import dataclasses
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
@@ -11,13 +10,14 @@ from hyperspace_jax.data.reader import Reader
 from hyperspace_jax.distributed import meshes
 from hyperspace_jax.errors import UserError, listing, require
 from hyperspace_jax.evaluation import confidence
-from hyperspace_jax.evaluation.network import Network
 from hyperspace_jax.io import files
-from hyperspace_jax.jobs.learner import Inference
 from hyperspace_jax.models import weight_files
-from hyperspace_jax.models.encoder import BACKBONES, Encoder, Preprocessing
+from hyperspace_jax.models.encoder import Encoder, Preprocessing
+from hyperspace_jax.models.inference import Inference, Network
+from hyperspace_jax.models.registry import MODELS
+from hyperspace_jax.models.task import Task
 
-_ROWS_PER_DEVICE = 16
+_IMAGES_PER_DEVICE = 16
 _WIDTHS = {"resnet18": 512, "resnet34": 512, "resnet50": 2048, "iresnet50": 512, "iresnet100": 512}
 
 
@@ -49,14 +49,17 @@ class Backbone:
 
         def build() -> Encoder:
             preprocessing, width = Preprocessing((side, side), side, True), _WIDTHS.get(model)
-            sizes = preprocessing.shape, width or weights.options["width"], jnp.float32, nnx.Rngs(0)
-            backbone = BACKBONES[model](*sizes, projection=False, **weights.options)
+            dim = width or weights.options["width"]
+            task = Task(class_names=(), embedding_dim=dim, input_shape=preprocessing.shape)
+            backbone = MODELS.built_in[model](
+                task, nnx.Rngs(0), projection=False, **weights.options
+            )
             return Encoder(backbone, (side, side), 1.0, preprocessing=preprocessing)
 
         encoder, mesh = nnx.eval_shape(build), meshes.make_mesh()
         self._weights, self._classifier = weights, encoder.start_from(weights, model)
         reader = Reader(None, dataclasses.replace(weights.framing, height=side, width=side))
-        self._network = Network(encoder, Inference(mesh, _ROWS_PER_DEVICE * mesh.size), reader)
+        self._network = Network(encoder, Inference(mesh, _IMAGES_PER_DEVICE * mesh.size), reader)
 
     def __repr__(self) -> str:
         return f"Backbone({self._weights.name!r})"

@@ -8,11 +8,12 @@ from ml_collections import ConfigDict
 
 from hyperspace_jax import ood
 from hyperspace_jax.config import options, recipes
+from hyperspace_jax.config.table import PARTS
 from hyperspace_jax.data import sources
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.evaluation import summary
 from hyperspace_jax.io import files, formatting
-from hyperspace_jax.ood.registry import options_of as detector_options
+from hyperspace_jax.ood.registry import DETECTORS
 from hyperspace_jax.registry.values import Option, as_flag
 from hyperspace_jax.runs.run import Run
 from hyperspace_jax.trees.reading import shipped_names
@@ -21,7 +22,7 @@ _LISTED = ("accuracy", "coarse_accuracy", "cluster_accuracy", "num_clusters", "p
 
 
 def describe_library() -> str:
-    """The recipes, and each component with its options."""
+    """The recipes, and each part with its options."""
     tables = [
         [
             {"--config": f"{paper}:{name}", "what it is": _first_line(recipe)}
@@ -29,14 +30,11 @@ def describe_library() -> str:
             for name, recipe in named.items()
         ]
     ]
-    for section, components in options.COMPONENTS.items():
-        rows = []
-        for name in components:
-            own = options.component_options(section, name)
-            rows.append({f"{section}.name": name, "its options": _listed(own)})
-        tables.append(rows)
+    for section, parts in PARTS.items():
+        own = {name: _listed(parts.options(name)) for name in parts.names()}
+        tables.append([{f"{section}.name": n, "its options": text} for n, text in own.items()])
     shared = ("shaping", "percentile")
-    detectors = {name: detector_options(name) for name in ood.names()}
+    detectors = {name: DETECTORS.options(name) for name in ood.names()}
     tables.append(
         [
             {

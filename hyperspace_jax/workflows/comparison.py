@@ -9,41 +9,41 @@ from hyperspace_jax.data.dataset import content_of
 from hyperspace_jax.data.images import Images
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.jobs import inputs
-from hyperspace_jax.runs.run import Run, outcome_of
+from hyperspace_jax.runs.run import Run
 
 
 def compare_runs(first: Run, second: Run, data: inputs.Data | None) -> str:
     """Returns the report of McNemar's test. Without `data`, it is on the runs' test examples."""
-    (rows, labels, ours), (other_rows, other_labels, theirs) = (
-        _judged(r, data) for r in (first, second)
-    )
-    # The same table may be read in two column orders.
-    if data is None and (rows, labels) != (other_rows, other_labels):
+    (*test, ours), (*other_test, theirs) = _outcomes(first, data), _outcomes(second, data)
+    if data is None and test != other_test:  # A given table may be read in two column orders.
         raise UserError(
             f"{first.workdir} and {second.workdir} have different test examples. Pass --data with "
             "examples that neither was trained on."
         )
-    test = metrics.mcnemar(ours, theirs)
+    found = metrics.mcnemar(ours, theirs)
     return (
         f"On {len(ours)} test examples, {first.workdir.name} scores {ours.mean():.2%} and "
         f"{second.workdir.name} {theirs.mean():.2%}.\n"
-        f"Only the first is right on {test.only_first}, and only the second on {test.only_second}."
-        f"\nMcNemar's χ² is {test.chi_squared:.3f}, and "
-        f"the exact p is {test.p_value:.3g}. This compares two networks, not two methods: another "
-        "seed can differ as much."
+        f"Only the first is right on {found.only_first}, and only the second on "
+        f"{found.only_second}.\nMcNemar's χ² is {found.chi_squared:.3f}, and the exact p is "
+        f"{found.p_value:.3g}. This compares two networks, not two methods: another seed can "
+        "differ as much."
     )
 
 
-def _judged(run: Run, data: inputs.Data | None) -> tuple[bytes, list[str], np.ndarray]:
+def _outcomes(run: Run, data: inputs.Data | None) -> tuple[bytes, list[str], np.ndarray]:
     """A hash of the test inputs, their classes' names, and whether the run gets each right."""
-    outcome = outcome_of(run, data)
-    if outcome.manifest.learns_from_pairs:
+    if not run._supervision.needs_labels:
         raise UserError(f"{run.workdir} finds clusters. McNemar's test needs two classifiers.")
-    if outcome.test is None or outcome.dataset.test is None:
+    if data is None:
+        test = run._dataset(None).test
+    else:
+        test = inputs.load_test_split(run._manifest, data, run._supervision).test
+    if test is None:
         raise UserError(f"{run.workdir} has no test examples. Pass --data with some.")
-    predicted = outcome.inference.predict(outcome.objective, outcome.test.inputs)["accuracy"]
-    names = [run.class_names[label] for label in outcome.test.labels]
-    rows: np.ndarray | Images = outcome.dataset.test.inputs
-    if isinstance(rows, Images):  # Two runs may frame the same files in two ways.
-        rows = Images(rows.store, rows.positions)
-    return hashlib.sha256(content_of(rows)).digest(), names, predicted == outcome.test.labels
+    is_right = run._predictor.classes_of(run.embed(test.inputs)) == test.labels
+    given: np.ndarray | Images = test.inputs
+    if isinstance(given, Images):  # Two runs may frame the same files in two ways.
+        given = Images(given.store, given.positions)
+    names = [run.class_names[label] for label in test.labels]
+    return hashlib.sha256(content_of(given)).digest(), names, is_right

@@ -16,7 +16,7 @@ METHODS = {
     "sphere_pair": ("sphere_pair:digits", {}),
     "hac_ood": ("hac_ood:digits", {}),
 }
-_FIGURES = ("accuracy", "radius_error", "cpcc/poincare", "cluster_accuracy", "num_clusters")
+_METRICS = ("accuracy", "radius_error", "cpcc/poincare", "cluster_accuracy", "num_clusters")
 
 
 def run_demo(workdir: files.PathLike) -> str:
@@ -26,9 +26,9 @@ def run_demo(workdir: files.PathLike) -> str:
     for name, (recipe, overrides) in METHODS.items():
         print(f"Training {name} on digits", file=sys.stderr)
         run = train(get_config(recipe, overrides), root / name)
-        figures = {f: summary.show(f, [run.results[f]]) for f in _FIGURES if f in run.results}
+        shown = {f: summary.show(f, [run.results[f]]) for f in _METRICS if f in run.results}
         detectors += summary.of_detectors(run.results)
-        rows.append({"method": name, "dimensions": run.config.model.embedding_dim, **figures})
+        rows.append({"method": name, "dimensions": run.config.model.embedding_dim, **shown})
         plots += sorted(run.workdir.glob("plots/*.png"))
     return "\n".join(
         [

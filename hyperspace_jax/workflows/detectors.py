@@ -10,19 +10,22 @@ from typing import Any
 
 import numpy as np
 
-from hyperspace_jax import metrics, ood, plots
-from hyperspace_jax.config import options
+from hyperspace_jax import plots
+from hyperspace_jax.config.table import Config
 from hyperspace_jax.data import arrays, sources
 from hyperspace_jax.data.dataset import Dataset, without_classes
 from hyperspace_jax.errors import UserError, listing, require
-from hyperspace_jax.evaluation import detection, detector_plots, summary
-from hyperspace_jax.io import claims, files
+from hyperspace_jax.evaluation import summary
+from hyperspace_jax.evaluation.detection import Detection
+from hyperspace_jax.evaluation.detectors import Plan, plan
+from hyperspace_jax.evaluation.evaluator import Subject
+from hyperspace_jax.io import files, outputs
 from hyperspace_jax.jobs import inputs
 from hyperspace_jax.labels import as_labels
 from hyperspace_jax.ood.detector import check_keep
 from hyperspace_jax.ood.fitting import checked_head, encoded
 from hyperspace_jax.plots import canvas
-from hyperspace_jax.runs.run import Run, outcome_of
+from hyperspace_jax.runs.run import Run
 from hyperspace_jax.tables.tabular import Roles
 
 _STUDIED_KS = (2, 5, 10, 20, 50, 100, 200)
@@ -71,11 +74,9 @@ def compare_detectors(
     require(bool(specs), "detectors", specs, "one or more names")
     require(0 <= seed < 2**32, "seed", seed, "from 0 to 4294967295")
     dataset, head, network = _embeddings(data, run_data, seed, Roles(label_column, id_column))
-    chosen = detection.plan(
-        specs, dataset, dataset.input_shape[0], keep=keep, has_head=head is not None
-    )
+    chosen = plan(specs, dataset, dataset.input_shape[0], keep=keep, has_head=head is not None)
     trial = _with_classes_held_out(dataset, hold_out_classes, seed) if hold_out_classes else None
-    trial_plan = trial and detection.plan(specs, trial, trial.input_shape[0], keep=keep)
+    trial_plan = plan(specs, trial, trial.input_shape[0], keep=keep) if trial else None
     if seed and not trial and network:
         raise UserError("seed has no effect on a run, unless classes are held out. Leave it out.")
     if trial and network:
@@ -86,19 +87,20 @@ def compare_detectors(
     asked = {"detectors": specs, "keep": keep, "hold_out_classes": hold_out_classes, "seed": seed}
     of_head = b"".join(np.asarray(part).tobytes() for part in head or () if part is not None)
     asked |= {"data": dataset.fingerprint(), "head": hashlib.sha256(of_head).hexdigest()}
-    folder = claims.claimed(out, "comparison", asked)
+    folder = outputs.claimed(out, "comparison", asked)
 
-    fitted = detection.fit_each(chosen, dataset, head, keep, network)
-    scored = detection.score_each(detection.saving(fitted, folder / "detectors"), dataset)
-    results = detection.figures(scored, on_test_split=dataset.test is not None)
-    canvas.save_all(detector_plots.draw(scored, dataset, folder / "detectors"), folder / "plots")
-    if trial and trial_plan:
-        scored = detection.score_each(detection.fit_each(trial_plan, trial, None, keep), trial)
-        results |= detection.figures(scored, on_test_split=False)
+    subject, detection = (
+        Subject(dataset, out=folder, fingerprint=network),
+        Detection(chosen, head=head),
+    )
+    results = detection.metrics(subject)
+    canvas.save_all(detection.plots(subject, results), folder.plots_path)
+    if trial:
+        results |= Detection(trial_plan).metrics(Subject(trial))
     if study_hac and studied:
         figure = plots.hac_sensitivity(_study(studied), title=listing(studied.ood_sets))
-        canvas.save_all([("hac_sensitivity", figure)], folder / "plots")
-    files.write_json(folder / "results.json", results)
+        canvas.save_all([("hac_sensitivity", figure)], folder.plots_path)
+    files.write_json(folder.results_path, results)
     return summary.Results(results)
 
 
@@ -119,11 +121,10 @@ def _embeddings(
         roles.refuse("a run")
         if not data.results:
             raise UserError(f"{data.workdir} has not finished. Train it to the end first.")
-        outcome = outcome_of(data, own_data=run_data)
-        return outcome.embedded, outcome.head, outcome.manifest.fingerprint()
+        embedded = data._subject(data._dataset(run_data)).embedded
+        return embedded, data._predictor.head(), data._manifest.fingerprint()
     require(run_data is None, "run_data (--data)", run_data, "left out unless a run is given")
-    settings = options.resolve({"data.split_seed": seed})
-    given, source = inputs.read_arrays(settings, data, needs_labels=False, roles=roles)
+    given, source = inputs.read_arrays(Config(), data, needs_labels=False, roles=roles)
     dataset = arrays.build_dataset(
         given, source, validation_fraction=0.1, split_seed=seed, needs_labels=False
     )
@@ -169,8 +170,9 @@ def _study(dataset: Dataset) -> dict[tuple[int, float], float]:
     train, aurocs = dataset.train, {}
     ks = [k for k in _STUDIED_KS if k < np.bincount(train.labels).max()] or [1]
     for k, deviations in itertools.product(ks, _STUDIED_DEVIATIONS):
-        detector = ood.fit("hac", train.inputs, train.labels, k=k, deviations=deviations)
-        scores = detection.score_each([("hac", detector)], dataset)["hac"]
-        areas = [metrics.auroc(scores.id_scores, s) for s in scores.ood_scores.values()]
-        aurocs[k, deviations] = float(np.mean(areas))
+        chosen = Plan({"hac": f"hac(k={k},deviations={deviations})"}, needs_head=False, keep=0.95)
+        found = Detection(chosen).metrics(Subject(dataset))
+        aurocs[k, deviations] = float(
+            np.mean([v for n, v in found.items() if n.endswith("/auroc")])
+        )
     return aurocs

@@ -54,11 +54,11 @@ def dry_run(
     classes: int | None = None,
     input_shape: tuple[int, ...] | None = None,
 ) -> Estimate:
-    settings = options.resolve(config)
-    options.refuse_unless_default(settings, ["num_devices"], "the topology gives the devices.")
+    checked = options.checked(config)
+    checked.refuse_unless_default(["num_devices"], "the topology gives the devices.")
     devices, limit, compiler_options = topologies.named(topology)
-    mesh = meshes.mesh_of(devices, settings["head.shards"])
-    traced = abstract.traced(settings, mesh, classes=classes, input_shape=input_shape)
+    mesh = meshes.mesh_of(devices, checked.head.shards)
+    traced = abstract.traced(checked, mesh, classes=classes, input_shape=input_shape)
     state = bytes_per_device(traced.out_info[0])
     try:
         compiled = traced.lower().compile(compiler_options)

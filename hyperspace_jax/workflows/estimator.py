@@ -15,16 +15,18 @@ from sklearn.utils import validation
 from hyperspace_jax import clustering
 from hyperspace_jax.config import options
 from hyperspace_jax.config.recipes import get_config
+from hyperspace_jax.config.table import Config
 from hyperspace_jax.data import given_pairs
 from hyperspace_jax.distributed import meshes
 from hyperspace_jax.errors import UserError
-from hyperspace_jax.evaluation.cluster_outputs import ClusterOutcome
+from hyperspace_jax.evaluation.evaluator import evaluate
 from hyperspace_jax.io import files
-from hyperspace_jax.jobs import job
 from hyperspace_jax.jobs import learner as learners
-from hyperspace_jax.training import loop, step
-from hyperspace_jax.training.reporting import Reporting
-from hyperspace_jax.workflows import trainer
+from hyperspace_jax.jobs import loading
+from hyperspace_jax.jobs.job import prepare
+from hyperspace_jax.training import loop
+from hyperspace_jax.training.callbacks import ProgressBar
+from hyperspace_jax.training.state import arrays_of, with_state
 
 _RECIPE = "sphere_pair:vectors"
 _OPTION_OF = {
@@ -134,23 +136,21 @@ class SpherePairClustering(
         """
         data = {"x_train": validation.validate_data(self, x, dtype=np.float32)}
         pairs = given_pairs.from_links(must_link, cannot_link)
-        manifest, dataset = trainer.load(self._settings(), data, pairs=pairs)
+        manifest, dataset = loading.load(self._config(), data, pairs=pairs)
         assert dataset.pairs is not None
-        work = job.prepare(manifest, dataset)
-        reporting = Reporting.unsaved(progress=self.verbose)
-        learner = work.learner_at(loop.run_stages(work.start, work.stages, reporting))
-        outcome = ClusterOutcome(
-            learner.encoder, learner.objective, work.inference, manifest, dataset
-        )
+        job = prepare(manifest, dataset)
+        state = loop.run_stages(job.start, job.stages, [ProgressBar()] if self.verbose else [])
+        subject = job.subject(state)
 
-        self.results_ = outcome.results({})
-        self.labels_ = outcome.clusters_of(outcome.train)
-        self.cluster_centers_ = outcome.partition.centers
+        self.results_ = evaluate(subject, job.evaluators)
+        self.labels_ = subject.predictor.predict(subject.train.inputs)
+        self.cluster_centers_ = subject.predictor.partition.centers
         self.n_clusters_, self._n_features_out = self.cluster_centers_.shape
-        self.count_curve_ = outcome.partition.curve
+        self.count_curve_ = subject.predictor.partition.curve
         self.contradictions_ = list(dataset.pairs.contradictions)
         # Plain arrays can be copied and pickled, and are tied to no device.
-        self._manifest, self._arrays = manifest, jax.device_get(step.arrays_of(learner.encoder))
+        encoder = job.regime.learner_at(state).encoder
+        self._manifest, self._arrays = manifest, jax.device_get(arrays_of(encoder))
         return self
 
     def transform(self, x: ArrayLike) -> np.ndarray:
@@ -164,12 +164,12 @@ class SpherePairClustering(
 
     def _embed(self, x: ArrayLike) -> np.ndarray:
         validation.check_is_fitted(self, "labels_")
-        rows = validation.validate_data(self, x, dtype=np.float32, reset=False)
+        inputs = validation.validate_data(self, x, dtype=np.float32, reset=False)
         structure = nnx.graphdef(learners.build_encoder(self._manifest))
-        inference = learners.Inference(meshes.make_mesh(), self._manifest.settings["batch_size"])
-        return inference.embed(step.with_state(structure, *self._arrays), rows)
+        inference = self._manifest.inference(meshes.make_mesh())
+        return inference.embed(with_state(structure, *self._arrays), inputs)
 
-    def _settings(self) -> options.Settings:
+    def _config(self) -> Config:
         overrides = options.flatten(self.options or {})
         for parameter, option in (_OPTION_OF | {"random_state": "seed"}).items():
             if option in overrides:
@@ -182,6 +182,6 @@ class SpherePairClustering(
         seed = self.random_state
         if not isinstance(seed, numbers.Integral):
             seed = utils.check_random_state(seed).randint(2**31)
-        return options.resolve(
+        return options.checked(
             clustering_config(_RECIPE, self.n_clusters, overrides | {"seed": seed})
         )

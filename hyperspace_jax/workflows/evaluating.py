@@ -1,35 +1,31 @@
 """`evaluate`: evaluates embeddings from any framework."""
 
+import contextlib
 import dataclasses
 import hashlib
-from collections.abc import Iterator, Mapping
+import warnings
 
-from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from hyperspace_jax import plots
-from hyperspace_jax.clustering.assignment import sample
-from hyperspace_jax.config import options
+from hyperspace_jax.config.table import Config, Ood
 from hyperspace_jax.data import arrays, opening, sources
-from hyperspace_jax.data.dataset import Dataset, Split, hold_out
+from hyperspace_jax.data.dataset import Dataset, hold_out
 from hyperspace_jax.errors import UserError, require
-from hyperspace_jax.evaluation import (
-    detection,
-    detector_plots,
-    embeddings,
-    outputs,
-    pictures,
-    summary,
-)
-from hyperspace_jax.evaluation.hierarchy import TreeJudge
-from hyperspace_jax.io import claims, files
+from hyperspace_jax.evaluation import detectors, evaluator, summary
+from hyperspace_jax.evaluation.classification import Classification
+from hyperspace_jax.evaluation.detection import Detection
+from hyperspace_jax.evaluation.evaluator import Evaluator, Subject
+from hyperspace_jax.evaluation.extras import EVALUATORS
+from hyperspace_jax.evaluation.hierarchy import Hierarchy
+from hyperspace_jax.io import files, outputs
 from hyperspace_jax.jobs import inputs
-from hyperspace_jax.objectives.tree_terms import Ball
-from hyperspace_jax.plots import canvas
 from hyperspace_jax.tables.tabular import Roles
+from hyperspace_jax.trees.ball import Ball
 from hyperspace_jax.workflows import reports
 
-_JUDGED_SHARE = 0.2
+_TEST_FRACTION = 0.2
+_OF_LABELS = ("probes", "retrieval", "kmeans")
+_DETECTORS = ("hac", "knn", "mahalanobis", "ssd")
 
 
 def evaluate(
@@ -67,40 +63,31 @@ def evaluate(
         1.0
     """
     require(metric in ("cosine", "euclidean"), "metric", metric, "cosine or euclidean")
-    settings = options.resolve({})
-    whole = _read(settings, data, labels, Roles(label_column, id_column))
-    dataset = _with_judged_rows(whole)
-    train, test = dataset.train, dataset.test
-    assert test is not None
-    judge = None
-    if loaded := inputs.load_tree(settings, dataset.classes, tree):
-        few = train.inputs[sample(len(train), outputs.CURVATURE_ROWS, seed=0)]
-        ball = Ball(None, settings["tree.typical_norm"], None)
-        judge = TreeJudge(loaded, float(ball.curvature_for(few)), None)
+    whole = _read(data, labels, Roles(label_column, id_column))
+    dataset = _with_test_split(whole)
+    subject = Subject(dataset, metric=metric, reports_validation=False)
+    subject.whole = whole.test or whole.val or whole.train
+    loaded, chosen = (
+        inputs.load_tree(Config(), dataset.classes, tree),
+        list[Evaluator]([Classification()]),
+    )
+    if len(dataset.classes) > 1:
+        chosen += [EVALUATORS.built_in[name]() for name in _OF_LABELS]
+        chosen += [Hierarchy(loaded, Ball())] if loaded else []
     if out is not None:
         of_tree = loaded and hashlib.sha256(repr(dataclasses.astuple(loaded)).encode()).hexdigest()
         asked = {"data": whole.fingerprint(), "tree": of_tree, "metric": metric}
-        folder = claims.claimed(out, "evaluation", asked)
-
-    results = summary.Results()
-    if test.is_labelled and len(dataset.classes) > 1:
-        searched = whole.test or whole.val or whole.train
-        results |= embeddings.of_labels(train, test, searched, judge, metric)
-    scored = embeddings.detector_scores(dataset)
-    results |= detection.figures(scored, on_test_split=True)
+        subject.out = outputs.claimed(out, "evaluation", asked)
+    results = evaluator.evaluate(subject, [*chosen, _quick_detectors(dataset)])
     if out is not None:
-        canvas.save_all(_pictures(dataset, test, judge, scored), folder / "plots")
-        files.write_json(folder / "results.json", results)
-        reports.report(folder)
-    return results
+        reports.report(out)
+    return summary.Results(results)
 
 
-def _read(
-    settings: options.Settings, data: inputs.Data, labels: ArrayLike | None, roles: Roles
-) -> Dataset:
+def _read(data: inputs.Data, labels: ArrayLike | None, roles: Roles) -> Dataset:
     if sources.is_named(data) and sources.is_tfds(str(data)):
         raise UserError(f"There is no file or run folder {data}. Check the path.")
-    given, source = inputs.read_arrays(settings, data, needs_labels=False, roles=roles)
+    given, source = inputs.read_arrays(Config(), data, needs_labels=False, roles=roles)
     if labels is not None:
         if "y_train" in given:
             raise UserError(f"{source} has labels of its own. Leave labels out.")
@@ -117,8 +104,8 @@ def _read(
         raise UserError(
             f"{source} holds images, not embeddings. Make those with `hyperspace embed`."
         )
-    judged = dataset.test or dataset.val or dataset.train
-    if not (judged.is_labelled and len(classes) > 1) and not dataset.ood_sets:
+    tested = dataset.test or dataset.val or dataset.train
+    if not (tested.is_labelled and len(classes) > 1) and not dataset.ood_sets:
         raise UserError(
             f"{source} has neither labels of two classes on its evaluated examples nor an "
             "x_ood_NAME array. Add a label column (--label-column names another), or y_train and "
@@ -127,30 +114,24 @@ def _read(
     return dataset
 
 
-def _with_judged_rows(dataset: Dataset) -> Dataset:
+def _with_test_split(dataset: Dataset) -> Dataset:
     if dataset.test:
         return dataset
     if dataset.val:
         return dataclasses.replace(dataset, val=None, test=dataset.val)
-    rows = dataset.train
-    if not (held := hold_out(rows.labels, _JUDGED_SHARE, seed=0)).any():
+    train = dataset.train
+    if not (held := hold_out(train.labels, _TEST_FRACTION, seed=0)).any():
         raise UserError(
-            f"The data has {len(rows)} examples in {len(dataset.classes)} classes, too few to hold "
-            "any out. Check that the labels are classes, and give several examples of each."
+            f"The data has {len(train)} examples in {len(dataset.classes)} classes, too few to "
+            "hold any out. Check that the labels are classes, and give several examples of each."
         )
-    return dataclasses.replace(dataset, train=rows.take(~held), test=rows.take(held))
+    return dataclasses.replace(dataset, train=train.take(~held), test=train.take(held))
 
 
-def _pictures(
-    dataset: Dataset, test: Split, judge: TreeJudge | None, scored: Mapping[str, detection.Scores]
-) -> Iterator[tuple[str, Figure]]:
-    title, points = f"{len(test):,} evaluated examples", (test.inputs, test.labels)
-    if test.is_labelled:
-        yield (
-            "embeddings",
-            plots.embeddings(*points, class_names=dataset.classes.names, title=title),
-        )
-        yield "similarities", plots.similarities(*points, title=title)
-    if judge:
-        yield from pictures.of_tree(judge, test, title)
-    yield from detector_plots.draw(scored, dataset, None)
+def _quick_detectors(dataset: Dataset) -> Detection:
+    """As far as the examples and labels suit them."""
+    specs: dict[str, str] = {}
+    for name in _DETECTORS if dataset.ood_sets else ():
+        with contextlib.suppress(UserError), warnings.catch_warnings(action="ignore"):
+            specs |= detectors.plan([name], dataset, *dataset.input_shape, keep=Ood.keep).specs
+    return Detection(detectors.Plan(specs, needs_head=False, keep=Ood.keep), saves=False)

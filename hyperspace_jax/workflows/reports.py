@@ -9,13 +9,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from hyperspace_jax.config import options
+from hyperspace_jax.config.manifest import Manifest
+from hyperspace_jax.config.table import DEFAULTS, Settings
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.evaluation import summary
-from hyperspace_jax.io import claims, files, formatting
+from hyperspace_jax.io import files, formatting, outputs
 from hyperspace_jax.plots import curves
 from hyperspace_jax.registry import values
-from hyperspace_jax.runs.folder import Manifest, RunFolder
+from hyperspace_jax.runs.folder import RunFolder
 from hyperspace_jax.runs.run import Run
 from hyperspace_jax.workflows.sweeps import sweep_tables
 from hyperspace_jax.workflows.sweeps.sweep_runs import FAILURE
@@ -134,7 +135,7 @@ def _of_one(subject: _Subject) -> Iterator[str]:
         yield from _curves([subject])
     yield from _images(subject.folder.plots_path)
     if manifest := subject.manifest:
-        yield from _options(manifest.settings)
+        yield from _options(manifest.config.flat())
         if 0 < len(names := manifest.classes.names) <= _MOST_NAMED_CLASSES:
             items = "".join(_tag("li", name) for name in names)
             yield f"<details><summary>{len(names)} classes</summary><ul>{items}</ul></details>"
@@ -155,7 +156,7 @@ def _of_several(subjects: Sequence[_Subject]) -> Iterator[str]:
     yield f"<details><summary>All metrics</summary>{_side_by_side(metrics, names, 'metric')}"
     yield "</details>"
     if manifests:
-        settings = {name: _shown(manifest.settings) for name, manifest in manifests.items()}
+        settings = {name: _shown(manifest.config.flat()) for name, manifest in manifests.items()}
         counts = collections.Counter(item for own in settings.values() for item in own.items())
         shared = dict(item for item, count in counts.items() if count == len(settings))
         differing = list(dict.fromkeys(name for name, _ in counts if name not in shared))
@@ -172,7 +173,7 @@ def _of_several(subjects: Sequence[_Subject]) -> Iterator[str]:
 def _data_of(subject: _Subject) -> str:
     if subject.manifest:
         return subject.manifest.data_fingerprint
-    records = (subject.folder.path / f"{kind}.json" for kind in claims.VERSIONS)
+    records = (subject.folder.path / f"{kind}.json" for kind in outputs.VERSIONS)
     return next((str(files.read_json(path).get("data")) for path in records if path.exists()), "")
 
 
@@ -187,12 +188,13 @@ def _side_by_side(cells: Mapping[str, Mapping[str, str]], names: Sequence[str], 
     return formatting.as_html(rows)
 
 
-def _options(settings: options.Settings) -> Iterator[str]:
-    shared = options.shared_options()
-    changed = {n: v for n, v in settings.items() if n not in shared or v != shared[n].default}
+def _options(settings: Settings) -> Iterator[str]:
+    changed = {n: v for n, v in settings.items() if n not in DEFAULTS or v != DEFAULTS[n]}
     yield _tag("h2", "Options")
     yield _option_table(_shown(changed))
-    yield _folded("At their defaults", _shown({n: settings[n] for n in shared if n not in changed}))
+    yield _folded(
+        "At their defaults", _shown({n: settings[n] for n in DEFAULTS if n not in changed})
+    )
 
 
 def _shown(settings: Mapping[str, Any]) -> dict[str, str]:

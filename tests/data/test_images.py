@@ -9,25 +9,21 @@ import pytest
 from PIL import Image, ImageEnhance
 
 import hyperspace_jax as hx
-from hyperspace_jax.config import options
 from hyperspace_jax.data import colors, crops, opening, sources
 from hyperspace_jax.data.augment import augment
 from hyperspace_jax.data.batches import ShuffledBatches
 from hyperspace_jax.data.dataset import Split
 from hyperspace_jax.data.images import Framing, Images, Listed
-from hyperspace_jax.jobs import inputs
 from tests import formats
 from tests.formats import class_folders, picture, write_image
-from tests.helpers import ROOT
+from tests.helpers import ROOT, labelled_dataset
 
 PLAIN = {"shift": 0, "flip": False, "noise": 0.0, "unit": 1.0}
 
 
 def loaded(path, **chosen):
-    settings = options.resolve(
-        {"data.validation_fraction": 0, **{f"data.{k}": v for k, v in chosen.items()}}
-    )
-    return inputs.load_dataset(settings, path)
+    settings = {"data.validation_fraction": 0, **{f"data.{k}": v for k, v in chosen.items()}}
+    return labelled_dataset(settings, path)
 
 
 def test_every_colour_mode_gives_one_shape_with_the_right_colours(tmp_path):
@@ -79,7 +75,7 @@ def test_splits_never_become_classes(tmp_path, splits):
     for split in splits:
         class_folders(tmp_path / split, count=1)
     with pytest.raises(hx.UserError, match=r"looks like a split|lacks x_train"):
-        inputs.load_dataset(options.resolve({}), tmp_path)
+        labelled_dataset(({}), tmp_path)
 
 
 def test_sizes_that_differ_are_announced_or_chosen(tmp_path):

@@ -106,7 +106,7 @@ def test_damaged_ambiguous_and_oversized_files_are_refused(tmp_path, monkeypatch
     refused(workbook(tmp_path / "two.xlsx", one=rows, two=rows), "sheets one, two")
     for form, limit in (("xlsx", "sheets.MAX_BYTES"), ("parquet", "frames.MAX_VALUES")):
         path = saved(form, tmp_path)
-        monkeypatch.setattr(f"hyperspace_jax.io.{limit}", 10)
+        monkeypatch.setattr(f"hyperspace_jax.tables.{limit}", 10)
         refused(path, "read up to")
         path.write_bytes(path.read_bytes()[:-40])
         refused(path, "damaged")

@@ -43,7 +43,7 @@ def test_mcnemar_matches_its_closed_forms():
 
 def test_predictions_give_scikit_learns_top_5():
     found = confidence.Predictions(*map(np.asarray, confidence.ranked(LOGITS, 2 * LOGITS, 2)))
-    results = found.figures(LABELS, classes=8, is_scaled=True)
+    results = found.against(LABELS, classes=8, is_scaled=True)
     assert results["top5_accuracy"] == metrics.top_k_accuracy_score(LABELS, LOGITS, k=5)
     assert_close(found.scaled_confidence, special.softmax(LOGITS, axis=1).max(axis=1))
     assert results["ece/scaled"] < 0.015 and results["ece"] > 0.15

@@ -7,12 +7,13 @@ from flax import nnx
 from hyperspace_jax import UserError
 from hyperspace_jax.models import layers
 from hyperspace_jax.models.batch_norm import Norm
-from hyperspace_jax.models.encoder import BACKBONES, Encoder
+from hyperspace_jax.models.encoder import Encoder
+from tests import helpers
 from tests.helpers import assert_close
 
 
 def encoder(name, shape, **options):
-    return Encoder(BACKBONES[name](shape, 5, jnp.float32, nnx.Rngs(0), **options), shape, 1.0)
+    return Encoder(helpers.model(name, shape, 5, **options), shape, 1.0)
 
 
 def test_pooling_equals_flaxs_on_odd_sizes():

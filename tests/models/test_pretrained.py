@@ -11,7 +11,7 @@ from safetensors.numpy import load_file, save_file
 import hyperspace_jax as hx
 from hyperspace_jax.cli.main import main
 from hyperspace_jax.models import layers, weight_files, weight_loading
-from hyperspace_jax.models.encoder import BACKBONES
+from tests import helpers
 from tests.formats import class_folders, picture, write_image
 from tests.helpers import (
     assert_close,
@@ -26,7 +26,7 @@ RESNET18, VIT = "timm/resnet18.a1_in1k", "google/vit-base-patch16-224"
 
 
 def abstract(name, shape, dim, **options):
-    return nnx.eval_shape(lambda: BACKBONES[name](shape, dim, jnp.float32, nnx.Rngs(0), **options))
+    return nnx.eval_shape(lambda: helpers.model(name, shape, dim, **options))
 
 
 # As torchvision, InsightFace and transformers count them, with any classifier of 1,000 classes.
@@ -58,7 +58,7 @@ def test_the_shortcut_for_tiny_maps_is_a_convolution(shape, stride):
 @pytest.mark.parametrize("name", [RESNET18, "timm/resnet50.a1_in1k", VIT])
 def test_features_match_pytorchs(name, tmp_path, monkeypatch):
     cached_weights(name)
-    monkeypatch.setattr("hyperspace_jax.workflows.backbone._ROWS_PER_DEVICE", 1)
+    monkeypatch.setattr("hyperspace_jax.workflows.backbone._IMAGES_PER_DEVICE", 1)
     expected = reference("backbones")
     write_image(tmp_path / "photo.png", picture(260, 301))
     own_size, small = hx.load_backbone(name), hx.load_backbone(name, image_size=48)

@@ -35,7 +35,7 @@ def plugin_module(tmp_path, monkeypatch):
     def write(text=PLUGIN):
         (tmp_path / "my_losses.py").write_text(text)
         sys.modules.pop("my_losses", None)
-        registry._users_losses.clear()
+        registry.LOSSES.users.clear()
 
     write()
     yield write
@@ -110,7 +110,7 @@ def test_an_objective_with_its_own_state_trains_on_two_views(tmp_path):
 
 def test_a_users_name_wins_over_a_built_in_one_but_not_in_stored_runs(finished_run):
     hx.register_loss("distarc", hx.losses.virtual_softmax)
-    assert registry.find("distarc") is hx.losses.virtual_softmax
+    assert registry.LOSSES.find("distarc") is hx.losses.virtual_softmax
     figures = hx.load_run(finished_run.workdir).evaluate()
     assert figures == pytest.approx(finished_run.results, abs=1e-5)
     with pytest.raises(hx.UserError, match="built-in loss"):

@@ -231,7 +231,7 @@ def test_a_users_detector_saves_and_its_file_never_imports_it(tmp_path, monkeypa
     (tmp_path / "boxes.py").write_text("from tests.ood.test_detectors import Box")
     monkeypatch.syspath_prepend(tmp_path)
     hx.ood.fit("boxes:Box(order=1)", [[0, 0], [1, 1]]).save(tmp_path / "box.npz")
-    hx.ood.registry.users_scorers.clear()
+    hx.ood.registry.DETECTORS.users.clear()
     del sys.modules["boxes"]
     with pytest.raises(hx.UserError, match="never imports"):
         hx.ood.load(tmp_path / "box.npz")

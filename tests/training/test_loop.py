@@ -11,9 +11,9 @@ import pytest
 
 import hyperspace_jax as hx
 from hyperspace_jax.distributed import meshes
-from hyperspace_jax.jobs import learner
+from hyperspace_jax.models.inference import Inference
 from hyperspace_jax.training import feeds, loop, preemption
-from hyperspace_jax.training.reporting import Reporting
+from hyperspace_jax.training.callbacks import Callback
 from tests.formats import class_folders
 from tests.helpers import (
     PAIR_TINY,
@@ -29,7 +29,6 @@ from tests.helpers import (
 
 pytestmark = pytest.mark.backend
 RANDOM_PARTS = {"augment.noise": 0.1, "model.dropout": 0.2}
-QUIET = Reporting.unsaved(progress=False)
 
 
 def untimed(run):
@@ -99,45 +98,57 @@ def test_more_steps_are_queued_before_any_line_is_logged_or_saved():
         return sum(event for event in events if isinstance(event, int)) - step
 
     lags = []
-    reporting = dataclasses.replace(
-        QUIET,
-        log=lambda record: not lags.append(behind(record["step"])),
-        save=lambda step, state: lags.append(behind(step) * (int(state.step) == step)),
-        keeps_best=True,
-    )
-    loop.run_stages(job.start, [spied(job.stages[0], events)], reporting)
+
+    class Saving(Callback):
+        def needs_state(self, moment):
+            return moment.is_validated or moment.is_last
+
+        def on_record(self, record, state):
+            lags.append(behind(record["step"]))
+            if state:
+                lags.append(behind(record["step"]) * (int(state.step) == record["step"]))
+
+    loop.run_stages(job.start, [spied(job.stages[0], events)], [Saving()])
     assert min(lags[:-2]) > 0 and len(lags) > 100
     assert len(events) < sum(events) / 5
 
 
 def test_a_state_too_large_to_copy_is_saved_before_the_next_step_consumes_it():
     job, saved = prepared(tiny_config(), blobs()), []
-    reporting = dataclasses.replace(
-        QUIET, save=lambda step, state: saved.append((step, int(state.step))), save_every_steps=30
-    )
+
+    class Saving(Callback):
+        every_steps = 30
+
+        def needs_state(self, moment):
+            return moment.step % 30 == 0 or moment.is_last
+
+        def on_record(self, record, state):
+            saved.extend([(record["step"], int(state.step))] if state else [])
+
     with on_a_small_device(2**10):
-        loop.run_stages(job.start, job.stages, reporting)
+        loop.run_stages(job.start, job.stages, [Saving()])
     assert saved == [(30, 30), (60, 60), (81, 81)]
 
 
 def test_slow_steps_go_one_at_a_time_so_a_sigterm_is_heeded_at_the_next():
     job, events = prepared(tiny_config(), blobs()), []
 
-    def slowly(step, state):
-        time.sleep(1.5 * loop._DISPATCH_SECONDS)
-        if step == 7:
-            signal.raise_signal(signal.SIGTERM)
+    class Slow(Callback):
+        def before_steps(self, first, state):
+            time.sleep(1.5 * loop._DISPATCH_SECONDS)
+            if first == 7:
+                signal.raise_signal(signal.SIGTERM)
 
     with pytest.raises(preemption.Preempted) as stop, preemption.watched() as is_preempted:
-        reporting = dataclasses.replace(QUIET, before_step=slowly, is_preempted=is_preempted)
-        loop.run_stages(job.start, [spied(job.stages[0], events)], reporting)
+        stages = [spied(job.stages[0], events)]
+        loop.run_stages(job.start, stages, [Slow()], is_preempted=is_preempted)
     assert (stop.value.step, events) == (7, [1] * 7)
 
 
 def test_scores_for_many_classes_are_taken_a_few_rows_at_a_time():
     with on_a_small_device(80 * 10**9):
-        inference = learner.Inference(meshes.make_mesh(1), 4096, classes=10**6)
-        assert 16 <= inference.rows_beside_classes <= 1e9 / 4e6
+        inference = Inference(meshes.make_mesh(1), 4096, classes=10**6)
+        assert 16 <= inference.size_beside_classes <= 1e9 / 4e6
 
 
 def pulled(embeddings, weights, labels):

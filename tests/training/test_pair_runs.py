@@ -9,19 +9,17 @@ import pytest
 
 import hyperspace_jax as hx
 from hyperspace_jax.cli.main import main
-from hyperspace_jax.config import options
-from hyperspace_jax.evaluation.cluster_outputs import ClusterOutcome
+from hyperspace_jax.evaluation.evaluator import evaluate
 from hyperspace_jax.jobs import augmenting, job
 from hyperspace_jax.objectives import registry
 from hyperspace_jax.training import loop
-from hyperspace_jax.training.reporting import Reporting
-from hyperspace_jax.workflows import trainer
 from tests.helpers import (
     PAIR_TINY,
     assert_close,
     assert_same_bits,
     blobs,
     first_step,
+    loaded,
     needs_eight_devices,
     prepared,
     rewound,
@@ -80,17 +78,13 @@ def test_each_baseline_finds_the_blobs_from_sampled_pairs(loss):
     overrides = {"loss.name": loss, "pairs.count": 300, "clusters.count": 3}
     if registry.BUILT_IN[loss].needs_pretraining:
         overrides["pretrain.steps"] = 50
-    manifest, dataset = trainer.load(options.resolve(config(overrides)), DATA)
-    work = job.prepare(manifest, dataset)
-    reporting = Reporting.unsaved(progress=False)
-    learner = work.learner_at(loop.run_stages(work.start, work.stages, reporting))
-    parts = learner.encoder, learner.objective, work.inference, manifest, dataset
-    assert ClusterOutcome(*parts).results({})["cluster_accuracy"] == 1
+    work = prepared(config(overrides), DATA)
+    state = loop.run_stages(work.start, work.stages)
+    subject, learner = work.subject(state), work.regime.learner_at(state)
+    assert evaluate(subject, work.evaluators)["cluster_accuracy"] == 1
 
-    # Rows of two blobs cost more as a linked pair, and equal rows as an unlinked one.
-    first, second = work.inference.embed(learner.encoder, DATA["x_test"][[0, 0, 0, 1]]).reshape(
-        2, 2, -1
-    )
+    # Examples of two blobs cost more as a linked pair, and equal ones as an unlinked one.
+    first, second = subject.network.embed(DATA["x_test"][[0, 0, 0, 1]]).reshape(2, 2, -1)
     cost = jax.jit(lambda linked: learner.objective.pair_loss(first, second, linked))
     linked, unlinked = (np.asarray(cost(np.full(2, verdict))) for verdict in (True, False))
     assert linked[0] < linked[1] and unlinked[0] > unlinked[1]
@@ -141,7 +135,7 @@ def test_one_device_and_eight_take_the_same_step():
 def test_an_epoch_is_a_pass_over_the_pairs_and_one_over_the_training_rows():
     data = {"x_train": np.arange(120.0)[:, None], "y_train": DATA["y_train"]}
     overrides = {"pairs.examples_per_pair": None, "pairs.count": 32}
-    manifest, dataset = trainer.load(options.resolve(config(overrides)), data)
+    manifest, dataset = loaded(config(overrides), data)
     picks = job.prepare(manifest, dataset).stages[0].feed(0)(2)
     seen = np.concatenate(np.asarray(picks.tables["inputs"])[picks.positions["inputs"][:2], 0])
     assert len(np.unique(seen[:, :2], axis=0)) == 32 and len(dataset.pairs.held_out) == 3
@@ -163,7 +157,7 @@ def test_a_users_pair_loss_trains_and_its_run_predicts_without_it(tmp_path, monk
     overrides = {"loss.name": "cosine", "loss.gap": 0.1, "clusters.method": "hierarchical"}
     (row,) = hx.sweep(config(overrides), tmp_path, data=DATA, pairs=PAIRS)
     assert row["cluster_accuracy"] == 1
-    monkeypatch.setattr(registry, "_users_losses", {})
+    monkeypatch.setattr(registry.LOSSES, "users", {})
     clusters = hx.load_run(tmp_path / "base/seed=0").predict(DATA["x_test"])
     assert hx.metrics.ari(clusters, DATA["y_test"]) == 1
 
@@ -223,10 +217,10 @@ def test_pairs_are_not_matched_to_doubtful_ids(tmp_path, header, last, message):
 
 def test_held_out_rows_keep_their_ids_and_test_rows_may_have_new_labels():
     data = DATA | {"id_train": 500 + np.arange(120), "y_test": DATA["y_test"] + 1}
-    settings = options.resolve(config({"pairs.count": 99}))
-    manifest, dataset = trainer.load(settings, data)
+    settings = config({"pairs.count": 99})
+    manifest, dataset = loaded(settings, data)
     assert (dataset.val.ids == 500 + dataset.val.rows).all() and len(dataset.classes) == 4
-    renamed, _ = trainer.load(settings, data | {"id_train": np.arange(120)})
+    renamed, _ = loaded(settings, data | {"id_train": np.arange(120)})
     assert "ids" in renamed.differences(manifest)[0]
 
 

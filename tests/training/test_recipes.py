@@ -11,10 +11,10 @@ import hyperspace_jax as hx
 from hyperspace_jax.config import options, recipes
 from hyperspace_jax.data import tfds_source
 from hyperspace_jax.distributed import meshes
-from hyperspace_jax.jobs import abstract, inputs
+from hyperspace_jax.jobs import abstract
 from hyperspace_jax.trees.reading import leaves
 from tests import formats
-from tests.helpers import blobs, cached_weights
+from tests.helpers import blobs, cached_weights, labelled_dataset
 
 FULL = [
     f"{paper}:{name}"
@@ -44,7 +44,7 @@ def slow_unless_new(names):
 
 @pytest.mark.parametrize("name", list(slow_unless_new(FULL)))
 def test_every_recipe_traces_at_its_full_size(name):
-    settings = options.resolve(hx.get_config(name))
+    settings = options.checked(hx.get_config(name))
     sizes = {"input_shape": (2000,)} if name.startswith("sphere_pair") else {}
     sizes |= {"input_shape": (112, 112, 3), "classes": 2100} if "d_lord" in name else {}
     state, metrics = abstract.traced(settings, meshes.make_mesh(), **sizes).out_info
@@ -114,8 +114,8 @@ def test_every_recipe_takes_steps_with_its_own_network(name, tmp_path, monkeypat
 
 def test_imagenet100_is_the_trees_part_of_imagenet(tmp_path):
     make("imagenet100", tmp_path)
-    settings = options.resolve({"data.tfds_dir": tmp_path / "tfds", "data.image_size": 8})
-    dataset = inputs.load_dataset(settings, "imagenet100")
+    settings = {"data.tfds_dir": tmp_path / "tfds", "data.image_size": 8}
+    dataset = labelled_dataset(settings, "imagenet100")
     assert dataset.classes.names == ("n01498041_stingray", "n01518878_ostrich")
     assert sorted(dataset.test.labels) == [0, 1]
 
@@ -125,9 +125,9 @@ def test_a_streamed_set_is_the_one_in_memory_and_its_labels_are_read_once(tmp_pa
     monkeypatch.setattr(tfds_source, "MOST_HELD_BYTES", 0)
     monkeypatch.setattr("hyperspace_jax.data.cache.LEAST_ROWS", 0)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    settings = options.resolve({"data.tfds_dir": tmp_path, "data.validation_fraction": 0})
+    settings = {"data.tfds_dir": tmp_path, "data.validation_fraction": 0}
     for _ in range(2):
-        train = inputs.load_dataset(settings, "stl10").train
+        train = labelled_dataset(settings, "stl10").train
         np.testing.assert_array_equal(train.inputs, held["x_train"])
         np.testing.assert_array_equal(train.labels, held["y_train"])
         monkeypatch.setattr("hyperspace_jax.data.tfds_stream.streaming", None)

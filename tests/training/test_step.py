@@ -7,7 +7,7 @@ import optax
 import pytest
 
 import hyperspace_jax as hx
-from hyperspace_jax.optim import optimizers
+from hyperspace_jax.optim import optimizers, schedules
 from tests.helpers import (
     assert_close,
     assert_finite,
@@ -103,6 +103,6 @@ def test_optimizers_match_optaxs_with_clipping(ours, theirs):
     ],
 )
 def test_schedules_warm_up_and_then_follow_their_shape(name, after_warmup):
-    shape = optimizers.SCHEDULES[name]
-    schedule = optimizers.make_schedule(shape, peak=2, steps=10, warmup_fraction=0.2)
+    shape = schedules.SCHEDULES.find(name)
+    schedule = schedules.make_schedule(shape, peak=2, steps=10, warmup_fraction=0.2)
     assert_close([schedule(step) for step in range(10)], [1, 2, *after_warmup])

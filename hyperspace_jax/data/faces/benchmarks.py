@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from hyperspace_jax.data import folders, origins
+from hyperspace_jax.data import folders, known
 from hyperspace_jax.data.faces import bins, pair_lists
 from hyperspace_jax.data.images import Images, Listed
 from hyperspace_jax.errors import UserError, listing
@@ -60,18 +60,18 @@ def read_pairs(path: Path, folder: Path | None, frame: Frame) -> Pairs:
 
 
 def read_people(gallery: Path, probes: Path, frame: Frame) -> tuple[People, People]:
-    known, asked = (folders.by_class(_require(path)) for path in (gallery, probes))
-    if strangers := sorted(set(asked[1].tolist()) - set(known[1].tolist())):
+    listed, asked = (folders.by_class(_require(path)) for path in (gallery, probes))
+    if strangers := sorted(set(asked[1].tolist()) - set(listed[1].tolist())):
         raise UserError(
             f"{probes} has people who are not in {gallery}: {listing(strangers)}. Give each a "
             "folder of the same name there, or remove them."
         )
-    return People(frame(known[0]), known[1]), People(frame(asked[0]), asked[1])
+    return People(frame(listed[0]), listed[1]), People(frame(asked[0]), asked[1])
 
 
 def _require(path: Path) -> Path:
     if not path.exists():
-        raise UserError(f"{path} does not exist. {origins.how_to_get(path) or 'Check the path.'}")
+        raise UserError(f"{path} does not exist. {known.how_to_get(path) or 'Check the path.'}")
     return path
 
 

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from hyperspace_jax import aliases
 from hyperspace_jax.config import options, recipes
 from hyperspace_jax.errors import UserError, require
-from hyperspace_jax.evaluation import outputs
 from hyperspace_jax.runs import changed_defaults
+from hyperspace_jax.training.selection import VALIDATION
 
 Grid = Mapping[str, Sequence[Any]]
 Trials = Grid | Sequence[Mapping[str, Any]]
@@ -107,8 +107,8 @@ def plan(base: Base, study: Study) -> list[Point]:
         labels = {} if case is None else {"case": case}
         labels |= {name: settings[0].chosen[name] for name in varied}
         points.append(Point(labels, settings, _seeds(study, settings[0].settings)))
-    is_validation = isinstance(study.select, str) and study.select.startswith(outputs.VALIDATION)
-    wanted = "a val/ metric: test rows steer nothing"
+    is_validation = isinstance(study.select, str) and study.select.startswith(VALIDATION)
+    wanted = "a val/ metric: test examples steer nothing"
     require(study.select is None or is_validation, "select", study.select, wanted)
     if study.metrics is not None:
         _listed("metrics", study.metrics)

@@ -7,14 +7,17 @@ import warnings
 from pathlib import Path
 
 from hyperspace_jax.config import options
+from hyperspace_jax.config.manifest import Manifest
+from hyperspace_jax.config.table import Config
 from hyperspace_jax.data.dataset import Dataset
 from hyperspace_jax.data.pairs import Constraints
 from hyperspace_jax.distributed import hosts
 from hyperspace_jax.errors import DivergenceError, UserError
 from hyperspace_jax.io import files
 from hyperspace_jax.io.locks import InUseError
-from hyperspace_jax.jobs import inputs, job, pair_inputs
-from hyperspace_jax.runs.folder import Manifest, RunFolder, Supervision
+from hyperspace_jax.jobs import inputs, job, loading, pair_inputs
+from hyperspace_jax.jobs.supervision import Supervision
+from hyperspace_jax.runs.folder import RunFolder
 from hyperspace_jax.workflows import trainer
 
 FAILURE = "failed.txt"
@@ -31,19 +34,21 @@ class Runner:
     is_one_of_many: bool
 
     def __post_init__(self) -> None:
-        self._loaded: dict[str, Dataset] = {}
+        self._loaded: dict[object, Dataset] = {}
         self._checked: dict[str, tuple[Manifest, Constraints | None]] = {}
         self._failed: set[str] = set()
 
     def check(
         self, name: str, settings: options.Settings, *, trace: bool = False, is_trial: bool = False
     ) -> None:
-        manifest, dataset = trainer.load(settings, self.data, self.tree, self.pairs, self._dataset)
+        manifest, dataset = loading.load(
+            Config.of(settings), self.data, self.tree, self.pairs, self._dataset
+        )
         self._checked[name], folder = (manifest, dataset.pairs), RunFolder(self.root / name)
-        if is_trial and not (dataset.val or manifest.learns_from_pairs):
-            raise UserError("Tuning needs validation rows. Raise data.validation_fraction.")
-        if not (dataset.val or dataset.test or manifest.learns_from_pairs):
-            warnings.warn("Runs with no validation or test rows give no metrics.", stacklevel=2)
+        if is_trial and not (dataset.val or dataset.pairs):
+            raise UserError("Tuning needs validation examples. Raise data.validation_fraction.")
+        if not (dataset.val or dataset.test or dataset.pairs):
+            warnings.warn("Runs with no validation or test examples give no metrics.", stacklevel=2)
         folder.check_available(manifest)
         if trace and hosts.from_writer(folder.results() is None):
             job.prepare(manifest, dataset)
@@ -67,12 +72,12 @@ class Runner:
         if name not in self._checked:
             self.check(name, settings)
         manifest, constraints = self._checked[name]
-        rows = self._dataset(manifest.settings, self.data, manifest.supervision)
+        dataset = self._dataset(manifest.config, self.data, loading.supervision_of(manifest))
         folder = RunFolder(self.root / name)
         if hosts.is_writer():
             (folder.path / FAILURE).unlink(missing_ok=True)
         try:
-            trainer.train_on(manifest, dataclasses.replace(rows, pairs=constraints), folder)
+            trainer.train_on(manifest, dataclasses.replace(dataset, pairs=constraints), folder)
         except InUseError:
             if not self.is_one_of_many or hosts.count() > 1:
                 raise
@@ -90,12 +95,9 @@ class Runner:
             files.write_text(self.root / name / FAILURE, "".join(traceback.format_exception(error)))
             warnings.warn(f"{name} failed, and the sweep goes on: {error}", stacklevel=2)
 
-    def _dataset(
-        self, settings: options.Settings, data: inputs.Data | None, supervision: Supervision
-    ) -> Dataset:
+    def _dataset(self, config: Config, data: inputs.Data | None, kind: Supervision) -> Dataset:
         """Keeps one data set in memory, for as long as consecutive runs share it."""
-        read_by = (settings[name] for name in ("ood.sets", "model.pretrained"))
-        key = repr((options.nest(settings)["data"], *read_by, supervision))
+        key = config.data, config.ood.sets, config.model.pretrained, kind.name
         if key not in self._loaded:
-            self._loaded = {key: inputs.load_dataset(settings, data, supervision)}
+            self._loaded = {key: inputs.load_dataset(config, data, kind)}
         return self._loaded[key]

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 from scipy import stats
 
-from hyperspace_jax.errors import UserError, listing, suggest
+from hyperspace_jax.errors import suggest
 from hyperspace_jax.evaluation import summary
-from hyperspace_jax.evaluation.outputs import VALIDATION
-from hyperspace_jax.io import files, formatting
+from hyperspace_jax.io import files, formatting, outputs
 from hyperspace_jax.plots import canvas, settings
+from hyperspace_jax.training.selection import VALIDATION
 from hyperspace_jax.workflows.sweeps.sweep_plan import Study
 
 Metrics = Mapping[str, float]
@@ -132,8 +132,8 @@ def stored(root: Path) -> dict[str, Any] | None:
 def check_available(root: Path) -> None:
     # Looked for first, since another job writes the record before these.
     taken = [name for name in (*_OUTPUTS, "run.json") if (root / name).exists()]
-    if stored(root) is None and taken:
-        raise UserError(f"{root} is not a sweep's, but has {listing(taken)}. Choose a new workdir.")
+    if stored(root) is None:
+        outputs.refuse_taken(root, taken, "a sweep's")
 
 
 def save(tables: Sequence[Table], root: Path) -> None:

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,12 +13,12 @@ from hyperspace_jax.config import options
 from hyperspace_jax.data import sources
 from hyperspace_jax.distributed import hosts
 from hyperspace_jax.errors import UserError, require, suggest
-from hyperspace_jax.evaluation import outputs
 from hyperspace_jax.io import files, formatting, locks
 from hyperspace_jax.jobs import inputs, pair_inputs
 from hyperspace_jax.registry import values
 from hyperspace_jax.runs import changed_defaults
 from hyperspace_jax.runs.folder import RunFolder
+from hyperspace_jax.training.selection import VALIDATION, Criterion
 from hyperspace_jax.workflows.sweeps import sweep_files, sweep_tables
 from hyperspace_jax.workflows.sweeps.sweep_plan import (
     Base,
@@ -34,7 +33,6 @@ from hyperspace_jax.workflows.sweeps.sweep_runs import Runner
 from hyperspace_jax.workflows.sweeps.sweep_tables import Group, Table, Trial
 
 _SELECTED = ("val/accuracy", "val/pair_correlation")
-_BETTER_WHEN_LOW = re.compile(r"/ece|_error|/delta_rel|/loss")
 
 
 class Outcome(NamedTuple):
@@ -74,7 +72,7 @@ def sweep(
         tune: Values by dotted name, or a list of each trial's options. For each row, all are tried
             at the first seed, and the best on validation data gets the other seeds.
         select: The metric that chooses. By default `val/accuracy`, or `val/pair_correlation`.
-        refit: Trains the rows' final runs on the validation rows too.
+        refit: Trains the rows' final runs on the validation examples too.
         seeds: By default, the config's own.
         metrics: The names to show, in which `*` stands for anything. The first is tested.
         job: `(index, count)`, to do one job's share of an array. The last to end writes the tables.
@@ -212,9 +210,9 @@ class _Row:
             return None
         metric = self.study.select or next((f for f in _SELECTED if f in results), _SELECTED[0])
         if metric not in results:
-            advice = suggest(metric, (f for f in results if f.startswith(outputs.VALIDATION)))
+            advice = suggest(metric, (f for f in results if f.startswith(VALIDATION)))
             raise UserError(f"select: the run {name} has no metric {metric}. {advice}")
-        return results[metric] * (-1 if _BETTER_WHEN_LOW.search(metric) else 1)
+        return Criterion(metric).merit(results)
 
     def winner(self) -> Setting | None:
         """The first of the best. None until every trial has ended, or if all have failed."""
@@ -223,8 +221,8 @@ class _Row:
         if not all(map(self.runner.is_settled, self.first_runs)):
             return None
         merits = zip(map(self.merit, self.first_runs), self.point.trials, strict=True)
-        judged = [(merit, trial) for merit, trial in merits if merit is not None]
-        return max(judged, key=lambda pair: pair[0])[1] if judged else None
+        known = [(merit, trial) for merit, trial in merits if merit is not None]
+        return max(known, key=lambda pair: pair[0])[1] if known else None
 
     def group(self) -> Group:
         winner, runner = self.winner(), self.runner

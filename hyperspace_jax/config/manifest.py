@@ -1,0 +1,170 @@
+"""What makes a run the run that it is."""
+
+import dataclasses
+import hashlib
+import importlib.metadata
+import json
+import platform
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from jax.sharding import Mesh
+
+import hyperspace_jax
+from hyperspace_jax import aliases
+from hyperspace_jax.config import options
+from hyperspace_jax.config.table import DEFAULTS, Config
+from hyperspace_jax.data.images import Framing
+from hyperspace_jax.data.reader import Reader
+from hyperspace_jax.io import files
+from hyperspace_jax.labels import Classes
+from hyperspace_jax.models.inference import Inference
+from hyperspace_jax.models.task import Task
+from hyperspace_jax.tables.tabular import Roles
+from hyperspace_jax.trees import LabelTree
+from hyperspace_jax.trees.ball import Ball
+
+FORMAT_VERSION = 1
+_PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+# Options that may change when a run is resumed. Files are known by their content.
+_INCIDENTAL = (
+    "num_devices",
+    "head.shards",
+    "model.rematerialize",
+    "logging.",
+    "checkpoint.",
+    "data.name",
+    "data.tfds_dir",
+    "data.on_device",
+    "data.label_column",
+    "data.id_column",
+    "tree.name",
+    "pairs.name",
+    "data.group_by",
+    "ood.sets",
+)
+FACE_PATHS = ("faces.verify", "faces.images", "faces.gallery", "faces.probes")
+_OPTIONAL = ("groups", "supervision", "pairs_fingerprint", "num_clusters", "on_sphere")
+
+
+@dataclasses.dataclass(frozen=True)
+class Manifest:
+    """The content of `run.json`."""
+
+    config: Config
+    classes: Classes
+    input_shape: tuple[int, ...]
+    feature_names: tuple[str, ...]
+    data_fingerprint: str
+    loss_fingerprint: str | None  # Set for a user's own loss.
+    tree: LabelTree | None
+    groups: dict[str, str] | None = None  # What `data.group_by` said, so its file may move.
+    supervision: str = "labels"
+    pairs_fingerprint: str | None = None
+    num_clusters: int | None = None  # If it is known before training.
+    on_sphere: bool = False  # The loss's choice, kept so that embedding needs no loss.
+    framing: Framing | None = None  # How image files are read, if the inputs are 8-bit images.
+
+    @property
+    def task(self) -> Task:
+        model, tree = self.config.model, self.config.tree
+        return Task(
+            class_names=self.classes.names,
+            embedding_dim=model.embedding_dim,
+            input_shape=self.input_shape,
+            tree=self.tree,
+            num_clusters=self.num_clusters,
+            compute_dtype=self.config.compute_dtype,
+            hidden=dict(model.options).get("hidden", ()),
+            class_shards=self.config.head.shards,
+            ball=Ball(tree.curvature, tree.typical_norm, tree.max_norm),
+        )
+
+    @property
+    def reader(self) -> Reader:
+        roles = dataclasses.replace(roles_in(self.config), features=self.feature_names)
+        return Reader(self.input_shape, self.framing, roles)
+
+    def inference(self, mesh: Mesh) -> Inference:
+        return Inference(
+            mesh, self.config.batch_size // self.config.microbatches, len(self.classes)
+        )
+
+    def fingerprint(self) -> str:
+        """Tells this run from others. Options at their defaults are left out, as new ones are."""
+        changed = {
+            name: _placeless(name, value)
+            for name, value in self.config.flat().items()
+            if not name.startswith(_INCIDENTAL)
+            and (name not in DEFAULTS or value != DEFAULTS[name])
+        }
+        content = [aliases.stored(changed), self.data_fingerprint, self.loss_fingerprint]
+        content += [self.pairs_fingerprint] if self.pairs_fingerprint else []
+        return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+    def to_json(self) -> dict[str, Any]:
+        versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
+        return files.stamp("run", FORMAT_VERSION) | {
+            "config": options.nest(aliases.stored(self.config.flat())),
+            "labels": self.classes.labels,
+            "class_names": self.classes.names,
+            "input_shape": self.input_shape,
+            "feature_names": self.feature_names,
+            "data_fingerprint": self.data_fingerprint,
+            "loss_fingerprint": self.loss_fingerprint,
+            "tree": self.tree and dataclasses.asdict(self.tree),
+            "framing": self.framing and dataclasses.asdict(self.framing),
+            **{name: getattr(self, name) for name in _OPTIONAL},
+            "versions": {
+                "hyperspace_jax": hyperspace_jax.__version__,
+                "python": platform.python_version(),
+                **versions,
+            },
+        }
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> Self:
+        tree = {name: tuple(part) for name, part in (content["tree"] or {}).items()}
+        return cls(
+            config=Config.of(aliases.current(options.flatten(content["config"]))),
+            classes=Classes(tuple(content["labels"]), tuple(content["class_names"])),
+            input_shape=tuple(content["input_shape"]),
+            feature_names=tuple(content["feature_names"]),
+            data_fingerprint=content["data_fingerprint"],
+            loss_fingerprint=content["loss_fingerprint"],
+            tree=LabelTree(**tree) if tree else None,
+            framing=Framing(**content["framing"]) if content.get("framing") else None,
+            **{name: content[name] for name in _OPTIONAL if name in content},
+        )
+
+    def differences(self, stored: "Manifest") -> list[str]:
+        """How this run departs from a stored one. Options added since count at their defaults."""
+        now, then = self.config.flat(), stored.config.flat()
+        found = [
+            f"{name} was {before!r} and is now {now[name]!r}"
+            for name, option in options.options_for(now).items()
+            if _placeless(name, before := then.get(name, option.default))
+            != _placeless(name, now[name])
+            and not name.startswith(_INCIDENTAL)
+        ]
+        if not found and self.data_fingerprint != stored.data_fingerprint:
+            found.append("the data differs")
+        if not found and self.pairs_fingerprint != stored.pairs_fingerprint:
+            found.append("the pairs differ, or the examples' ids do")
+        if not found and self.tree != stored.tree:
+            found.append("the label tree differs")
+        if not found and self.loss_fingerprint != stored.loss_fingerprint:
+            found.append(f'the code of the loss "{self.config.loss.name}" differs')
+        return found
+
+
+def roles_in(config: Config) -> Roles:
+    return Roles(config.data.label_column, config.data.id_column)
+
+
+def _placeless(name: str, value: Any) -> Any:
+    """Benchmarks are known by their file names, so that they may move."""
+    if name not in FACE_PATHS or value is None:
+        return value
+    return Path(value).name if isinstance(value, str) else tuple(Path(v).name for v in value)

@@ -1,0 +1,271 @@
+"""Every option that all methods share, with its type, its default and its limits.
+
+In a section that names a part, such as `loss`, the part's keyword parameters are further options.
+`hyperspace list` shows them.
+"""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Self
+
+from hyperspace_jax.clustering.assignment import METHODS
+from hyperspace_jax.errors import UserError
+from hyperspace_jax.models.encoder import STANDARDIZATIONS
+from hyperspace_jax.models.registry import MODELS
+from hyperspace_jax.objectives.registry import LOSSES
+from hyperspace_jax.objectives.tree_terms import TREE_LOSSES
+from hyperspace_jax.optim.optimizers import OPTIMIZERS
+from hyperspace_jax.optim.schedules import SCHEDULES
+from hyperspace_jax.registry import Choice, Registry
+from hyperspace_jax.registry.limits import (
+    BelowOne,
+    Between,
+    Count,
+    Fraction,
+    Limit,
+    NotNegative,
+    Positive,
+    Seed,
+    UpToOne,
+    Whole,
+    one_of,
+)
+
+Settings = dict[str, Any]  # A whole config, flat: {"loss.margin": 0.5, ...}.
+_JITTER = Limit(
+    lambda most: len(most) in (0, 4) and all(0 <= m <= 1 for m in most) and most[3:] <= (0.5,),
+    "four fractions from 0 to 1, such as [0.4,0.4,0.4,0.1], the last at most 0.5",
+)
+
+
+@dataclass(frozen=True)
+class Part:
+    registry: ClassVar[Registry]
+    name: str
+    options: tuple[tuple[str, Any], ...] = ()  # The part's own.
+
+    def chosen(self) -> Choice:
+        return Choice(self.name, self.registry.find(self.name), self.options)
+
+
+@dataclass(frozen=True)
+class Data:
+    name: str | None = None  # "digits", a file, a folder of images, or a TFDS name.
+    tfds_dir: str | None = None  # None uses TFDS_DATA_DIR, or ~/tensorflow_datasets.
+    label_column: str | None = None  # Of a table. None is "label".
+    id_column: str | None = None  # Of a table. None is any that is named or looks so.
+    validation_fraction: BelowOne = 0.1  # Without x_val. 0 trains on x_val too.
+    split_seed: Seed = 0  # Chooses those examples, so that `seed` does not.
+    ood_classes: tuple[str, ...] = ()  # Kept from training, and evaluated as an OOD set.
+    group_by: str | None = None  # A label tree, whose top groups replace the labels.
+    standardize: Annotated[str, one_of(*STANDARDIZATIONS)] = "feature"  # Each feature or channel.
+    # For image files and streamed TFDS images. None follows pretrained weights, or the data.
+    image_size: Count | None = None  # The side of the square that each is brought to.
+    center_crop: UpToOne | None = None  # What it keeps of the shorter side.
+    skip_unreadable: bool = False
+    on_device: bool | None = None  # Copies the data to every device. None does if it fits.
+
+
+@dataclass(frozen=True)
+class Augment:
+    crop_area: UpToOne | None = None  # The least that a random crop covers.
+    shift: Whole = 0  # Images move by up to this many pixels.
+    flip: bool = False  # Images are mirrored left to right.
+    color: Annotated[tuple[float, ...], _JITTER] = ()  # Brightness, contrast, saturation and hue.
+    color_fraction: UpToOne = 0.8  # Of images, whose colours change so.
+    gray_fraction: Fraction = 0.0
+    noise: NotNegative = 0.0  # Gaussian, in units of the standardised input.
+    neighbor_noise: NotNegative = 0.0  # More, in units of neighbours' distance.
+
+
+@dataclass(frozen=True)
+class Model(Part):
+    registry = MODELS
+    name: str = "mlp"
+    embedding_dim: Count = 64
+    output_scale: Positive = 1.0  # Multiplies the network's output.
+    output_relu: bool = False  # Ends the network with a ReLU, as ReAct, ASH and SCALE assume.
+    pretrained: str | None = None  # A name on the Hugging Face hub, or a folder of weights.
+    frozen: tuple[str, ...] = ()  # Layers that are not trained, such as ("conv1", "layer[123]").
+    input_size: Count | None = None  # The network first resizes images to this side.
+    rematerialize: bool = False  # Saves memory by computing each block again for its gradient.
+
+
+@dataclass(frozen=True)
+class Loss(Part):
+    registry = LOSSES
+    name: str = "cross_entropy"
+
+
+@dataclass(frozen=True)
+class Head:  # The class weights.
+    shards: Count = 1  # They and their optimiser state are split over this many devices.
+    sample_fraction: UpToOne = 1.0  # A step sees its labels' classes and more.
+
+
+@dataclass(frozen=True)
+class Tree:
+    name: str | None = None  # A tree file, or a shipped tree. The run is evaluated against it.
+    curvature: Positive | None = None  # c. None follows the embeddings' norms, as below.
+    typical_norm: Positive = 0.5  # Then √c |embedding| has this root mean square.
+    max_norm: Positive | None = None  # Clips the embeddings to this length for the ball.
+
+
+@dataclass(frozen=True)
+class TreeLoss(Part):  # Terms that are added to the loss.
+    registry = TREE_LOSSES
+    name: str = "none"
+
+
+@dataclass(frozen=True)
+class Pairs:  # This and the next two are for losses that learn from pairs.
+    name: str | None = None  # A table of first, second and linked. None draws from labels:
+    count: Count = 5000  # this many pairs to train on, drawn uniformly,
+    extra_unlinked: Whole = 0  # this many more, with one end in one class,
+    flip_fraction: BelowOne = 0.0  # and so many of the uniform ones made wrong.
+    validation_fraction: BelowOne = 0.1  # Held out, or drawn on top of `count`.
+    examples_per_pair: Count | None = None  # For the terms on examples. None shows all in an epoch.
+
+
+@dataclass(frozen=True)
+class Clusters:
+    count: Annotated[int | None, Limit(lambda k: k >= 2, "at least 2")] = None  # K. None infers it.
+    tail_fraction: UpToOne = 0.05  # ρ: the unlinked pairs that K's curve follows.
+    method: Annotated[str, one_of(*METHODS)] = "kmeans"
+
+
+@dataclass(frozen=True)
+class Pretrain:  # Of a denoising autoencoder.
+    steps: Whole | None = None  # None is 0, or 2,000 if the loss needs it.
+    layerwise_steps: Whole = 0  # For each layer in turn, before those.
+    corruption: BelowOne = 0.2  # The fraction of inputs that is masked.
+
+
+@dataclass(frozen=True)
+class Evaluation:  # Further final metrics.
+    probes: bool = False  # k-NN and linear probes.
+    kmeans: bool = False  # How well k-means on the embeddings finds the classes.
+
+
+@dataclass(frozen=True)
+class Ood:
+    detectors: tuple[
+        str, ...
+    ] = ()  # Such as ("hac(k=50)", "knn"), or "all". Fitted after training.
+    # The fraction of in-distribution examples that their thresholds accept.
+    keep: Between = 0.95
+    sets: tuple[str, ...] = ()  # Further OOD sets, each named as data is. Their test split is used.
+
+
+@dataclass(frozen=True)
+class Faces:  # Evaluated after training. A path may also start in the data's folder.
+    verify: tuple[str, ...] = ()  # Pair lists, pair tables or .bin files.
+    images: str | None = None  # The folder of a list's images. None is the list's own.
+    gallery: str | None = None  # For identification: a folder per person,
+    probes: str | None = None  # and the images to identify, likewise.
+    flip: bool = False  # Averages each image's embedding with its mirror image's.
+    metric: Annotated[str, one_of("cosine", "euclidean")] = "cosine"
+
+
+@dataclass(frozen=True)
+class Optimizer(Part):
+    registry = OPTIMIZERS
+    name: str = "adamw"
+    learning_rate: Positive = 1e-3  # The peak of the schedule.
+    weight_decay: NotNegative = 0.0  # On matrices and kernels.
+    clip_norm: Positive | None = None  # The most that the gradient's global norm may be.
+    tuned_at_batch: Count | None = None  # Scales the rate from this batch size to the run's.
+
+
+@dataclass(frozen=True)
+class Schedule(Part):
+    registry = SCHEDULES
+    name: str = "cosine"
+    warmup_fraction: BelowOne = 0.0  # Of the steps, over which the rate rises.
+
+
+@dataclass(frozen=True)
+class Logging:
+    every_steps: Count = 100  # A line of metrics.jsonl at least this often.
+    validate_every_epochs: Count = 1
+    progress: bool = True
+    plots: bool = True
+    tensorboard: bool = False  # Also writes the log's curves for TensorBoard.
+    profile_steps: Whole = 0  # Traces so many steps, from the third on.
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    every_seconds: NotNegative = 30.0  # At the log's first line after this long.
+    every_steps: Count | None = None  # Also at multiples of this step.
+    keep: Count = 2  # The newest.
+    keep_best: bool = False  # Also saves, and keeps, the one that is best on validation data.
+    # Each as "NAME: OLD -> NEW". A folder that an earlier release started with OLD resumes so.
+    changed_defaults: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Config:
+    seed: Seed = 0  # For weights, batch order, augmentation and dropout.
+    epochs: Count | None = None  # None is 10, or as many more as `min_steps` take.
+    min_steps: Count | None = None  # None is 800; on pairs, 2,000 or 10 passes over the examples.
+    batch_size: Count = 128  # Over all devices of all hosts.
+    microbatches: Count = 1  # A step adds up the gradients of this many equal parts of its batch.
+    # Of the network, and of the loss's large product.
+    compute_dtype: Annotated[str, one_of("float32", "bfloat16")] = "float32"
+    num_devices: Count | None = None  # None uses all.
+
+    data: Data = Data()
+    augment: Augment = Augment()
+    model: Model = Model()
+    loss: Loss = Loss()
+    head: Head = Head()
+    tree: Tree = Tree()
+    tree_loss: TreeLoss = TreeLoss()
+    pairs: Pairs = Pairs()
+    clusters: Clusters = Clusters()
+    pretrain: Pretrain = Pretrain()
+    evaluation: Evaluation = Evaluation()
+    ood: Ood = Ood()
+    faces: Faces = Faces()
+    optimizer: Optimizer = Optimizer()
+    schedule: Schedule = Schedule()
+    logging: Logging = Logging()
+    checkpoint: Checkpoint = Checkpoint()
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any]) -> Self:
+        """From values that are checked or stored. Any that are missing take their defaults."""
+        given: dict[str, dict[str, Any]] = {section: {} for section in ("", *SECTIONS)}
+        for name, value in settings.items():
+            section, _, field = name.rpartition(".")
+            if name in DEFAULTS:
+                given[section][field] = value
+            elif section in PARTS:
+                given[section]["options"] = (*given[section].get("options", ()), (field, value))
+        return cls(**given[""], **{name: kind(**given[name]) for name, kind in SECTIONS.items()})
+
+    def flat(self) -> Settings:
+        settings = {name: value for name, value in vars(self).items() if name not in SECTIONS}
+        for section in SECTIONS:
+            own = dict(vars(getattr(self, section)))
+            own.update(own.pop("options", ()))
+            settings |= {f"{section}.{field}": value for field, value in own.items()}
+        return settings
+
+    def with_(self, changes: Mapping[str, Any]) -> Self:
+        return self.of({**self.flat(), **changes})
+
+    def refuse_unless_default(self, names: Iterable[str], reason: str) -> None:
+        settings = self.flat()
+        for name in names:
+            if settings[name] != DEFAULTS[name]:
+                raise UserError(f"{name} has no effect, since {reason}")
+
+
+SECTIONS: dict[str, Any] = {
+    n: type(value) for n, value in vars(Config()).items() if dataclasses.is_dataclass(value)
+}
+PARTS = {name: kind.registry for name, kind in SECTIONS.items() if issubclass(kind, Part)}
+DEFAULTS = Config().flat()

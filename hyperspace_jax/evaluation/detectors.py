@@ -1,0 +1,111 @@
+"""Chooses, fits and opens several detectors. One is in memory at a time.
+
+The data sets here hold embeddings. Their validation examples set the thresholds.
+"""
+
+import dataclasses
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hyperspace_jax import ood
+from hyperspace_jax.data.dataset import Dataset
+from hyperspace_jax.errors import UserError
+from hyperspace_jax.metrics.probes import fit_linear_head
+from hyperspace_jax.ood import registry
+from hyperspace_jax.ood.detector import Origin, least_calibration_examples, with_origin
+from hyperspace_jax.ood.hypercones import WITH_CONES
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """Detectors that are known to suit the data, by the name of their file and metrics."""
+
+    specs: dict[str, str]
+    needs_head: bool
+    keep: float
+
+
+def plan(
+    specs: Sequence[str], dataset: Dataset, dim: int, *, keep: float, has_head: bool = False
+) -> Plan:
+    """Checks the detectors. "all" stands for each that can work; any other must."""
+    chosen, left_out, needs_head = {}, [], False
+    wanted = dict.fromkeys(ood.names() if "all" in specs else (), False)
+    for spec, is_required in (wanted | {spec: True for spec in specs if spec != "all"}).items():
+        try:
+            choice = registry.choose(spec)
+            needs = choice.check(len(dataset.train), dim)
+            if "labels" in needs and not dataset.train.is_labelled:
+                raise UserError(f"{spec} needs labels. Add y_train, or a label column.")
+            if choice.scorer in WITH_CONES and np.bincount(dataset.train.labels).max() < 2:
+                raise UserError(
+                    f"{spec} needs a class of two or more examples. Add examples, or use knn."
+                )
+            if "head" in needs and not has_head and len(dataset.classes) < 2:
+                raise UserError(
+                    f"{spec} needs a head. Add head_weights and head_bias, or labels of two or "
+                    "more classes to fit one to."
+                )
+        except UserError as error:
+            if is_required:
+                raise
+            left_out.append((spec, error))
+            continue
+        chosen[re.sub(r"[^\w.,=()-]", "-", "".join(spec.split()))] = spec
+        needs_head |= "head" in needs
+    if left_out:
+        names = ", ".join(spec for spec, _ in left_out)
+        warnings.warn(f"Left out: {names}. {left_out[0][1]}", stacklevel=2)
+    if chosen and len(dataset.val or ()) < least_calibration_examples(keep):
+        warnings.warn(
+            f"A threshold needs {least_calibration_examples(keep)} "
+            f"validation examples, and there are {len(dataset.val or ())}. Only scores will work.",
+            stacklevel=2,
+        )
+    return Plan(chosen, needs_head, keep)
+
+
+def fit_each(
+    chosen: Plan, dataset: Dataset, head: Any, network: str | None = None
+) -> Iterator[tuple[str, ood.Detector]]:
+    """With no head, a logistic regression is fitted for the detectors that need one."""
+    train, decode = dataset.train, dataset.classes.decode
+    if head is None and chosen.needs_head:
+        head = fit_linear_head(train.inputs, train.labels)
+    elif head is not None and len(head[0]) == len(dataset.classes):
+        present = np.unique(train.labels)
+        if 1 < len(present) < len(dataset.classes):  # A head's rows follow the labels that occur.
+            head = [None if part is None else np.asarray(part)[present] for part in head]
+    for name, spec in chosen.specs.items():
+        split, labels = dataset.val, None
+        if registry.choose(spec).options.get("protocol") == "paper":
+            warnings.warn(
+                f"{name} learns from the examples it is evaluated on, as the paper did.",
+                stacklevel=2,
+            )
+            split = dataset.test or dataset.val
+            labels = decode(split.labels) if split and split.is_labelled else None
+        detector = ood.fit(
+            spec,
+            train.inputs,
+            decode(train.labels) if train.is_labelled else None,
+            head=head,
+            calibration=split.inputs if split else None,
+            calibration_labels=labels,
+            keep=chosen.keep,
+        )
+        yield name, with_origin(detector, Origin(train.rows, network, dataset.feature_names))
+
+
+def load_each(folder: Path) -> Iterator[tuple[str, ood.Detector]]:
+    found = folder.iterdir() if folder.exists() else ()
+    for path in sorted(p for p in found if p.suffix == ".npz" and not p.name.startswith(".")):
+        try:
+            yield path.stem, ood.load(path)
+        except UserError as error:
+            warnings.warn(f"Left out: {error}", stacklevel=2)

@@ -1,0 +1,164 @@
+"""The one evaluation, of a run's embeddings or of anyone's."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from hyperspace_jax.clustering.assignment import sample
+from hyperspace_jax.data.dataset import Dataset, Split
+from hyperspace_jax.io import files
+from hyperspace_jax.io.outputs import OutputFolder
+from hyperspace_jax.metrics.probes import fit_linear_head
+from hyperspace_jax.models.inference import Network
+from hyperspace_jax.plots import canvas
+from hyperspace_jax.training.selection import VALIDATION
+
+Metrics = dict[str, float]
+Plots = Iterator[tuple[str, Figure]]
+MOST_CLASSES = 2_000  # For a linear probe or k-means.
+_MOST_PROBED = 50_000
+_MOST_DRAWN = 10_000
+
+
+class Predictor:
+    """What a trained objective makes of embeddings: classes or clusters."""
+
+    def fitted_to(self, subject: "Subject") -> Self:
+        """With whatever is settled after training, unless it has that already."""
+        raise NotImplementedError
+
+    def predict(self, embeddings: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def columns(self, embeddings: np.ndarray) -> dict[str, Sequence[object]]:
+        """All that it can say of each example, for a table."""
+        raise NotImplementedError
+
+    def classes_of(self, embeddings: np.ndarray) -> np.ndarray | None:
+        """Class indices, if it predicts those."""
+        return None
+
+    def head(self) -> tuple[np.ndarray, np.ndarray | None] | None:
+        return None
+
+
+@dataclasses.dataclass
+class Subject:
+    """What is evaluated. Each split is embedded once, and only if it is needed."""
+
+    dataset: Dataset
+    network: Network | None = None  # Without one, the data set holds embeddings.
+    trained: Predictor | None = None
+    name: str = "Embeddings"  # For titles.
+    metric: str = "cosine"  # For neighbours, retrieval and k-means.
+    out: OutputFolder | None = None  # Without one, nothing is written.
+    fingerprint: str | None = None  # Of the run that embeds.
+    reports_validation: bool = True
+    whole: Split | None = None  # The embeddings that the test split was cut from, if it was.
+
+    @functools.cached_property
+    def train(self) -> Split:
+        return self._embedded(self.dataset.train)
+
+    @functools.cached_property
+    def val(self) -> Split | None:
+        return self.dataset.val and self._embedded(self.dataset.val)
+
+    @functools.cached_property
+    def test(self) -> Split | None:
+        return self.dataset.test and self._embedded(self.dataset.test)
+
+    @functools.cached_property
+    def embedded(self) -> Dataset:
+        sets = {name: self._embed(inputs) for name, inputs in self.dataset.ood_sets.items()}
+        splits: dict[str, Any] = {"train": self.train, "val": self.val, "test": self.test}
+        return dataclasses.replace(self.dataset, **splits, ood_sets=sets)
+
+    @functools.cached_property
+    def predictor(self) -> Any:
+        return self.trained and self.trained.fitted_to(self)
+
+    @functools.cached_property
+    def linear_probe(self) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+        """Its classes, weights and bias, unless the classes are too many."""
+        if len(np.unique(self.train.labels)) > MOST_CLASSES:
+            return None
+        few = self.train.take(sample(len(self.train), _MOST_PROBED, seed=0))
+        return np.unique(few.labels), *fit_linear_head(few.inputs, few.labels)
+
+    def probed(self, split: Split) -> np.ndarray | None:
+        """The linear probe's class indices, if it can know all of the split's classes."""
+        if not (np.isin(split.labels, self.dataset.train.labels).all() and self.linear_probe):
+            return None
+        classes, weights, bias = self.linear_probe
+        return classes[np.argmax(split.inputs @ weights.T + bias, axis=1)]
+
+    def splits(self) -> dict[str, Split]:
+        """Those that get metrics, by the prefix of their names. The first is the main one."""
+        named = {"": self.test, VALIDATION: self.val if self.reports_validation else None}
+        return {prefix: split for prefix, split in named.items() if split is not None}
+
+    def train_sample(self, most: int) -> Split:
+        """Data that has no training split lends its test split."""
+        split = self.dataset.train or self.dataset.test or self.dataset.train
+        return self._embedded(split.take(sample(len(split), most, seed=0)))
+
+    def shown(self, results: Mapping[str, float]) -> tuple[Split, str]:
+        """The split that plots show, and their title."""
+        prefix, split = next(iter(self.splits().items()), ("train/", None))
+        kind = {"": "test", VALIDATION: "validation", "train/": "training"}[prefix]
+        correct = results.get(f"{prefix}accuracy", results.get(f"{prefix}cluster_accuracy"))
+        score = f", {correct:.1%} correct" if self.trained and correct is not None else ""
+        return split or self.train_sample(_MOST_DRAWN), f"{self.name}: {kind} examples{score}"
+
+    def _embedded(self, split: Split) -> Split:
+        return dataclasses.replace(split, inputs=self._embed(split.inputs))
+
+    def _embed(self, inputs: np.ndarray) -> np.ndarray:
+        return (
+            self.network.inference.embed(self.network.encoder, inputs) if self.network else inputs
+        )
+
+
+class Evaluator:
+    """One subject of evaluation. Most need only `on_split`, and every method is optional."""
+
+    def on_split(self, subject: Subject, split: Split) -> Metrics:
+        """It is asked of the test split and of the validation split, if they are labelled."""
+        return {}
+
+    def metrics(self, subject: Subject) -> Metrics:
+        """Test metrics under plain names, and validation metrics under `val/`."""
+        return {
+            prefix + name: value
+            for prefix, split in subject.splits().items()
+            if split.is_labelled
+            for name, value in self.on_split(subject, split).items()
+        }
+
+    def plots(self, subject: Subject, results: Mapping[str, float]) -> Plots:
+        return iter(())
+
+    def advice(self, subject: Subject, results: Mapping[str, float]) -> str | None:
+        """A warning, if the results show a known failure."""
+        return None
+
+
+def evaluate(subject: Subject, evaluators: Sequence[Evaluator], *, plots: bool = True) -> Metrics:
+    """Returns all metrics, and writes them and the plots to the subject's folder, if it has one."""
+    found: Metrics = {}
+    for evaluator in evaluators:
+        found |= evaluator.metrics(subject)
+    if subject.dataset.skipped is not None:
+        found["skipped_images"] = subject.dataset.skipped
+    results = dict(sorted(found.items(), key=lambda item: item[0].startswith(VALIDATION)))
+    if out := subject.out:
+        drawn = (plot for evaluator in evaluators for plot in evaluator.plots(subject, results))
+        if plots:
+            canvas.save_all(drawn, out.plots_path)
+        files.write_json(out.results_path, results)
+    return results

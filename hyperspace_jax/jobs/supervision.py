@@ -1,0 +1,55 @@
+"""What a run learns from decides its batches, its predictions and its first evaluator."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from jax.sharding import Mesh
+
+from hyperspace_jax.config.manifest import Manifest
+from hyperspace_jax.config.table import Config
+from hyperspace_jax.data.batches import Batches
+from hyperspace_jax.data.dataset import Dataset
+from hyperspace_jax.evaluation.evaluator import Evaluator, Predictor
+from hyperspace_jax.io.outputs import OutputFolder
+from hyperspace_jax.training.stages import Phase
+from hyperspace_jax.training.state import Learner
+
+LEAST_EPOCHS = 10
+Lazy = Callable[[], Any]  # A stored run opens its objective only if it is needed.
+
+
+class Supervision:
+    name: str  # In `run.json`.
+    evaluator: Evaluator
+    selects_by: str  # The validation metric that marks the best checkpoint.
+    needs_labels = True
+    holds_out = True  # Whether training examples may be set aside for validation.
+    own_files: tuple[str, ...] = ()  # Those that it adds to the run folder.
+
+    def check(self, config: Config) -> None:
+        """Refuses the options that would have no effect."""
+
+    def completed(self, config: Config, dataset: Dataset, pairs: Any) -> Dataset:
+        """With whatever else is learnt from."""
+        return dataset
+
+    def num_clusters(self, config: Config, dataset: Dataset) -> int | None:
+        return None
+
+    def phases(
+        self, manifest: Manifest, dataset: Dataset, learner: Learner, mesh: Mesh
+    ) -> list[Phase]:
+        raise NotImplementedError
+
+    def predictor(
+        self, manifest: Manifest, objective: Lazy, mesh: Mesh, stored: OutputFolder | None
+    ) -> Predictor:
+        """`stored` holds what an earlier evaluation of these weights has fitted."""
+        raise NotImplementedError
+
+
+def steps_for(config: Config, batches: Batches, *, least: int) -> int:
+    """With `epochs` unset, a small data set gets more passes, to take enough steps."""
+    enough = math.ceil(batches.epochs_in(config.min_steps or least))
+    return batches.steps_in(config.epochs or max(LEAST_EPOCHS, enough))

@@ -1,0 +1,95 @@
+"""All that training changes, as a module and as plain arrays."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import nnx
+from jax.sharding import Mesh
+
+from hyperspace_jax.models.encoder import Encoder
+from hyperspace_jax.objectives import heads
+from hyperspace_jax.optim.optimizers import Descent
+
+
+class Learner(nnx.Module):
+    """Everything that is trained. Checkpoints name their arrays after these attributes."""
+
+    def __init__(self, encoder: Encoder, objective: Any) -> None:
+        self.encoder = encoder
+        self.objective = objective  # An `Objective` or a `PairObjective`.
+
+
+class TrainState(NamedTuple):
+    """Plain dicts of arrays, which cross `jit` far faster than modules do."""
+
+    step: jax.Array
+    key: jax.Array  # Never advanced: each step's key is folded from this and the step.
+    params: dict[str, Any]
+    variables: dict[str, Any]  # Kept but not trained, such as batch statistics.
+    optimizer: optax.OptState
+
+
+def initial_state(module: nnx.Module, descent: Descent, key: jax.Array, mesh: Mesh) -> TrainState:
+    return _assembled(descent, heads.names_in(module), mesh, *arrays_of(module), key)
+
+
+def abstract_state(module: nnx.Module, descent: Descent, key: jax.Array, mesh: Mesh) -> TrainState:
+    names = heads.names_in(module)
+    shapes = _assembled.eval_shape(descent, names, mesh, *arrays_of(module), key)
+    return jax.tree.map(_shape_of, shapes, heads.layout(shapes, names, mesh))
+
+
+def shardings_of(arrays: Any) -> Any:
+    return jax.tree.map(lambda array: array.sharding, arrays)
+
+
+def released(state: TrainState) -> TrainState:
+    """Frees the state's memory for another of its kind, and returns its shapes."""
+    shapes = jax.tree.map(_shape_of, state, shardings_of(state))
+    for array in jax.tree.leaves(state):
+        array.delete()
+    return shapes
+
+
+def _shape_of(array: Any, sharding: Any) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=sharding)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _assembled(
+    descent: Descent,
+    names: tuple[str, ...],
+    mesh: Mesh,
+    params: Any,
+    variables: Any,
+    key: jax.Array,
+) -> TrainState:
+    optimizer, _ = descent.at(1.0)
+    state = TrainState(jnp.zeros((), jnp.int32), key, params, variables, optimizer.init(params))
+    # A weakly typed start, such as `jnp.array(0.5)`, would compile the second step anew.
+    state = jax.tree.map(lambda array: array.astype(array.dtype), state)
+    return jax.lax.with_sharding_constraint(state, heads.layout(state, names, mesh))
+
+
+def with_state(structure: nnx.GraphDef, params: dict[str, Any], variables: dict[str, Any]) -> Any:
+    """The module that `structure` describes, holding these arrays."""
+    return nnx.merge(structure, params, variables, copy=True)
+
+
+@jax.jit
+def copied(state: TrainState) -> TrainState:
+    return jax.tree.map(jnp.copy, state)
+
+
+@jax.jit
+def is_finite(state: TrainState) -> jax.Array:
+    arrays = jax.tree.leaves((state.params, state.optimizer))
+    return jnp.all(jnp.array([jnp.isfinite(array).all() for array in arrays]))
+
+
+def arrays_of(module: nnx.Module) -> tuple[dict[str, Any], dict[str, Any]]:
+    params, variables = nnx.state(module, nnx.Param, ...)
+    return nnx.to_pure_dict(params), nnx.to_pure_dict(variables)
