@@ -10,9 +10,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from hyperspace_jax import clustering, geometry, losses, metrics, ood, plots
     from hyperspace_jax.config.recipes import get_config
+    from hyperspace_jax.data.augment import register_augmentation
     from hyperspace_jax.errors import DivergenceError, UserError
+    from hyperspace_jax.evaluation.registry import register_evaluator
+    from hyperspace_jax.models.registry import register_model
     from hyperspace_jax.objectives import Batch, Decoder, Objective, PairObjective, Task
     from hyperspace_jax.objectives.registry import register_loss
+    from hyperspace_jax.objectives.regularizers import register_regularizer
+    from hyperspace_jax.optim.optimizers import register_optimizer
+    from hyperspace_jax.optim.schedules import register_schedule
     from hyperspace_jax.runs.run import Run, load_run
     from hyperspace_jax.trees import LabelTree
     from hyperspace_jax.workflows.backbone import Backbone, load_backbone
@@ -28,9 +34,15 @@ __version__ = "0.1.0"
 # The public names that each module defines.
 _HOMES = {
     "config.recipes": ("get_config",),
+    "data.augment": ("register_augmentation",),
     "errors": ("DivergenceError", "UserError"),
+    "evaluation.registry": ("register_evaluator",),
+    "models.registry": ("register_model",),
     "objectives": ("Batch", "Decoder", "Objective", "PairObjective", "Task"),
     "objectives.registry": ("register_loss",),
+    "objectives.regularizers": ("register_regularizer",),
+    "optim.optimizers": ("register_optimizer",),
+    "optim.schedules": ("register_schedule",),
     "runs.run": ("Run", "load_run"),
     "trees": ("LabelTree",),
     "workflows.backbone": ("Backbone", "load_backbone"),

@@ -20,7 +20,8 @@ import pytest
 
 import hyperspace_jax as hx
 from hyperspace_jax.config.table import PARTS
-from hyperspace_jax.evaluation.extras import EVALUATORS
+from hyperspace_jax.evaluation.registry import EVALUATORS
+from hyperspace_jax.objectives.regularizers import REGULARIZERS
 from hyperspace_jax.ood.registry import DETECTORS
 from tests.helpers import blobs, tiny_config
 
@@ -43,7 +44,7 @@ def network_attempts(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def no_leftover_plugins(monkeypatch):
-    for parts in (*PARTS.values(), DETECTORS, EVALUATORS):
+    for parts in (*PARTS.values(), DETECTORS, EVALUATORS, REGULARIZERS):
         monkeypatch.setattr(parts, "users", {})
 
 

@@ -42,7 +42,10 @@ def real_data(name):
 
 
 def cached_weights(name):
-    if not isinstance(huggingface_hub.try_to_load_from_cache(name, "model.safetensors"), str):
+    files = ["model.safetensors", "config.json"] + ["preprocessor_config.json"] * (
+        "timm/" not in name
+    )
+    if not all(isinstance(huggingface_hub.try_to_load_from_cache(name, f), str) for f in files):
         pytest.skip(f"fetch {name} first, with hx.load_backbone")
 
 
@@ -93,7 +96,7 @@ def numeric_gradient(function, x, step=1e-6):
 
 
 def blobs(labels=(0, 1, 2), shape=(6,), seed=0, train_rows=120):
-    """Well separated classes: by default 120 training, and 39 test rows."""
+    """Well separated classes: by default 120 training, and 39 test examples."""
     random = np.random.default_rng(seed)
     centres = 4 * random.normal(size=(len(labels), *shape))
     arrays = {}

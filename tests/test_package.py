@@ -85,8 +85,10 @@ def test_an_unknown_name_is_an_attribute_error():
 
 
 def test_the_wheel_holds_every_module_and_the_command(tmp_path):
-    ignored = shutil.ignore_patterns(".*", "runs", "build", "*.egg-info", "__pycache__")
-    source = shutil.copytree(ROOT, tmp_path / "source", symlinks=True, ignore=ignored)
+    ignored = shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__")
+    source = shutil.copytree(PACKAGE, tmp_path / "source" / PACKAGE.name, ignore=ignored).parent
+    for name in ("setup.cfg", "pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, source)
     command = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path]
     subprocess.run(command, cwd=source, check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:

@@ -18,6 +18,7 @@ from hyperspace_jax.jobs import loading
 from hyperspace_jax.jobs.job import Job, prepare
 from hyperspace_jax.runs.folder import RunFolder
 from hyperspace_jax.runs.saving import fit
+from hyperspace_jax.training.callbacks import Callback
 from hyperspace_jax.training.feeds import Picks
 from hyperspace_jax.training.state import copied
 
@@ -179,7 +180,7 @@ def whole_loop(make_job, size: int) -> Work:
     def work():
         with tempfile.TemporaryDirectory() as workdir:
             fresh = dataclasses.replace(job, start=copied(job.start))
-            return fit(fresh, RunFolder(Path(workdir))).step
+            return fit(fresh, RunFolder(Path(workdir)), Callback()).step
 
     return work
 

@@ -61,7 +61,6 @@ def dry_run(flags: Namespace) -> str:
 
 
 def cluster(flags: Namespace) -> str:
-    _allow_local_modules()
     config = clustering_config(flags.config, flags.clusters, _overrides(flags))
     run = hx.train(config, flags.out, data=flags.data, pairs=flags.pairs)
     has_ids = files.read_bytes(RunFolder(run.workdir).table_path("train")).startswith(b"id,")
@@ -76,14 +75,15 @@ def evaluate(flags: Namespace) -> str:
                 f"{source} is not a run folder: it has no run.json. If it holds images, make "
                 "embeddings of them first, with `hyperspace embed`."
             )
-        _refuse(flags, ("out", "metric", "label_column", "id_column"), "a run")
+        _refuse(flags, ("out", "metric", "extra", "label_column", "id_column"), "a run")
         return _evaluate_run(flags)
     _refuse(
         flags,
-        ("best", "data", "loss", "against", "against_loss"),
+        ("best", "data", "loss", "own_model", "against", "against_loss", "against_model"),
         f"{flags.source}, which is not a run folder",
     )
     columns = {"label_column": flags.label_column, "id_column": flags.id_column}
+    columns["extra"] = split_list(",".join(flags.extra or ()))
     results = evaluating.evaluate(
         flags.source, tree=flags.tree, metric=flags.metric or "cosine", out=flags.out, **columns
     )
@@ -96,14 +96,13 @@ def report(flags: Namespace) -> str:
 
 
 def _evaluate_run(flags: Namespace) -> str:
-    _allow_local_modules()
-    run = hx.load_run(flags.source, loss=flags.loss, best=flags.best)
+    run = hx.load_run(flags.source, loss=flags.loss, model=flags.own_model, best=flags.best)
     if flags.against:
         if flags.tree:
             raise UserError("--tree has no effect with --against. Leave it out.")
-        return compare_runs(run, hx.load_run(flags.against, loss=flags.against_loss), flags.data)
-    if flags.against_loss:
-        raise UserError("--against-loss has no effect without --against. Leave it out.")
+        other = hx.load_run(flags.against, loss=flags.against_loss, model=flags.against_model)
+        return compare_runs(run, other, flags.data)
+    _refuse(flags, ("against_loss", "against_model"), "one run, without --against")
     return f"At step {run.step}:\n\n{_metrics(run.evaluate(flags.data, tree=flags.tree))}"
 
 
@@ -114,11 +113,16 @@ def embed(flags: Namespace) -> str:
 
 
 def predict(flags: Namespace) -> str:
-    _allow_local_modules()
     model = _model(flags, flags.loss)
     return applying.predict_rows(
         model, flags.data, flags.out, array=flags.array, skip=flags.skip, roles=_roles(flags)
     )
+
+
+def export(flags: Namespace) -> str:
+    path = applying.new_file(flags.out)
+    hx.load_run(flags.run, model=flags.own_model, best=flags.best).export(path)
+    return f"Saved as {path}. jax.export.deserialize(its bytes).call(inputs) gives the embeddings."
 
 
 def verify(flags: Namespace) -> str:
@@ -133,7 +137,6 @@ def sweep(flags: Namespace) -> str:
     seeds, metrics = (text and split_list(",".join(text)) for text in (flags.seeds, flags.metrics))
     grid, tune = _axes(flags, "grid"), _axes(flags, "tune")
     study = Study("summary", {}, None, grid, tune, flags.select, flags.refit, seeds, metrics)
-    _allow_local_modules()
     if flags.file:
         config = flags.config and hx.get_config(flags.config)
         base, studies = sweeping.from_file(flags.file, study, flags.data, config, _overrides(flags))
@@ -159,9 +162,9 @@ def sweep(flags: Namespace) -> str:
 
 
 def ood(flags: Namespace) -> str:
-    _allow_local_modules()
+    own = {"loss": flags.loss, "model": flags.own_model}
     results = hx.compare_detectors(
-        hx.load_run(flags.source, loss=flags.loss) if flags.loss else flags.source,
+        hx.load_run(flags.source, **own) if any(own.values()) else flags.source,
         flags.out,
         detectors=split_list(",".join(flags.detector or ["all"])),
         keep=flags.keep,
@@ -183,11 +186,12 @@ def ood(flags: Namespace) -> str:
 
 
 def flag(flags: Namespace) -> str:
-    _allow_local_modules()
     choices = {
         name: getattr(flags, name) for name in ("array", "run", "embedded", "scorer", "skip")
     }
-    return flag_rows(flags.detector, flags.data, flags.out, roles=_roles(flags), **choices)
+    return flag_rows(
+        flags.detector, flags.data, flags.out, model=flags.own_model, roles=_roles(flags), **choices
+    )
 
 
 def list_(flags: Namespace) -> str:
@@ -199,7 +203,6 @@ def list_(flags: Namespace) -> str:
 
 
 def _config(flags: Namespace) -> ConfigDict:
-    _allow_local_modules()
     return hx.get_config(flags.config, _overrides(flags))
 
 
@@ -239,11 +242,14 @@ def _job(text: str | None) -> tuple[int, int] | None:
 def _refuse(flags: Namespace, names: tuple[str, ...], subject: str) -> None:
     for name in names:
         if getattr(flags, name):
-            raise UserError(f"--{name.replace('_', '-')} has no effect on {subject}. Leave it out.")
+            flag = name.removeprefix("own_").replace("_", "-")
+            raise UserError(f"--{flag} has no effect on {subject}. Leave it out.")
 
 
 def _model(flags: Namespace, loss: str | None = None) -> hx.Run | hx.Backbone:
-    return applying.open_model(flags.model, loss=loss, image_size=flags.image_size, best=flags.best)
+    return applying.open_model(
+        flags.model, loss=loss, model=flags.own_model, image_size=flags.image_size, best=flags.best
+    )
 
 
 def _faces(flags: Namespace, **chosen: object) -> str:
@@ -252,7 +258,7 @@ def _faces(flags: Namespace, **chosen: object) -> str:
     return f"{table}\n\nSaved in {flags.out}." if flags.out else table
 
 
-def _allow_local_modules() -> None:
+def allow_local_modules() -> None:
     """Lets `module:attribute` name a file here. It goes last, so it shadows no package."""
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))

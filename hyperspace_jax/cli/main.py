@@ -25,6 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         from hyperspace_jax.distributed import hosts
 
         cache.keep_compiled_programs()
+        commands.allow_local_modules()
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             report = getattr(commands, flags.command.replace("-", "_").replace("list", "list_"))(

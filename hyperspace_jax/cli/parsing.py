@@ -75,6 +75,12 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("--array", metavar="NAME", help=_ARRAY_HELP)
     predict.add_argument("--loss", metavar="MODULE:ATTRIBUTE", help="your own loss, if it has one")
 
+    export = command("export", "write a run's network as one file that needs only JAX")
+    export.add_argument("run", metavar="RUN", help="a run folder")
+    export.add_argument("--out", required=True, metavar="FILE", help="such as model.jax")
+    export.add_argument("--best", action="store_true", help=_BEST_HELP)
+    _add_own_model_flag(export)
+
     _add_face_flags(verify := command("verify", "test whether pairs of faces show one person"))
     verify.add_argument(
         "pairs", nargs="+", metavar="PAIRS", help="pair lists, tables or .bin files"
@@ -127,7 +133,7 @@ def _add_sweep_flags(parser: argparse.ArgumentParser) -> None:
     add("--metrics", nargs="+", metavar="NAME", help="those to show; the first is tested")
     for old, new in aliases.KEYWORDS["sweep"].items():
         add(f"--{old}", dest=new, nargs="+", help=argparse.SUPPRESS)
-    add("--job", metavar="I/N", help="do the fraction of job I, from 0, in an array of N")
+    add("--job", metavar="I/N", help="do the share of job I, from 0, in an array of N")
 
 
 def _add_evaluate_flags(parser: argparse.ArgumentParser) -> None:
@@ -136,13 +142,16 @@ def _add_evaluate_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("for embeddings").add_argument
     add("--out", metavar="DIR", help="gets results.json, plots and report.html")
     add("--metric", choices=("cosine", "euclidean"), help="default: cosine")
+    add("--extra", action="extend", nargs="+", metavar="MODULE:ATTRIBUTE", help="your evaluators")
     _add_column_flags(parser)
-    add = parser.add_argument_group("for a run").add_argument
+    add = (group := parser.add_argument_group("for a run")).add_argument
     add("--best", action="store_true", help=_BEST_HELP)
     add("--data", help="other data, whose test examples are evaluated")
     add("--loss", metavar="MODULE:ATTRIBUTE", help="your own loss, if it has one")
+    _add_own_model_flag(group)
     add("--against", metavar="RUN", help="compares the two by McNemar's test")
     add("--against-loss", metavar="MODULE:ATTRIBUTE", help="as --loss, for that run")
+    add("--against-model", metavar="MODULE:ATTRIBUTE", help="as --model, for that run")
     _add_host_flags(parser)
 
 
@@ -182,6 +191,12 @@ def _add_model_flags(parser: argparse.ArgumentParser) -> None:
     add("model", metavar="MODEL", help="a run folder, or weights such as timm/resnet18.a1_in1k")
     add("--image-size", type=int, metavar="PIXELS", help="for weights; default: their own")
     add("--best", action="store_true", help=_BEST_HELP)
+    _add_own_model_flag(parser)
+
+
+def _add_own_model_flag(parser: Any) -> None:
+    purpose = "the run's model, if it is your own"
+    parser.add_argument("--model", dest="own_model", metavar="MODULE:ATTRIBUTE", help=purpose)
 
 
 def _add_skip_flag(parser: argparse.ArgumentParser) -> None:
@@ -241,6 +256,7 @@ def _add_ood_flags(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, default=0, help="chooses calibration examples and held-out classes")
     add("--data", help="for a run: its data, if that has moved or has new OOD sets")
     add("--loss", metavar="MODULE:ATTRIBUTE", help="for a run: your own loss, if it has one")
+    _add_own_model_flag(parser)
 
 
 def _add_flag_flags(parser: argparse.ArgumentParser) -> None:
@@ -252,6 +268,7 @@ def _add_flag_flags(parser: argparse.ArgumentParser) -> None:
     add("--array", metavar="NAME", help=_ARRAY_HELP)
     _add_column_flags(parser)
     add("--scorer", metavar="MODULE:ATTRIBUTE", help="your own detector's class, if it is one")
+    _add_own_model_flag(parser)
     kind = parser.add_mutually_exclusive_group().add_argument
     kind(
         "--run", metavar="RUN", help="embeds the examples; default: the run that holds the detector"

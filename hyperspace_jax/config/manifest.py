@@ -42,10 +42,26 @@ _INCIDENTAL = (
     "tree.name",
     "pairs.name",
     "data.group_by",
-    "ood.sets",
+    "init_from",
 )
-FACE_PATHS = ("faces.verify", "faces.images", "faces.gallery", "faces.probes")
-_OPTIONAL = ("groups", "supervision", "pairs_fingerprint", "num_clusters", "on_sphere")
+# Options that only concern what is done after training. A finished run is evaluated again for them.
+EVALUATING = ("evaluation.", "ood.", "faces.", "logging.plots")
+_SWITCHES = ("evaluation.probes", "evaluation.kmeans", "evaluation.retrieval", "logging.plots")
+_LISTS = ("evaluation.extra", "ood.detectors")
+_OPTIONAL = (
+    "groups",
+    "supervision",
+    "pairs_fingerprint",
+    "num_clusters",
+    "on_sphere",
+    "parts",
+    "evaluators",
+    "origin",
+    "integers",
+    "input_dtype",
+    "splits_fingerprint",
+    "identity",
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,10 +81,19 @@ class Manifest:
     num_clusters: int | None = None  # If it is known before training.
     on_sphere: bool = False  # The loss's choice, kept so that embedding needs no loss.
     framing: Framing | None = None  # How image files are read, if the inputs are 8-bit images.
+    # The fingerprints of users' other parts, by "KIND/NAME", and of their evaluators, by name.
+    parts: dict[str, str] = dataclasses.field(default_factory=dict)
+    evaluators: dict[str, str] = dataclasses.field(default_factory=dict)
+    origin: str | None = None  # Tells the weights of `init_from` from any others.
+    integers: bool = False  # Whether the network takes integers as they are.
+    input_dtype: str = "float32"
+    splits_fingerprint: str | None = None  # That of the data without `ood.sets`, if it is known.
+    identity: str | None = None  # What `fingerprint` was before the evaluation changed.
 
     @property
     def task(self) -> Task:
         model, tree = self.config.model, self.config.tree
+        hidden = dict(model.options).get("hidden")
         return Task(
             class_names=self.classes.names,
             embedding_dim=model.embedding_dim,
@@ -76,7 +101,7 @@ class Manifest:
             tree=self.tree,
             num_clusters=self.num_clusters,
             compute_dtype=self.config.compute_dtype,
-            hidden=dict(model.options).get("hidden", ()),
+            hidden=hidden if isinstance(hidden, tuple) else (),
             class_shards=self.config.head.shards,
             ball=Ball(tree.curvature, tree.typical_norm, tree.max_norm),
         )
@@ -84,7 +109,7 @@ class Manifest:
     @property
     def reader(self) -> Reader:
         roles = dataclasses.replace(roles_in(self.config), features=self.feature_names)
-        return Reader(self.input_shape, self.framing, roles)
+        return Reader(self.input_shape, self.framing, roles, self.integers)
 
     def inference(self, mesh: Mesh) -> Inference:
         return Inference(
@@ -93,14 +118,16 @@ class Manifest:
 
     def fingerprint(self) -> str:
         """Tells this run from others. Options at their defaults are left out, as new ones are."""
+        if self.identity:
+            return self.identity
         changed = {
             name: _placeless(name, value)
             for name, value in self.config.flat().items()
-            if not name.startswith(_INCIDENTAL)
+            if not name.startswith((*_INCIDENTAL, "ood.sets"))
             and (name not in DEFAULTS or value != DEFAULTS[name])
         }
         content = [aliases.stored(changed), self.data_fingerprint, self.loss_fingerprint]
-        content += [self.pairs_fingerprint] if self.pairs_fingerprint else []
+        content += filter(None, (self.pairs_fingerprint, self.parts, self.origin))
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
     def to_json(self) -> dict[str, Any]:
@@ -126,8 +153,13 @@ class Manifest:
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> Self:
         tree = {name: tuple(part) for name, part in (content["tree"] or {}).items()}
+        config = Config.of(aliases.current(options.flatten(content["config"])))
+        implied: dict[str, Any] = {  # In the first release's folders.
+            "input_dtype": "uint8" if content.get("framing") else "float32",
+            "splits_fingerprint": None if config.ood.sets else content["data_fingerprint"],
+        }
         return cls(
-            config=Config.of(aliases.current(options.flatten(content["config"]))),
+            config=config,
             classes=Classes(tuple(content["labels"]), tuple(content["class_names"])),
             input_shape=tuple(content["input_shape"]),
             feature_names=tuple(content["feature_names"]),
@@ -135,28 +167,58 @@ class Manifest:
             loss_fingerprint=content["loss_fingerprint"],
             tree=LabelTree(**tree) if tree else None,
             framing=Framing(**content["framing"]) if content.get("framing") else None,
-            **{name: content[name] for name in _OPTIONAL if name in content},
+            **implied | {name: content[name] for name in _OPTIONAL if name in content},
         )
 
     def differences(self, stored: "Manifest") -> list[str]:
-        """How this run departs from a stored one. Options added since count at their defaults."""
+        """How this run trains otherwise than a stored one. New options count at their defaults."""
         now, then = self.config.flat(), stored.config.flat()
         found = [
             f"{name} was {before!r} and is now {now[name]!r}"
             for name, option in options.options_for(now).items()
-            if _placeless(name, before := then.get(name, option.default))
-            != _placeless(name, now[name])
-            and not name.startswith(_INCIDENTAL)
+            if (before := then.get(name, option.default)) != now[name]
+            and not name.startswith(_INCIDENTAL + EVALUATING)
         ]
-        if not found and self.data_fingerprint != stored.data_fingerprint:
-            found.append("the data differs")
-        if not found and self.pairs_fingerprint != stored.pairs_fingerprint:
-            found.append("the pairs differ, or the examples' ids do")
-        if not found and self.tree != stored.tree:
-            found.append("the label tree differs")
-        if not found and self.loss_fingerprint != stored.loss_fingerprint:
-            found.append(f'the code of the loss "{self.config.loss.name}" differs')
-        return found
+        same_splits = self.splits_fingerprint == stored.splits_fingerprint
+        others = {
+            "the data differs": not same_splits
+            and self.data_fingerprint != stored.data_fingerprint,
+            "the pairs differ, or the examples' ids do": self.pairs_fingerprint
+            != stored.pairs_fingerprint,
+            "the label tree differs": self.tree != stored.tree,
+            "the weights of init_from differ": self.origin != stored.origin,
+        }
+        ours, theirs = (
+            {f"loss/{self.config.loss.name}": run.loss_fingerprint} | run.parts
+            for run in (self, stored)
+        )
+        for part in ours | theirs:
+            others['the code of the {} "{}" differs'.format(*part.split("/", 1))] = ours.get(
+                part
+            ) != theirs.get(part)
+        return found or [fault for fault, differs in others.items() if differs][:1]
+
+    def evaluated_as(self, asked: "Manifest", *, adds: bool) -> Self:
+        """This run, with the evaluation that is asked for, in place of its own or added to it."""
+        now, then = asked.config.flat(), self.config.flat()
+        names = [name for name in now if name.startswith(EVALUATING)]
+        in_use = {
+            name.partition(".")[0] for name in names if now[name] != DEFAULTS[name] or not adds
+        }
+        changes = {name: now[name] for name in names if name.partition(".")[0] in in_use}
+        if adds:
+            changes |= {name: then[name] or now[name] for name in _SWITCHES}
+            changes |= {name: tuple(dict.fromkeys(then[name] + now[name])) for name in _LISTS}
+        changed = dataclasses.replace(
+            self,
+            config=self.config.with_(changes),
+            data_fingerprint=(asked if "ood" in in_use else self).data_fingerprint,
+            evaluators=(self.evaluators if adds else {}) | asked.evaluators,
+        )
+        if changed == self:
+            return self
+        splits = asked.splits_fingerprint
+        return dataclasses.replace(changed, identity=self.fingerprint(), splits_fingerprint=splits)
 
 
 def roles_in(config: Config) -> Roles:
@@ -165,6 +227,6 @@ def roles_in(config: Config) -> Roles:
 
 def _placeless(name: str, value: Any) -> Any:
     """Benchmarks are known by their file names, so that they may move."""
-    if name not in FACE_PATHS or value is None:
+    if name not in ("faces.verify", "faces.images", "faces.gallery", "faces.probes") or not value:
         return value
     return Path(value).name if isinstance(value, str) else tuple(Path(v).name for v in value)

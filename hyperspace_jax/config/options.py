@@ -60,10 +60,22 @@ def options_for(given: Mapping[str, Any]) -> dict[str, Option]:
     for name, default in DEFAULTS.items():
         section, _, field = name.rpartition(".")
         options[name] = Option(default, SECTIONS.get(section, Config).__annotations__[field])
-    for section, parts in PARTS.items():
+    for section in PARTS:
         name = str(given.get(f"{section}.name", DEFAULTS[f"{section}.name"]))
-        options |= {f"{section}.{field}": option for field, option in parts.options(name).items()}
+        options |= {
+            f"{section}.{field}": option for field, option in own_options(section, name).items()
+        }
     return options
+
+
+def own_options(section: str, name: str) -> dict[str, Option]:
+    own = PARTS[section].options(name)
+    if taken := [field for field in own if f"{section}.{field}" in DEFAULTS]:
+        raise UserError(
+            f'The {PARTS[section].kind} "{name}" has the option "{taken[0]}", but '
+            f"{section}.{taken[0]} is one of ours. Give that parameter another name."
+        )
+    return own
 
 
 def flatten(config: ConfigDict | Mapping[str, Any], prefix: str = "") -> Settings:

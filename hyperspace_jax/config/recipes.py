@@ -22,7 +22,7 @@ def get_config(name: files.PathLike, overrides: Mapping[str, Any] | None = None)
     """Returns a recipe with every option filled in, locked so that a misspelt option fails.
 
     Setting `config.loss.name` replaces the old loss's options with the new one's defaults. The
-    same holds for `tree_loss`, `model`, `optimizer` and `schedule`.
+    same holds for `tree_loss`, `model`, `augment`, `optimizer` and `schedule`.
 
     Args:
         name: `PAPER:RECIPE`, as `hyperspace list` shows them, or a Python file that defines
@@ -38,6 +38,8 @@ def as_config(settings: Settings) -> ConfigDict:
     config = editable(settings)
     for section in PARTS:
         vars(config[section])["_follows_name"] = True
+    for section in SECTIONS.keys() - {"checkpoint"}:
+        vars(config[section])["_checkpoint"] = config.checkpoint
     return config.lock()
 
 
@@ -61,13 +63,15 @@ def papers() -> dict[str, Recipes]:
 
 
 class _Config(ConfigDict):
-    """An option that is assigned is the user's own value, as an override is."""
-
     def __setitem__(self, key: str, value: Any) -> None:
         super().__setitem__(key, value)
         if self.is_locked:
-            changes = self.checkpoint.changed_defaults
-            self.checkpoint.changed_defaults = options.still_defaults(changes, [key])
+            _claim(key, self.checkpoint)
+
+
+def _claim(name: str, checkpoint: ConfigDict) -> None:
+    """An option that is assigned is the user's own value, as an override is."""
+    checkpoint.changed_defaults = options.still_defaults(checkpoint.changed_defaults, [name])
 
 
 class _Section(ConfigDict):
@@ -82,13 +86,15 @@ class _Section(ConfigDict):
     def __setitem__(self, key: str, value: Any) -> None:
         section, key = vars(self).get("_section", ""), self._current(key)
         if vars(self).get("_follows_name") and key == "name" and value != self.name:
-            fresh = PARTS[section].options(value)
+            fresh = options.own_options(section, value)
             with self.unlocked():
                 for field in self.keys():
                     if f"{section}.{field}" not in DEFAULTS:
                         del self[field]
                 self.update({field: option.default for field, option in fresh.items()})
         super().__setitem__(key, value)
+        if self.is_locked and "_checkpoint" in vars(self):
+            _claim(f"{section}.{key}", vars(self)["_checkpoint"])
 
     def _current(self, key: str) -> str:
         name = aliases.OPTIONS.get(f"{vars(self).get('_section')}.{key}")

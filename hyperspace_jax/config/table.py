@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Self
 
 from hyperspace_jax.clustering.assignment import METHODS
+from hyperspace_jax.data.augment import AUGMENTATIONS
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.models.encoder import STANDARDIZATIONS
 from hyperspace_jax.models.registry import MODELS
 from hyperspace_jax.objectives.registry import LOSSES
-from hyperspace_jax.objectives.tree_terms import TREE_LOSSES
+from hyperspace_jax.objectives.regularizers import TREE_LOSSES
 from hyperspace_jax.optim.optimizers import OPTIMIZERS
 from hyperspace_jax.optim.schedules import SCHEDULES
 from hyperspace_jax.registry import Choice, Registry
@@ -68,7 +69,9 @@ class Data:
 
 
 @dataclass(frozen=True)
-class Augment:
+class Augment(Part):
+    registry = AUGMENTATIONS
+    name: str = "none"  # Your own, which follows those below.
     crop_area: UpToOne | None = None  # The least that a random crop covers.
     shift: Whole = 0  # Images move by up to this many pixels.
     flip: bool = False  # Images are mirrored left to right.
@@ -113,7 +116,7 @@ class Tree:
 
 
 @dataclass(frozen=True)
-class TreeLoss(Part):  # Terms that are added to the loss.
+class TreeLoss(Part):  # HypStructure's regularisers.
     registry = TREE_LOSSES
     name: str = "none"
 
@@ -146,15 +149,15 @@ class Pretrain:  # Of a denoising autoencoder.
 class Evaluation:  # Further final metrics.
     probes: bool = False  # k-NN and linear probes.
     kmeans: bool = False  # How well k-means on the embeddings finds the classes.
+    retrieval: bool = False  # Recall@k and MAP@R.
+    metric: Annotated[str, one_of("cosine", "euclidean")] = "cosine"  # For those three.
+    extra: tuple[str, ...] = ()  # Your own evaluators, such as ("norms", "spread(k=5)").
 
 
 @dataclass(frozen=True)
-class Ood:
-    detectors: tuple[
-        str, ...
-    ] = ()  # Such as ("hac(k=50)", "knn"), or "all". Fitted after training.
-    # The fraction of in-distribution examples that their thresholds accept.
-    keep: Between = 0.95
+class Ood:  # Fitted after training.
+    detectors: tuple[str, ...] = ()  # Such as ("hac(k=50)", "knn"), or "all".
+    keep: Between = 0.95  # The fraction of in-distribution examples that their thresholds accept.
     sets: tuple[str, ...] = ()  # Further OOD sets, each named as data is. Their test split is used.
 
 
@@ -173,7 +176,11 @@ class Optimizer(Part):
     registry = OPTIMIZERS
     name: str = "adamw"
     learning_rate: Positive = 1e-3  # The peak of the schedule.
-    weight_decay: NotNegative = 0.0  # On matrices and kernels.
+    weight_decay: NotNegative = 0.0
+    decay_on: Annotated[str, one_of("matrices", "all")] = "matrices"  # "all" is as in PyTorch.
+    head_rate_scale: NotNegative = 1.0  # Multiplies the rate of what the loss learns.
+    backbone_rate_scale: NotNegative = 1.0  # And that of the network, but for a new last layer.
+    ema: Between | None = None  # The decay of a moving average of the weights, which is evaluated.
     clip_norm: Positive | None = None  # The most that the gradient's global norm may be.
     tuned_at_batch: Count | None = None  # Scales the rate from this batch size to the run's.
 
@@ -183,6 +190,18 @@ class Schedule(Part):
     registry = SCHEDULES
     name: str = "cosine"
     warmup_fraction: BelowOne = 0.0  # Of the steps, over which the rate rises.
+
+
+@dataclass(frozen=True)
+class Selection:
+    # The val/ metric for early stopping and the best checkpoint. "min:" or "max:" may lead it.
+    metric: str | None = None  # None is val/accuracy, or val/loss/pairs.
+
+
+@dataclass(frozen=True)
+class EarlyStopping:
+    patience: Count | None = None  # Stops after so many validations in a row bring no gain.
+    min_delta: NotNegative = 0.0  # A gain must be larger than this.
 
 
 @dataclass(frozen=True)
@@ -215,6 +234,8 @@ class Config:
     # Of the network, and of the loss's large product.
     compute_dtype: Annotated[str, one_of("float32", "bfloat16")] = "float32"
     num_devices: Count | None = None  # None uses all.
+    regularizers: tuple[str, ...] = ()  # Added to the loss, such as ("center(weight=0.01)",).
+    init_from: str | None = None  # A run folder, whose weights and input scaling are the start.
 
     data: Data = Data()
     augment: Augment = Augment()
@@ -231,6 +252,8 @@ class Config:
     faces: Faces = Faces()
     optimizer: Optimizer = Optimizer()
     schedule: Schedule = Schedule()
+    selection: Selection = Selection()
+    early_stopping: EarlyStopping = EarlyStopping()
     logging: Logging = Logging()
     checkpoint: Checkpoint = Checkpoint()
 

@@ -1,5 +1,6 @@
 """Checks named arrays (`x_train`, `y_train`, ...) and turns them into a data set."""
 
+import contextlib
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
@@ -53,35 +54,50 @@ def build_dataset(
     split_seed: int,
     needs_labels: bool = True,
     classes: Classes | None = None,
+    integers: bool = False,
 ) -> Dataset:
-    """Checks selected arrays, and holds out validation rows if they have none."""
+    """Checks selected arrays, and holds out validation examples if they have none."""
     if classes is None:
         classes = classes_in(arrays, [name for name in LABELS if name in arrays][:1], source)
-    train = _split(arrays, "train", source, classes, None, needs_labels)
+    train = _split(arrays, "train", source, classes, None, needs_labels, integers)
     if needs_labels and len(np.unique(train.labels)) < 2:
         raise UserError(
-            f"{source}: every training row has the label {classes.labels[train.labels[0]]!r}. "
+            f"{source}: every training example has the label {classes.labels[train.labels[0]]!r}. "
             "Training needs at least two classes."
         )
     shape = train.inputs.shape[1:]
     val, test = (
-        read_split(arrays, name, source, classes, shape, needs_labels) for name in ("val", "test")
+        read_split(arrays, name, source, classes, shape, needs_labels, integers)
+        for name in ("val", "test")
     )
     if val is None and (held := hold_out(train.labels, validation_fraction, split_seed)).any():
         train, val = train.take(~held), train.take(held)
     names = tuple(map(str, arrays.get("feature_names", ())))
-    ood_sets, doubt = read_ood_sets(arrays, source, shape), str(arrays.get("id_doubt", ""))
+    ood_sets, doubt = (
+        read_ood_sets(arrays, source, shape, integers),
+        str(arrays.get("id_doubt", "")),
+    )
     skipped = arrays.get("skipped")
-    return Dataset(classes, train, val, test, ood_sets, names, id_doubt=doubt, skipped=skipped)
+    return Dataset(
+        classes,
+        train,
+        val,
+        test,
+        ood_sets,
+        names,
+        id_doubt=doubt,
+        skipped=skipped,
+        integers=integers,
+    )
 
 
-def with_validation_in_training(arrays: Arrays, source: str) -> Arrays:
+def with_validation_in_training(arrays: Arrays, source: str, integers: bool) -> Arrays:
     """For a final refit. Stored images cannot be joined, and stay as they are."""
     if "x_train" not in arrays or isinstance(arrays["x_train"], Images):
         return arrays
     joined = dict(arrays)
-    train = as_inputs(arrays["x_train"], f"{source}: x_train")
-    val = as_inputs(joined.pop("x_val"), f"{source}: x_val", train.shape[1:])
+    train = as_inputs(arrays["x_train"], f"{source}: x_train", None, integers)
+    val = as_inputs(joined.pop("x_val"), f"{source}: x_val", train.shape[1:], integers)
     joined["x_train"] = np.concatenate([train, val])
     for kind in ("y", "id"):
         names = [name for name in (f"{kind}_train", f"{kind}_val") if name in arrays]
@@ -103,9 +119,11 @@ def classes_in(arrays: Arrays, names: Sequence[str], source: str) -> Classes:
     return Classes.find(np.concatenate(parts), arrays.get("class_names"), source)
 
 
-def read_ood_sets(arrays: Arrays, source: str, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+def read_ood_sets(
+    arrays: Arrays, source: str, shape: tuple[int, ...], integers: bool
+) -> dict[str, np.ndarray]:
     ood_sets = {
-        name.removeprefix(_OOD): as_inputs(rows, f"{source}: {name}", shape)
+        name.removeprefix(_OOD): as_inputs(rows, f"{source}: {name}", shape, integers)
         for name, rows in arrays.items()
         if name.startswith(_OOD)
     }
@@ -121,34 +139,53 @@ def read_split(
     classes: Classes,
     shape: tuple[int, ...],
     needs_labels: bool,
+    integers: bool,
 ) -> Split | None:
     """A split that must fit known classes and inputs, or None if the arrays lack it."""
     if f"x_{split}" not in arrays and f"y_{split}" not in arrays:
         return None
-    return _split(arrays, split, source, classes, shape, needs_labels)
+    return _split(arrays, split, source, classes, shape, needs_labels, integers)
 
 
-def as_inputs(values: Any, where: str, shape: tuple[int, ...] | None = None) -> np.ndarray:
-    """Checks rows of features or images, and returns them as uint8 or float32."""
+def holds_integers(values: Any) -> bool:
+    """Such as token ids. 8-bit images do not count."""
+    if isinstance(values, Images):
+        return False
+    with contextlib.suppress(TypeError, ValueError):  # `as_inputs` says what is wrong.
+        values = np.asarray(values)
+        return values.dtype.kind in "iu" and not (values.dtype == np.uint8 and values.ndim > 2)
+    return False
+
+
+def as_inputs(
+    values: Any, where: str, shape: tuple[int, ...] | None = None, integers: bool = False
+) -> np.ndarray:
+    """Checks features or images, and returns them as uint8, or else as float32 or int32."""
     if isinstance(values, Images):  # Checked when they were framed.
         return cast(np.ndarray, values)
     try:
         inputs = np.asarray(values)
         if inputs.dtype.kind in "USMmc":
             raise ValueError(f"its type is {inputs.dtype}")
-        with np.errstate(over="ignore"):
-            inputs = inputs if inputs.dtype == np.uint8 else inputs.astype(np.float32, copy=False)
+        given, dtype = inputs, np.int32 if integers else np.float32
+        with np.errstate(over="ignore", invalid="ignore"):
+            inputs = given if given.dtype == np.uint8 else given.astype(dtype, copy=False)
     except (TypeError, ValueError) as error:
         raise UserError(
             f"{where} is not an array of real numbers ({error}). Give features or pixels, with "
             "every row of one shape."
         ) from error
+    if integers and (inputs != given).any():
+        raise UserError(
+            f"{where} has the value {given[inputs != given][0]}, but this model is given integers "
+            "as they are, in 32 bits. Give such ids, or train on real numbers."
+        )
     if shape is not None and inputs.shape[1:] != shape:
         # Grey images come with or without their channel axis.
         if inputs.ndim < 3 or (shape != (*inputs.shape[1:], 1) and inputs.shape[1:] != (*shape, 1)):
             raise UserError(
-                f"{where} has shape {inputs.shape}, but the training rows call for "
-                f"(rows, {listing(shape)}). Prepare it in the same way as the training rows."
+                f"{where} has shape {inputs.shape}, but the training examples call for "
+                f"(rows, {listing(shape)}). Prepare it in the same way as the training examples."
             )
         inputs = inputs.reshape(len(inputs), *shape)
     if not 2 <= inputs.ndim <= 4 or 0 in inputs.shape[1:]:
@@ -173,11 +210,12 @@ def _split(
     classes: Classes,
     shape: tuple[int, ...] | None,
     needs_labels: bool,
+    integers: bool,
 ) -> Split:
     x, y, ids = f"x_{split}", f"y_{split}", f"id_{split}"
     if missing := [name for name in (x, y)[: 1 + needs_labels] if name not in arrays]:
         raise UserError(f"{source} has {listing(arrays)}, but lacks {listing(missing)}. Add it.")
-    inputs = as_inputs(arrays[x], f"{source}: {x}", shape)
+    inputs = as_inputs(arrays[x], f"{source}: {x}", shape, integers)
     columns = {n: as_labels(arrays[n], f"{source}: {n}") for n in (y, ids) if n in arrays}
     for name, column in columns.items():
         if len(inputs) != len(column):

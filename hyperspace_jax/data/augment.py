@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from hyperspace_jax.data import colors, crops
+from hyperspace_jax.registry.parts import Part, Registry
 
 
 def augment(
@@ -77,3 +78,23 @@ def _recolored(
     if most:
         pixels = colors.adjusted(pixels, (draws[4] < p) * jnp.array(most) * (2 * draws[:4] - 1))
     return jnp.where(draws[5] < gray_fraction, colors.gray(pixels), pixels).reshape(image.shape)
+
+
+def none(key: jax.Array, inputs: jax.Array) -> jax.Array:
+    return inputs
+
+
+AUGMENTATIONS = Registry("augmentation", {"none": none}, 2, "a function of (key, inputs)")
+
+
+def register_augmentation(name: str, augmentation: Part) -> Part:
+    """Makes an augmentation available as `config.augment.name = name`, and returns it.
+
+    It runs inside the jitted step, after any of the built-in changes that the config asks for.
+
+    Args:
+        name: Its name in configs and run folders. Registering it again replaces it.
+        augmentation: `(key, inputs, **options) -> inputs`, for a whole batch in the data's own
+            units. Its further parameters become config options, and need defaults.
+    """
+    return AUGMENTATIONS.register(name, augmentation)

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+from collections.abc import Container
 
 import numpy as np
 
@@ -44,14 +45,20 @@ class Dataset:
     id_doubt: str = ""  # Why a table's ids cannot be relied on, with the remedy.
     pairs: Constraints | None = None
     skipped: int | None = None  # Unreadable images, where they may be skipped.
+    integers: bool = False  # Whether the inputs are integers that are to stay so.
 
     @property
     def input_shape(self) -> tuple[int, ...]:
         return self.train.inputs.shape[1:]
 
-    def fingerprint(self) -> str:
-        """A hash of the examples and labels, whatever file it came from. Run folders store it."""
-        arrays = {f"x_ood_{name}": inputs for name, inputs in self.ood_sets.items()}
+    def fingerprint(self, without: Container[str] = ()) -> str:
+        """A hash of the examples and labels, whatever file it came from. Run folders store it.
+
+        It leaves out the OOD sets that `without` names.
+        """
+        arrays = {
+            f"x_ood_{name}": inputs for name, inputs in self.ood_sets.items() if name not in without
+        }
         for name, split in (("train", self.train), ("val", self.val), ("test", self.test)):
             if split is not None:
                 arrays |= {f"x_{name}": split.inputs, f"y_{name}": split.labels}

@@ -1,4 +1,4 @@
-"""The rows that a ready network can take."""
+"""The inputs that a ready network can take."""
 
 import dataclasses
 import os
@@ -16,11 +16,12 @@ from hyperspace_jax.tables import tabular
 
 @dataclasses.dataclass(frozen=True)
 class Reader:
-    """Checks rows for a network, and brings image files to its shape."""
+    """Checks inputs for a network, and brings image files to its shape."""
 
     input_shape: tuple[int, ...] | None  # None takes 8-bit images of any size.
     framing: Framing | None
     roles: tabular.Roles = tabular.USUAL  # Those of the table that was trained on.
+    integers: bool = False  # Whether the network takes integers as they are.
 
     def opened(self, given: Mapping[str, Any], *, skip: bool = False) -> dict[str, Any]:
         if not opening.has_images(given):
@@ -28,19 +29,19 @@ class Reader:
         if self.framing is None:
             raise UserError(
                 "This run was not trained on 8-bit images, so it cannot read image files. Prepare "
-                "them as its training rows were, and save them as .npz."
+                "them as its training examples were, and save them as .npz."
             )
         return opening.framed_arrays(given, self.framing, self.input_shape, skip=skip)
 
     def frame(self, images: Images) -> Images:
         return self.opened({"x": images})["x"]
 
-    def checked(self, rows: Any, source: str) -> np.ndarray:
+    def checked(self, inputs: Any, source: str) -> np.ndarray:
         """Takes arrays, a data frame, or a list of the paths of image files."""
-        rows = tabular.rows_of(rows, self.roles)
-        if isinstance(rows, list | tuple) and rows and isinstance(rows[0], str | os.PathLike):
-            rows = self.frame(Images.of(folders.Files(Path(), rows)))
-        rows = arrays.as_inputs(rows, source, self.input_shape)
+        inputs = tabular.rows_of(inputs, self.roles)
+        if isinstance(inputs, list | tuple) and inputs and isinstance(inputs[0], str | os.PathLike):
+            inputs = self.frame(Images.of(folders.Files(Path(), inputs)))
+        inputs = arrays.as_inputs(inputs, source, self.input_shape, self.integers)
         if self.input_shape is None:
-            opening.require_pixels(rows, "A pretrained backbone", source)
-        return rows
+            opening.require_pixels(inputs, "A pretrained backbone", source)
+        return inputs

@@ -111,7 +111,8 @@ def read_rows(name: str, array: str | None, roles: tabular.Roles) -> tuple[Any, 
         inputs, ids = npz.read_single(files.local_path(name)), None
     else:
         raise UserError(f"{name} is not {_FILES}, or a folder. Check the path.")
-    if not len(inputs := arrays.as_inputs(inputs, name)):
+    checked = arrays.as_inputs(inputs, name)
+    if not len(inputs := inputs if arrays.holds_integers(inputs) else checked):  # Ids stay exact.
         raise UserError(f"{name} has no examples. Check that it was saved whole.")
     if ids is not None and ids.shape != inputs.shape[:1]:
         raise UserError(

@@ -53,6 +53,10 @@ class Classifier(Predictor):
         arguments = self.objective, embeddings, np.float32(self.temperature or 1)
         return confidence.Predictions(*self.inference.map(confidence.predict, *arguments))
 
+    def probabilities(self, embeddings: np.ndarray) -> np.ndarray:
+        arguments = self.objective, embeddings, np.float32(self.temperature or 1)
+        return self.inference.map(confidence.probabilities, *arguments)
+
     def columns(self, embeddings: np.ndarray) -> dict[str, Sequence[object]]:
         found = self.predictions(embeddings)
         columns = found.columns(self.classes.labels, self.classes.names)

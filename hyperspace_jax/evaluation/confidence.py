@@ -41,6 +41,11 @@ def logits_of(objective: Objective, embeddings: jax.Array) -> jax.Array:
     return objective.logits(embeddings)
 
 
+def probabilities(objective: Objective, embeddings: jax.Array, temperature: ArrayLike) -> jax.Array:
+    logits = objective.logits(embeddings)
+    return jax.nn.softmax((logits - logits.max(axis=1, keepdims=True)) / temperature)
+
+
 def predict(
     objective: Objective, embeddings: jax.Array, temperature: ArrayLike
 ) -> tuple[jax.Array, ...]:

@@ -1,9 +1,8 @@
 """How well detectors tell OOD sets from the test split, or else from the validation split."""
 
 import dataclasses
-import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,12 +32,7 @@ class Detection(Evaluator):
 
     def metrics(self, subject: Subject) -> Metrics:
         data, found = subject.embedded, Metrics()
-        head = self.head or (subject.predictor and subject.predictor.head())
-        old = detectors.load_each(self.stored) if self.stored else ()
-        new = detectors.fit_each(self.plan, data, head, subject.fingerprint) if self.plan else ()
-        for name, detector in itertools.chain(old, new):
-            if subject.out and self.saves:
-                detector.save(subject.out.detectors_path / f"{name}.npz")
+        for name, detector in self._each(subject):
             if split := data.test or data.val:
                 others = {key: detector.score(x) for key, x in data.ood_sets.items()}
                 drawable = detector if detector.dim == 2 else None
@@ -47,6 +41,23 @@ class Detection(Evaluator):
                 own = _metrics(scores, on_test_split=data.test is not None)
                 found |= {f"{PREFIX}{name}/{key}": value for key, value in own.items()}
         return found
+
+    def _each(self, subject: Subject) -> Iterator[tuple[str, ood.Detector]]:
+        """A stored detector stays as it is, unless the plan wants another threshold of it."""
+        wanted = dict(self.plan.specs) if self.plan else {}
+        for name, detector in detectors.load_each(self.stored) if self.stored else ():
+            if not (self.plan and name in wanted and detector.keep != self.plan.keep):
+                wanted.pop(name, None)
+                yield name, detector
+        if self.plan and wanted:
+            head = self.head or (subject.predictor and subject.predictor.head())
+            plan = dataclasses.replace(self.plan, specs=wanted)
+            for name, detector in detectors.fit_each(
+                plan, subject.embedded, head, subject.fingerprint
+            ):
+                if subject.out and self.saves:
+                    detector.save(subject.out.detectors_path / f"{name}.npz")
+                yield name, detector
 
     def plots(self, subject: Subject, results: Mapping[str, float]) -> Plots:
         """ROC curves for each OOD set; the rest for `hac` and for the best detector."""

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from hyperspace_jax.clustering.assignment import sample
 from hyperspace_jax.data.dataset import Dataset, Split
+from hyperspace_jax.errors import UserError
 from hyperspace_jax.io import files
 from hyperspace_jax.io.outputs import OutputFolder
 from hyperspace_jax.metrics.probes import fit_linear_head
@@ -33,6 +34,9 @@ class Predictor:
 
     def predict(self, embeddings: np.ndarray) -> np.ndarray:
         raise NotImplementedError
+
+    def probabilities(self, embeddings: np.ndarray) -> np.ndarray:
+        raise UserError("This run finds clusters, which have no probabilities. Use predict.")
 
     def columns(self, embeddings: np.ndarray) -> dict[str, Sequence[object]]:
         """All that it can say of each example, for a table."""
@@ -127,8 +131,14 @@ class Subject:
 class Evaluator:
     """One subject of evaluation. Most need only `on_split`, and every method is optional."""
 
+    name = "extra"  # Leads the name of a metric that another evaluator has given already.
+    needs_labels = True
+
+    def rehearse(self, dataset: Dataset, dim: int) -> None:
+        """Raises, before training, whatever can be foreseen."""
+
     def on_split(self, subject: Subject, split: Split) -> Metrics:
-        """It is asked of the test split and of the validation split, if they are labelled."""
+        """It is asked of the test split and of the validation split."""
         return {}
 
     def metrics(self, subject: Subject) -> Metrics:
@@ -136,7 +146,7 @@ class Evaluator:
         return {
             prefix + name: value
             for prefix, split in subject.splits().items()
-            if split.is_labelled
+            if split.is_labelled or not self.needs_labels
             for name, value in self.on_split(subject, split).items()
         }
 
@@ -148,13 +158,26 @@ class Evaluator:
         return None
 
 
-def evaluate(subject: Subject, evaluators: Sequence[Evaluator], *, plots: bool = True) -> Metrics:
-    """Returns all metrics, and writes them and the plots to the subject's folder, if it has one."""
+def evaluate(
+    subject: Subject,
+    evaluators: Sequence[Evaluator],
+    *,
+    plots: bool = True,
+    earlier: Metrics | None = None,
+) -> Metrics:
+    """Returns all metrics, and writes them and the plots to the subject's folder, if it has one.
+
+    Metrics of an `earlier` evaluation of the same subject stay, unless they are computed again.
+    """
     found: Metrics = {}
     for evaluator in evaluators:
-        found |= evaluator.metrics(subject)
+        for name, value in evaluator.metrics(subject).items():
+            split = VALIDATION * name.startswith(VALIDATION)
+            apart = f"{split}{evaluator.name}/{name.removeprefix(split)}"
+            found[apart if name in found else name] = value
     if subject.dataset.skipped is not None:
         found["skipped_images"] = subject.dataset.skipped
+    found = (earlier or {}) | found
     results = dict(sorted(found.items(), key=lambda item: item[0].startswith(VALIDATION)))
     if out := subject.out:
         drawn = (plot for evaluator in evaluators for plot in evaluator.plots(subject, results))

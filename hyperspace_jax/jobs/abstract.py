@@ -33,12 +33,14 @@ def traced(
     loss = config.loss.chosen().part
     learner = nnx.eval_shape(
         lambda: Learner(
-            learners.build_encoder(manifest),
+            learners.build_encoder(manifest, config.model.chosen().part),
             learners.build_objective(manifest, loss, jax.random.key(0)),
+            learners.build_regularizers(manifest),
         )
     )
-    for variable in nnx.to_flat_state(nnx.state(learner.encoder, nnx.PathContains("std"))).leaves:
-        variable.set_value(np.ones(variable.shape, np.float32))  # Augmentation follows these.
+    for scaler in (learner.encoder, learner.encoder.preprocessing):
+        if hasattr(scaler, "std"):  # Augmentation reads it on the host.
+            scaler.std.set_value(cast(Any, np.ones(scaler.std.shape, np.float32)))
     regime, (*_, phase) = job.planned(manifest, dataset, learner, mesh)
     key = jax.eval_shape(jax.random.key, 0)
     state = abstract_state(learner, regime.descent_for(phase), key, mesh)

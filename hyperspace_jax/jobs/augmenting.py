@@ -1,10 +1,10 @@
 """The augmentation that a config asks for, checked against the data."""
 
-import functools
 import math
 from collections.abc import Callable
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from hyperspace_jax.clustering.assignment import sample
@@ -15,6 +15,7 @@ from hyperspace_jax.data.opening import require_pixels
 from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.geometry import neighbors
 from hyperspace_jax.models.encoder import Encoder
+from hyperspace_jax.registry import described
 
 Augmenter = Callable[[jax.Array, jax.Array], jax.Array]  # (key, inputs) -> inputs
 _SPACING_SAMPLE = 2048
@@ -29,7 +30,25 @@ def make_augmenter(config: Config, encoder: Encoder, inputs: np.ndarray) -> Augm
     chosen = {name: getattr(config.augment, name) for name in (*_FOR_IMAGES, "color_fraction")}
     if crops_on_host(inputs):
         chosen["crop_area"] = None
-    return functools.partial(augment, noise=noise, unit=unit, **chosen)
+    own = config.augment.chosen()
+
+    def augmented(key: jax.Array, batch: jax.Array) -> jax.Array:
+        ours = augment(key, batch, noise=noise, unit=unit, **chosen)
+        if encoder.takes_integers and ours.dtype != batch.dtype:
+            raise UserError(
+                "The inputs are integers, which your model gets as they are. Turn off "
+                "augment.noise, neighbor_noise and crop_area, or give the inputs as real numbers."
+            )
+        result = own(jax.random.fold_in(key, 4), ours)
+        kind = jnp.integer if encoder.takes_integers else jnp.number
+        if getattr(result, "shape", None) != batch.shape or not jnp.issubdtype(result.dtype, kind):
+            raise UserError(
+                f'The augmentation "{own.name}" returned {described(result)}. Return an array like '
+                f"its inputs, which are {described(ours)}."
+            )
+        return result
+
+    return augmented
 
 
 def crops_on_host(inputs: np.ndarray) -> bool:

@@ -1,29 +1,55 @@
 """The evaluators that a run's config asks for."""
 
+import warnings
+from pathlib import Path
+
 from hyperspace_jax.config.manifest import Manifest
 from hyperspace_jax.data.dataset import Dataset
-from hyperspace_jax.evaluation import detectors
+from hyperspace_jax.evaluation import detectors, registry
 from hyperspace_jax.evaluation.detection import Detection
 from hyperspace_jax.evaluation.evaluator import Evaluator
-from hyperspace_jax.evaluation.extras import EVALUATORS
 from hyperspace_jax.evaluation.hierarchy import Hierarchy
+from hyperspace_jax.evaluation.registry import EVALUATORS
 from hyperspace_jax.jobs import face_inputs
 from hyperspace_jax.jobs.loading import supervision_of
 
+_SWITCHED = ("probes", "kmeans", "retrieval")
+
 
 def of_splits(manifest: Manifest, curvature: float | None = None) -> list[Evaluator]:
-    """Those that suit any data of the run's kind."""
-    chosen = [supervision_of(manifest).evaluator]
+    """Those that suit any data of the run's kind. The manifest may be a stored one."""
+    asked, chosen = manifest.config.evaluation, [supervision_of(manifest).evaluator]
     if manifest.tree:
         chosen.append(Hierarchy(manifest.tree, manifest.task.ball, curvature))
-    switches = vars(manifest.config.evaluation)
-    return chosen + [EVALUATORS.find(name)() for name, is_on in switches.items() if is_on]
+    switched = [name for name in _SWITCHED if getattr(asked, name) and name not in asked.extra]
+    chosen += [EVALUATORS.built_in[name]() for name in switched]
+    for spec in asked.extra:
+        if EVALUATORS.known(EVALUATORS.parse(spec)[0]):
+            chosen.append(registry.build(spec))
+        else:
+            warnings.warn(f'The evaluator "{spec}" is left out. Register it first.', stacklevel=2)
+    return chosen
 
 
-def after_training(manifest: Manifest, dataset: Dataset) -> list[Evaluator]:
-    config, chosen = manifest.config, of_splits(manifest)
-    if not (ood := config.ood).detectors:
+def after_training(
+    manifest: Manifest,
+    dataset: Dataset,
+    finished: Manifest | None = None,
+    stored: Path | None = None,
+) -> list[Evaluator]:
+    """Checks them all. A `finished` run keeps its own evaluators, and its `stored` detectors."""
+    config, ood, asked = manifest.config, manifest.config.ood, manifest.config.evaluation
+    if not ood.detectors:
         config.refuse_unless_default(["ood.keep", "ood.sets"], "ood.detectors names none.")
+    if not (asked.extra or any(getattr(asked, name) for name in _SWITCHED)):
+        config.refuse_unless_default(["evaluation.metric"], "no evaluator that uses it is on.")
+    chosen = of_splits(finished.evaluated_as(manifest, adds=True) if finished else manifest)
+    for evaluator in chosen:
+        evaluator.rehearse(dataset, config.model.embedding_dim)
     plan = detectors.plan(ood.detectors, dataset, config.model.embedding_dim, keep=ood.keep)
     faces = face_inputs.evaluator(config, manifest.reader, manifest.classes.names)
-    return [*chosen, *([Detection(plan)] if plan.specs else []), *([faces] if faces else [])]
+    return [
+        *chosen,
+        *([Detection(plan, stored)] if plan.specs else []),
+        *([faces] if faces else []),
+    ]

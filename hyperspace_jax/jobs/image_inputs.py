@@ -17,7 +17,7 @@ _FOR_FILES = ("data.image_size", "data.center_crop")
 
 def weights_of(config: Config) -> weight_files.Pretrained | None:
     name = config.model.pretrained
-    return None if name is None else weight_files.find(name)
+    return None if name is None or config.init_from else weight_files.find(name)
 
 
 def fitted_to_weights(config: Config, inputs: np.ndarray) -> Config:
@@ -47,7 +47,7 @@ def opened(
             framing, shape = opening.framing_of(inputs), inputs.shape[1:]
     given = dict(given)
     for name in config.ood.sets:
-        key = f"x_ood_{name.partition(':')[0] if sources.is_tfds(name) else Path(name).stem}"
+        key = f"x_ood_{name_of_set(name)}"
         if key in given:
             raise UserError(f'ood.sets: two OOD sets are named "{key[6:]}". Rename one.')
         given[key] = _ood_set(name, config.data.tfds_dir, framing)
@@ -55,6 +55,10 @@ def opened(
         config.refuse_unless_default(["data.skip_unreadable"], "no image is read.")
         return given
     return opening.framed_arrays(given, framing, shape, skip=config.data.skip_unreadable)
+
+
+def name_of_set(source: str) -> str:
+    return source.partition(":")[0] if sources.is_tfds(source) else Path(source).stem
 
 
 def _framing(given: arrays.Arrays, source: str, config: Config) -> Framing:

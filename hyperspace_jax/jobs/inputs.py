@@ -16,6 +16,7 @@ from hyperspace_jax.io import files
 from hyperspace_jax.jobs import image_inputs
 from hyperspace_jax.jobs.supervision import Supervision
 from hyperspace_jax.labels import Classes, as_labels
+from hyperspace_jax.models.registry import MODELS
 from hyperspace_jax.registry import values
 from hyperspace_jax.tables import tabular
 from hyperspace_jax.trees import LabelTree, layout
@@ -54,12 +55,18 @@ def load_dataset(
     config: Config,
     data: Data | None,
     supervision: Supervision,
-    groups: dict[str, str] | None = None,
     framing: Framing | None = None,
+    stored: Manifest | None = None,
 ) -> Dataset:
+    """With a `stored` run, the data is read as it was for that run."""
     given, source = read_arrays(config, data, needs_labels=supervision.needs_labels)
+    if stored:
+        groups, integers = stored.groups, stored.integers
+    else:
+        is_users = MODELS.is_users(config.model.name)
+        groups, integers = None, is_users and arrays.holds_integers(given.get("x_train"))
     if "x_val" in given and not config.data.validation_fraction:
-        given = arrays.with_validation_in_training(given, source)
+        given = arrays.with_validation_in_training(given, source, integers)
     if "x_val" in given and supervision.holds_out:
         config.refuse_unless_default(
             ("data.validation_fraction", "data.split_seed"),
@@ -70,15 +77,15 @@ def load_dataset(
     if config.data.group_by:
         groups = groups or _groups(given, config.data.group_by, source)
         given = _grouped(given, groups, source)
+    classes = None if supervision.needs_labels else arrays.classes_in(given, arrays.LABELS, source)
     dataset = arrays.build_dataset(
         given,
         source,
         validation_fraction=config.data.validation_fraction * supervision.holds_out,
         split_seed=config.data.split_seed,
         needs_labels=supervision.needs_labels,
-        classes=None
-        if supervision.needs_labels
-        else arrays.classes_in(given, arrays.LABELS, source),
+        classes=classes,
+        integers=integers,
     )
     dataset = dataclasses.replace(dataset, groups=groups)
     held, names = config.data.ood_classes, dataset.classes.names
@@ -164,13 +171,15 @@ def load_test_split(manifest: Manifest, data: Data, supervision: Supervision) ->
     classes = manifest.classes
     if not (supervision.needs_labels or manifest.tree):  # Clusters take any labels.
         classes = arrays.classes_in(given, arrays.LABELS, source)
-    split = arrays.read_split(given, name, source, classes, manifest.input_shape, True)
+    split = arrays.read_split(
+        given, name, source, classes, manifest.input_shape, True, manifest.integers
+    )
     if split is None:
         remedy = (
             "Give the folder of the split to evaluate" if is_whole else "Save the examples as those"
         )
         raise UserError(f"{source} has no x_test and y_test. {remedy}.")
-    ood_sets = arrays.read_ood_sets(given, source, manifest.input_shape)
+    ood_sets = arrays.read_ood_sets(given, source, manifest.input_shape, manifest.integers)
     return Dataset(classes, split.take(np.arange(0)), None, split, ood_sets)
 
 
@@ -181,7 +190,10 @@ def _with_ood_classes_apart(
     x, y, held = f"x_{split}", f"y_{split}", manifest.config.data.ood_classes
     if not held or x not in given or y not in given or len(given[x]) != len(given[y]):
         return given
-    labels, inputs = as_labels(given[y], f"{source}: {y}"), arrays.as_inputs(given[x], source)
+    labels, inputs = (
+        as_labels(given[y], f"{source}: {y}"),
+        arrays.as_inputs(given[x], source, None, manifest.integers),
+    )
     classes = Classes.find(
         as_labels(given.get("y_train", labels), source), given.get("class_names"), source
     )

@@ -8,17 +8,20 @@ import numpy as np
 from flax import nnx
 from jax.sharding import Mesh
 
-from hyperspace_jax.config.manifest import Manifest
+from hyperspace_jax.config.manifest import EVALUATING, Manifest
 from hyperspace_jax.config.table import Config
 from hyperspace_jax.data.dataset import Dataset
 from hyperspace_jax.distributed import meshes
-from hyperspace_jax.evaluation.evaluator import Evaluator, Subject
-from hyperspace_jax.jobs import evaluators
+from hyperspace_jax.evaluation.evaluator import Subject
+from hyperspace_jax.io.outputs import OutputFolder
 from hyperspace_jax.jobs import learner as learners
+from hyperspace_jax.jobs import selecting
 from hyperspace_jax.jobs.loading import supervision_of
+from hyperspace_jax.jobs.origin import Origin
 from hyperspace_jax.models.inference import Network
 from hyperspace_jax.objectives import heads
-from hyperspace_jax.optim.optimizers import RATE_POWERS, Descent
+from hyperspace_jax.optim.descent import Descent
+from hyperspace_jax.optim.optimizers import RATE_POWERS
 from hyperspace_jax.training.stages import Phase, Regime, Stage
 from hyperspace_jax.training.state import Learner, TrainState, initial_state
 
@@ -28,8 +31,9 @@ _NOT_COMPILED = (
     "optimizer.learning_rate",
     "logging.",
     "checkpoint.",
-    "evaluation.",
-    "ood.",
+    "selection.",
+    "early_stopping.",
+    *EVALUATING,
 )
 
 
@@ -42,35 +46,37 @@ class Job:
     regime: Regime
     start: TrainState
     stages: list[Stage]
-    evaluators: list[Evaluator]
 
-    def subject(self, state: TrainState) -> Subject:
-        manifest, learner, inference = (
-            self.manifest,
-            self.regime.learner_at(state),
-            self.regime.inference,
-        )
-        trained = supervision_of(manifest).predictor(
-            manifest, lambda: learner.objective, inference.mesh, None
-        )
-        name = f"{manifest.config.loss.name} + {manifest.config.tree_loss.name}"
+    def subject(self, state: TrainState, stored: OutputFolder | None = None) -> Subject:
+        """`stored` holds what an earlier evaluation of this state has fitted."""
+        manifest, inference = self.manifest, self.regime.inference
+        config, learner = manifest.config, self.regime.learner_at(state)
+        supervision = supervision_of(manifest)
+        trained = supervision.predictor(manifest, lambda: learner.objective, inference.mesh, stored)
+        terms = [config.tree_loss.name, *(spec.partition("(")[0] for spec in config.regularizers)]
+        name = " + ".join([config.loss.name, *(term for term in terms if term != "none")])
         network = Network(learner.encoder, inference, manifest.reader)
-        return Subject(self.dataset, network, trained, name.removesuffix(" + none"))
+        return Subject(self.dataset, network, trained, name, config.evaluation.metric)
 
 
-def prepare(manifest: Manifest, dataset: Dataset) -> Job:
-    config, final = manifest.config, evaluators.after_training(manifest, dataset)
+def prepare(manifest: Manifest, dataset: Dataset, origin: Origin | None = None) -> Job:
+    config = manifest.config
     mesh = meshes.make_mesh(config.num_devices, config.head.shards)
     learner = Learner(
         learners.start_encoder(manifest, dataset.train.inputs),
         learners.start_objective(manifest, config.loss.chosen().part, mesh),
+        learners.build_regularizers(manifest),
     )
+    if origin:
+        origin.start(learner, manifest, mesh)
     regime, phases = planned(manifest, dataset, learner, mesh)
     key = learners.random_key(config, "steps")
     start = initial_state(learner, regime.descent_for(phases[0]), key, mesh)
     firsts = itertools.accumulate((phase.steps for phase in phases), initial=0)
     stages = [regime.stage(start, *placed) for placed in zip(phases, firsts, strict=False)]
-    return Job(manifest, dataset, regime, start, stages, final)
+    job = Job(manifest, dataset, regime, start, stages)
+    stages[-1] = selecting.with_selected_metric(stages[-1], manifest, start, job.subject)
+    return job
 
 
 def planned(
@@ -79,30 +85,47 @@ def planned(
     config, inference = manifest.config, manifest.inference(mesh)
     meshes.check_batch_size(config.batch_size, mesh, config.microbatches)
     _check_head(config, learner)
-    optimizer = config.optimizer
-    growth = config.batch_size / (optimizer.tuned_at_batch or config.batch_size)
+    is_ours = not (manifest.loss_fingerprint or manifest.parts)
     regime = Regime(
         structure=nnx.graphdef(learner),
         inference=inference,
         descent=_descent(config),
-        peak_rate=optimizer.learning_rate * growth ** RATE_POWERS[optimizer.name],
+        peak_rate=_peak_rate(config),
         microbatches=config.microbatches,
         on_device=config.data.on_device,
         validate_every_epochs=config.logging.validate_every_epochs,
-        identity=None
-        if manifest.loss_fingerprint
-        else _identity(manifest, learner.encoder.input_unit(), mesh),
+        identity=_identity(manifest, learner.encoder.input_unit(), mesh) if is_ours else None,
     )
     return regime, supervision_of(manifest).phases(manifest, dataset, learner, mesh)
 
 
+def _peak_rate(config: Config) -> float:
+    optimizer = config.optimizer
+    if optimizer.name not in RATE_POWERS:
+        reason = f"no rule is known for the rate of {optimizer.name}. Set the rate itself."
+        config.refuse_unless_default(["optimizer.tuned_at_batch"], reason)
+    growth = config.batch_size / (optimizer.tuned_at_batch or config.batch_size)
+    return optimizer.learning_rate * growth ** RATE_POWERS.get(optimizer.name, 0)
+
+
 def _descent(config: Config) -> Descent:
+    optimizer = config.optimizer
+    if not optimizer.weight_decay:
+        config.refuse_unless_default(["optimizer.decay_on"], "optimizer.weight_decay is 0.")
+    is_new = config.model.pretrained and not config.init_from
     return Descent(
-        optimizer=config.optimizer.chosen(),
+        optimizer=optimizer.chosen(),
         schedule=config.schedule.chosen(),
         warmup_fraction=config.schedule.warmup_fraction,
-        weight_decay=config.optimizer.weight_decay,
-        clip_norm=config.optimizer.clip_norm,
+        weight_decay=optimizer.weight_decay,
+        decay_on=optimizer.decay_on,
+        clip_norm=optimizer.clip_norm,
+        rate_scales=(
+            ("encoder.backbone.output.", 1 if is_new else optimizer.backbone_rate_scale),
+            ("encoder.", optimizer.backbone_rate_scale),
+            ("", optimizer.head_rate_scale),
+        ),
+        ema=optimizer.ema,
     )
 
 
@@ -112,6 +135,8 @@ def _check_head(config: Config, learner: Learner) -> None:
         refuse(["head.shards"], f"{loss} has no weights from task.class_weights.")
     if not getattr(learner.objective, "allows_sampling", False):
         refuse(["head.sample_fraction"], f"{loss} needs every class.")
+    if not nnx.state((learner.objective, learner.regularizers), nnx.Param):
+        refuse(["optimizer.head_rate_scale"], f"{loss} learns nothing itself.")
 
 
 def _identity(manifest: Manifest, unit: np.ndarray, mesh: Mesh) -> Hashable:

@@ -1,20 +1,23 @@
 """Reads and checks all that a run is given."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from hyperspace_jax.config.manifest import Manifest
-from hyperspace_jax.config.table import Config
+from hyperspace_jax.config.table import PARTS, Config
 from hyperspace_jax.data import opening, sources
 from hyperspace_jax.data.dataset import Dataset
 from hyperspace_jax.errors import UserError
+from hyperspace_jax.evaluation.registry import EVALUATORS
 from hyperspace_jax.io import files
 from hyperspace_jax.jobs import face_inputs, image_inputs, inputs, pair_inputs
+from hyperspace_jax.jobs.origin import Origin
 from hyperspace_jax.jobs.paired import FromPairs
 from hyperspace_jax.jobs.supervised import FromLabels, why_no_pairs
 from hyperspace_jax.jobs.supervision import Supervision
 from hyperspace_jax.objectives.registry import LOSSES, takes_pairs
-from hyperspace_jax.registry import values
+from hyperspace_jax.objectives.regularizers import REGULARIZERS
+from hyperspace_jax.registry import Registry, values
 from hyperspace_jax.trees import LabelTree
 
 _SUPERVISIONS = FromLabels(), FromPairs(are_given=False), FromPairs(are_given=True)
@@ -25,19 +28,28 @@ def load(
     data: inputs.Data | None,
     tree: inputs.Tree | None = None,
     pairs: pair_inputs.Given = None,
+    *,
+    origin: Origin | None = None,
     load_dataset: Callable[..., Dataset] = inputs.load_dataset,
 ) -> tuple[Manifest, Dataset]:
+    config = origin.inherited_by(config) if origin else config
     config = face_inputs.with_whole_paths(config.with_(_names(config, data, tree, pairs)))
     supervision = supervision_for(config, pairs)
-    dataset = load_dataset(config, data, supervision)
+    dataset = load_dataset(config, data, supervision, origin and origin.framing_for(config))
     config = image_inputs.fitted_to_weights(config, dataset.train.inputs)
     dataset = supervision.completed(config, dataset, pairs)
+    if dataset.integers:
+        reason = "your model gets integers as they are. To scale them, give them as real numbers."
+        if config.data.standardize != "none":
+            config.refuse_unless_default(["data.standardize"], reason)
+        config.refuse_unless_default(["model.input_size"], reason)
+    fingerprint, added = dataset.fingerprint(), {*map(image_inputs.name_of_set, config.ood.sets)}
     manifest = Manifest(
         config=config,
         classes=dataset.classes,
         input_shape=dataset.input_shape,
         feature_names=dataset.feature_names,
-        data_fingerprint=dataset.fingerprint(),
+        data_fingerprint=fingerprint,
         loss_fingerprint=LOSSES.fingerprint(config.loss.name),
         tree=inputs.load_tree(config, dataset.classes, tree),
         groups=dataset.groups,
@@ -46,7 +58,15 @@ def load(
         num_clusters=supervision.num_clusters(config, dataset),
         on_sphere=getattr(config.loss.chosen().part, "on_sphere", False),
         framing=opening.framing_of(dataset.train.inputs),
+        parts=_users_parts(config),
+        evaluators=_fingerprints(EVALUATORS, config.evaluation.extra),
+        origin=origin.mark if origin else None,
+        integers=dataset.integers,
+        input_dtype="int32" if dataset.integers else str(dataset.train.inputs.dtype),
+        splits_fingerprint=dataset.fingerprint(without=added) if added else fingerprint,
     )
+    if origin:
+        origin.check(manifest)
     return manifest, dataset
 
 
@@ -64,10 +84,27 @@ def supervision_of(manifest: Manifest) -> Supervision:
     return next(kind for kind in _SUPERVISIONS if kind.name == manifest.supervision)
 
 
+def _users_parts(config: Config) -> dict[str, str]:
+    """The loss's fingerprint has a place of its own."""
+    named = {parts: [getattr(config, name).name] for name, parts in PARTS.items() if name != "loss"}
+    named[REGULARIZERS] = list(config.regularizers)
+    return {
+        f"{parts.kind}/{name}": fingerprint
+        for parts, specs in named.items()
+        for name, fingerprint in _fingerprints(parts, specs).items()
+    }
+
+
+def _fingerprints(parts: Registry, specs: Iterable[str]) -> dict[str, str]:
+    names = (parts.choose(spec).name for spec in specs)
+    return {name: fingerprint for name in names if (fingerprint := parts.fingerprint(name))}
+
+
 def _names(config: Config, data: Any, tree: Any, pairs: Any) -> dict[str, Any]:
     """Where each input can be found again, if anywhere."""
     names: dict[str, Any] = {"data.name": inputs.name_of(config, data)}
     names["ood.sets"] = tuple(map(sources.portable_name, config.ood.sets))
+    names["init_from"] = config.init_from and str(files.any_path(config.init_from))
     if tree is not None:
         names["tree.name"] = (
             None if isinstance(tree, LabelTree) else values.coerce("tree", tree, str)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -21,7 +21,7 @@ from hyperspace_jax.io.outputs import CLUSTER_OUTPUTS, OutputFolder
 from hyperspace_jax.jobs import pair_inputs, pretraining
 from hyperspace_jax.jobs.augmenting import Augmenter, make_augmenter
 from hyperspace_jax.jobs.supervision import LEAST_EPOCHS, Lazy, Supervision, steps_for
-from hyperspace_jax.objectives import PairObjective
+from hyperspace_jax.objectives import Batch, PairObjective
 from hyperspace_jax.objectives.pair_protocol import assigns_clusters
 from hyperspace_jax.training.stages import Phase
 from hyperspace_jax.training.state import Learner
@@ -53,7 +53,9 @@ class FromPairs(Supervision):
 
     def completed(self, config: Config, dataset: Dataset, pairs: Any) -> Dataset:
         if not dataset.train.is_labelled:
-            config.refuse_unless_default(["evaluation.probes"], "the data has no labels.")
+            config.refuse_unless_default(
+                ["evaluation.probes", "evaluation.retrieval"], "the data has no labels."
+            )
         return dataclasses.replace(dataset, pairs=pair_inputs.load(config, dataset, pairs))
 
     def num_clusters(self, config: Config, dataset: Dataset) -> int | None:
@@ -82,6 +84,11 @@ class FromPairs(Supervision):
         train = dataclasses.replace(dataset.train, inputs=np.asarray(dataset.train.inputs))
         config, inputs, count = manifest.config, train.inputs, manifest.num_clusters
         pairs, held_out, seed = dataset.pairs.train, dataset.pairs.held_out, config.seed
+        if manifest.integers and hasattr(learner.objective, "decoder"):
+            raise UserError(
+                "The inputs are integers, which no decoder can reconstruct. Use sphere_pair with "
+                "loss.reconstruction_weight=0 and no pretraining, or give real numbers."
+            )
         if count and (advice := learner.objective.advice(count)):
             warnings.warn(advice, stacklevel=2)
         size, each = (
@@ -128,7 +135,8 @@ def _make_loss(name: str, num_clusters: int | None, augment: Augmenter) -> LossF
     ) -> tuple[jax.Array, Metrics]:
         augment_key, model_key, loss_key = jax.random.split(key, 3)
         inputs, objective = batch["inputs"], learner.objective
-        flat = learner.encoder(augment(augment_key, _ungrouped(inputs)), model_key)
+        augmented = augment(augment_key, _ungrouped(inputs))
+        flat = learner.encoder(augmented, model_key)
         embeddings = flat.reshape(*inputs.shape[:2], -1)
         targets = jax.lax.collapse(learner.encoder.standardized(_ungrouped(inputs[:, 2:])), 1)
         on_pairs = objective.pair_loss(embeddings[:, 0], embeddings[:, 1], batch["linked"])
@@ -138,7 +146,15 @@ def _make_loss(name: str, num_clusters: int | None, augment: Augmenter) -> LossF
         if assigns_clusters(type(objective)):
             scores = jax.eval_shape(objective.scores, flat)
             _check_shape(name, "scores", scores, (len(flat), num_clusters))
-        return on_pairs.mean() + on_examples, {"loss/pairs": on_pairs.mean()}
+        drawn = Batch(
+            embeddings=_ungrouped(embeddings[:, 2:]),
+            labels=cast(Any, None),
+            inputs=_ungrouped(augmented.reshape(inputs.shape)[:, 2:]),
+            key=loss_key,
+            step=step,
+        )
+        total, logged = learner.regularizers.added_to(on_pairs.mean() + on_examples, drawn)
+        return total, {"loss/pairs": on_pairs.mean(), **logged}
 
     return loss
 

@@ -11,6 +11,7 @@ from hyperspace_jax.data.batches import ShuffledBatches
 from hyperspace_jax.data.dataset import Split
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.jobs.learner import pretraining_steps
+from hyperspace_jax.models.mlp import MLP
 from hyperspace_jax.training.stages import Phase
 from hyperspace_jax.training.state import Learner
 from hyperspace_jax.training.step import Metrics
@@ -23,7 +24,7 @@ def phases(config: Config, learner: Learner, train: Split) -> list[Phase]:
     corruption = config.pretrain.corruption
     if not whole and not each:
         config.refuse_unless_default(["pretrain.corruption"], "pretrain.steps is 0.")
-    if each and config.model.name != "mlp":
+    if each and not isinstance(learner.encoder.backbone, MLP):
         raise UserError("pretrain.layerwise_steps needs model.name=mlp. Use pretrain.steps alone.")
     if each and config.model.input_size:
         raise UserError("pretrain.layerwise_steps cannot follow model.input_size. Leave one out.")

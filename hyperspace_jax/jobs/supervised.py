@@ -1,4 +1,4 @@
-"""Training from labels: augment, embed, ask the objective, and add the tree terms."""
+"""Training from labels: augment, embed, ask the objective, and add the regularisers."""
 
 from typing import Any
 
@@ -83,7 +83,6 @@ def _classified(learner: Learner, block: Any, mesh: Mesh) -> outcomes.Outcomes:
 
 def _make_loss(manifest: Manifest, augment: Augmenter, mesh: Mesh) -> LossFunction:
     config, task = manifest.config, manifest.task
-    tree_terms = config.tree_loss.chosen()
 
     def loss(
         learner: Learner, fed: dict[str, jax.Array], key: jax.Array, step: jax.Array
@@ -101,9 +100,7 @@ def _make_loss(manifest: Manifest, augment: Augmenter, mesh: Mesh) -> LossFuncti
         objective, seen = heads.facing(learner.objective, batch, config.head.sample_fraction, mesh)
         losses = objective.loss(seen)
         _check_objective(config.loss.name, learner, batch, losses, task)
-        base = jnp.mean(losses)
-        added, logged = tree_terms(batch, task)
-        return base + added, logged and {"loss/base": base, **logged}
+        return learner.regularizers.added_to(jnp.mean(losses), batch)
 
     return loss
 

@@ -26,15 +26,15 @@ class Preprocessing(nnx.Module):
             self.mean = nnx.Variable(jnp.zeros(3, jnp.float32))
             self.std = nnx.Variable(jnp.ones(3, jnp.float32))
 
-    def __call__(self, rows: jax.Array) -> jax.Array:
-        if rows.shape[1:3] != self.shape[:2]:
+    def __call__(self, inputs: jax.Array) -> jax.Array:
+        if inputs.shape[1:3] != self.shape[:2]:
             # With colours last, XLA cannot compile the products for a GPU that is not at hand.
-            planes = jnp.moveaxis(layers.as_maps(rows), 3, 1)
+            planes = jnp.moveaxis(layers.as_maps(inputs), 3, 1)
             planes = jax.image.resize(planes, (*planes.shape[:2], *self.shape[:2]), "bilinear")
-            rows = jnp.moveaxis(planes, 1, 3)
+            inputs = jnp.moveaxis(planes, 1, 3)
         if self.is_pretrained:  # Broadcasting turns grey into colour.
-            rows = (layers.as_maps(rows) - self.mean[...]) / self.std[...]
-        return rows
+            inputs = (layers.as_maps(inputs) - self.mean[...]) / self.std[...]
+        return inputs
 
 
 class Encoder(nnx.Module):
@@ -48,8 +48,9 @@ class Encoder(nnx.Module):
         output_relu: bool = False,
         on_sphere: bool = False,
         preprocessing: Preprocessing | None = None,
+        takes_integers: bool = False,
     ) -> None:
-        self.backbone = backbone
+        self.backbone, self.takes_integers = backbone, takes_integers
         self.preprocessing = preprocessing or Preprocessing(input_shape, None, False)
         self.output_scale, self.output_relu, self.on_sphere = output_scale, output_relu, on_sphere
         shape = _feature_shape(input_shape)
@@ -61,7 +62,9 @@ class Encoder(nnx.Module):
         return self.encode(self.standardized(inputs), key)
 
     def standardized(self, inputs: jax.Array) -> jax.Array:
-        return (inputs.astype(jnp.float32) - self.mean[...]) / self.std[...]
+        if self.takes_integers:
+            return jnp.asarray(inputs)
+        return (jnp.asarray(inputs, jnp.float32) - self.mean[...]) / self.std[...]
 
     def input_unit(self) -> np.ndarray:
         """The change in a raw input that changes what the backbone sees by about 1."""
@@ -88,13 +91,13 @@ class Encoder(nnx.Module):
 
     def standardize_to(self, inputs: np.ndarray, kind: str) -> None:
         """Sets the scaling from examples: per "feature" (or channel), "global" or "none"."""
-        if kind == "none":
+        if kind == "none" or self.takes_integers:
             return
         columns = inputs.reshape(-1, self.mean[...].size if kind == "feature" else 1)
         mean = columns.mean(axis=0, dtype=np.float64)
         blocks = np.array_split(columns, -(-columns.size // 2**22))  # Bounds the float64 copies.
         std = np.sqrt(sum(((block - mean) ** 2).sum(axis=0) for block in blocks) / len(columns))
-        # A constant column's deviation is zero, or rounding error.
+        # A constant column's std is zero, or rounding error.
         std = np.where(std > 1e-7 * np.abs(mean) + 1e-30, std, 1)
         self.mean[...] = jnp.full_like(self.mean[...], mean)
         self.std[...] = jnp.full_like(self.std[...], std)

@@ -8,24 +8,34 @@ from flax import nnx
 from hyperspace_jax.errors import UserError, suggest
 
 
+class Frozen(nnx.Variable):
+    """A former parameter, which has no gradient or optimiser state."""
+
+
 def freeze(backbone: nnx.Module, patterns: Sequence[str]) -> None:
-    """Turns their parameters into plain variables, which have no gradient or optimiser state."""
-    owned = [
-        (_lineage((*path, name)), module, name)
-        for path, module in nnx.iter_modules(backbone)
-        for name, member in vars(module).items()
-        if isinstance(member, nnx.Param)
-    ]
+    owned = {
+        path: _lineage(path)
+        for path, part in nnx.iter_graph(backbone)
+        if isinstance(part, nnx.Param)
+    }
     for pattern in patterns:
-        chosen = [(module, name) for names, module, name in owned if fnmatch.filter(names, pattern)]
-        if not chosen:
-            known = dict.fromkeys(name for names, *_ in owned for name in names[:-1][:2] or names)
+        if not (
+            chosen := [path for path, names in owned.items() if fnmatch.filter(names, pattern)]
+        ):
+            known = dict.fromkeys(
+                name for names in owned.values() for name in names[:-1][:2] or names
+            )
             by_depth = sorted(known, key=lambda name: name.count("."))
             raise UserError(
                 f'model.frozen: the model has no layer "{pattern}". {suggest(pattern, by_depth)}'
             )
-        for module, name in chosen:
-            setattr(module, name, nnx.Variable(getattr(module, name).get_value()))
+        holders = dict(nnx.iter_graph(backbone))
+        for *way, name in chosen:
+            holder, fixed = holders[tuple(way)], Frozen(holders[*way, name].get_value())
+            if isinstance(holder, dict | list):  # As in a Linen module.
+                holder[name] = fixed  # type: ignore[call-overload]
+            else:
+                setattr(holder, str(name), fixed)
 
 
 def _lineage(path: tuple[object, ...]) -> list[str]:

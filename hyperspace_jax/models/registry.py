@@ -1,7 +1,7 @@
 """The one table from names to models."""
 
 from hyperspace_jax.models import cnn, iresnet, mlp, resnet, vit
-from hyperspace_jax.registry import Registry
+from hyperspace_jax.registry.parts import Part, Registry
 
 _BUILT_IN = {
     "mlp": mlp.MLP,
@@ -14,4 +14,18 @@ _BUILT_IN = {
     "iresnet100": iresnet.IResNet100,
     "vit": vit.ViT,
 }
-MODELS = Registry("model", _BUILT_IN, 2, "an NNX module whose __init__ takes (task, rngs)")
+MODELS = Registry(
+    "model", _BUILT_IN, 2, "an NNX module whose __init__ takes (task, rngs), or a function of those"
+)
+
+
+def register_model(name: str, model: Part) -> Part:
+    """Makes a network available as `config.model.name = name`, and returns it.
+
+    Args:
+        name: Its name in configs and run folders. Registering it again replaces it.
+        model: Called as `model(task, rngs, **options)`, it gives an NNX or a Linen module that maps
+            `[batch, *task.input_shape]` inputs to `[batch, task.embedding_dim]`. Its further
+            parameters become config options, and need defaults.
+    """
+    return MODELS.register(name, model)

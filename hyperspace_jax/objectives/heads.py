@@ -29,9 +29,11 @@ def names_in(module: nnx.Module, prefix: str = "") -> tuple[str, ...]:
 def layout(arrays: Any, names: tuple[str, ...], mesh: Mesh) -> Any:
     """A sharding for each array."""
 
-    def place(path: Any, _: Any) -> Any:
+    def place(path: Any, array: Any) -> Any:
         name = "." + jax.tree_util.keystr(path, simple=True, separator=".")
-        return meshes.by_class(mesh) if name.endswith(names) else meshes.replicated(mesh)
+        # Some optimisers keep factors under the weights' name.
+        fits = array.ndim == 2 and not array.shape[0] % mesh.shape[meshes.CLASSES]
+        return meshes.by_class(mesh) if name.endswith(names) and fits else meshes.replicated(mesh)
 
     return jax.tree.map_with_path(place, arrays)
 

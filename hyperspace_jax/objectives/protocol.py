@@ -15,7 +15,7 @@ class Batch:
 
     Attributes:
         embeddings: `[examples, dim]`, in float32.
-        labels: `[examples]` class indices.
+        labels: `[examples]` class indices. A regulariser in a run on pairs gets None.
         inputs: `[examples, ...]`, augmented, in the data's own units.
         key: New at each step, and the same after a resume.
         step: The number of finished steps.

@@ -1,75 +1,98 @@
-"""Optimisers by name, with the clipping, decay and schedule that all of them take."""
+"""Optimisers by name: two of ours, Optax's, and users'."""
 
-import dataclasses
-from collections.abc import Callable
+import inspect
 from typing import Any
 
-import jax
 import optax
-from jax.typing import ArrayLike
 
-from hyperspace_jax.optim.schedules import make_schedule
-from hyperspace_jax.registry import Choice, Registry
+from hyperspace_jax.errors import UserError
 from hyperspace_jax.registry.limits import BelowOne, Positive
+from hyperspace_jax.registry.parts import Part, Registry
 
-# Named parts, since checkpoints store the optimiser's state under these names.
-Chain = list[tuple[str, optax.GradientTransformation]]
+# An optimiser that has these parameters gets the run's weight decay through them.
+DECAYS = ("weight_decay", "weight_decay_rate", "adam_weight_decay")
+MASKS = ("weight_decay_mask", "mask")
+# The rate grows as this power of the batch (Goyal et al., 2017; Malladi et al., 2022).
+RATE_POWERS = {"adamw": 0.5, "adam": 0.5, "rmsprop": 0.5, "sgd": 1.0}
+_UNFIT = {
+    "lbfgs": "needs the whole data at each step",
+    "rprop": "needs the whole data at each step",
+    "dpsgd": "needs a gradient per example",
+    "optimistic_adam": "takes no schedule, as optimistic_adam_v2 does",
+    "sophia": "needs the loss's Hessian",
+    "schedule_free_adamw": "is evaluated at other weights than it trains",
+    "schedule_free_sgd": "is evaluated at other weights than it trains",
+}
 
 
+# Checkpoints store the state of these two under the names of their links.
 def sgd(
-    decay: optax.GradientTransformation, *, momentum: BelowOne = 0.9, nesterov: bool = False
-) -> Chain:
-    """SGD with momentum. Weight decay joins the gradient, as in PyTorch."""
-    return [("decay", decay), ("momentum", optax.trace(momentum, nesterov))]
+    learning_rate: optax.Schedule, *, momentum: BelowOne = 0.9, nesterov: bool = False
+) -> optax.GradientTransformation:
+    """SGD with momentum."""
+    rate = optax.scale_by_learning_rate(learning_rate)
+    return optax.named_chain(("momentum", optax.trace(momentum, nesterov)), ("rate", rate))
 
 
 def adamw(
-    decay: optax.GradientTransformation,
+    learning_rate: optax.Schedule,
     *,
     b1: BelowOne = 0.9,
     b2: BelowOne = 0.999,
     eps: Positive = 1e-8,
-) -> Chain:
-    """Adam with decoupled weight decay."""
-    return [("adam", optax.scale_by_adam(b1, b2, eps)), ("decay", decay)]
-
-
-OPTIMIZERS = Registry("optimizer", {"adamw": adamw, "sgd": sgd}, 1, "built in")
-# The rate grows as this power of the batch (Goyal et al., 2017; Malladi et al., 2022).
-RATE_POWERS = {"adamw": 0.5, "sgd": 1.0}
-
-
-def make_optimizer(
-    chain: Callable[[optax.GradientTransformation], Chain],
-    schedule: optax.Schedule,
-    *,
-    weight_decay: float,
-    clip_norm: float | None,
+    weight_decay: float = 0.0,
+    mask: Any = None,
 ) -> optax.GradientTransformation:
-    clip = [] if clip_norm is None else [("clip", optax.clip_by_global_norm(clip_norm))]
-    decay = optax.add_decayed_weights(weight_decay, mask=_is_matrix)
-    return optax.named_chain(*clip, *chain(decay), ("rate", optax.scale_by_learning_rate(schedule)))
+    """Adam with decoupled weight decay."""
+    return optax.named_chain(
+        ("adam", optax.scale_by_adam(b1, b2, eps)),
+        ("decay", optax.add_decayed_weights(weight_decay, mask)),
+        ("rate", optax.scale_by_learning_rate(learning_rate)),
+    )
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Descent:
-    """An optimiser with its schedule. The peak rate stays open, so that a program serves any."""
-
-    optimizer: Choice
-    schedule: Choice
-    steps: int = 1
-    warmup_fraction: float
-    weight_decay: float
-    clip_norm: float | None
-
-    def at(self, peak: ArrayLike) -> tuple[optax.GradientTransformation, optax.Schedule]:
-        schedule = make_schedule(
-            self.schedule, peak=peak, steps=self.steps, warmup_fraction=self.warmup_fraction
-        )
-        return make_optimizer(
-            self.optimizer, schedule, weight_decay=self.weight_decay, clip_norm=self.clip_norm
-        ), schedule
+def sm3(
+    learning_rate: optax.Schedule, *, momentum: BelowOne = 0.9, eps: Positive = 1e-8
+) -> optax.GradientTransformation:
+    """Optax's, which takes no schedule itself."""
+    return optax.chain(optax.sm3(1.0, momentum, eps), optax.scale_by_schedule(learning_rate))
 
 
-def _is_matrix(params: Any) -> Any:
-    return jax.tree.map(lambda array: array.ndim >= 2, params)
+def _of_optax() -> dict[str, Any]:
+    found = {name: part for home in (optax.contrib, optax) for name, part in vars(home).items()}
+    return {
+        name: part
+        for name, part in sorted(found.items())
+        if inspect.isfunction(part)
+        and next(iter(inspect.signature(part).parameters), None) == "learning_rate"
+        and not (name.startswith(("_", "scale_by")) or name in _UNFIT)
+    }
+
+
+class _Optimizers(Registry):
+    def parameters(self, part: Any) -> list[inspect.Parameter] | None:
+        found = super().parameters(part)
+        return found and [option for option in found if option.name not in DECAYS + MASKS]
+
+    def imported(self, name: str) -> Any:
+        if name in _UNFIT:
+            raise UserError(f'The optimizer "{name}" {_UNFIT[name]}. Choose another.')
+        return super().imported(name)
+
+
+_OURS = {"adamw": adamw, "sgd": sgd, "sm3": sm3}
+OPTIMIZERS = _Optimizers(
+    "optimizer", _OURS | _of_optax() | _OURS, 1, "a function of (learning_rate)"
+)
+
+
+def register_optimizer(name: str, make: Part) -> Part:
+    """Makes an optimiser available as `config.optimizer.name = name`, and returns it.
+
+    Args:
+        name: Its name in configs and run folders. Registering it again replaces it.
+        make: `(learning_rate, **options) -> optax.GradientTransformation`. The rate is an Optax
+            schedule. A parameter called `weight_decay` gets `optimizer.weight_decay`; without one,
+            the decay joins the gradient. Further parameters become config options.
+    """
+    return OPTIMIZERS.register(name, make)

@@ -97,10 +97,12 @@ class Registry:
             )
         return match[1], {option.strip(): value.strip() for option, _, value in pairs}
 
+    def is_users(self, name: str) -> bool:
+        return self.find(name) is not self.built_in.get(name)
+
     def fingerprint(self, name: str) -> str | None:
         """That of a user's code. A built-in part has none."""
-        part = self.find(name)
-        return None if part is self.built_in.get(name) else source.fingerprint(part)
+        return source.fingerprint(self.find(name)) if self.is_users(name) else None
 
     def imported(self, name: str) -> Any:
         module_name, _, attribute = name.partition(":")
@@ -120,3 +122,10 @@ class Registry:
             public = [entry for entry in vars(module) if not entry.startswith("_")]
             raise UserError(f'{module_name} has no "{attribute}". {suggest(attribute, public)}')
         return getattr(module, attribute)
+
+
+def described(value: Any) -> str:
+    """What a part returned, for a message."""
+    if hasattr(value, "shape") and hasattr(value, "dtype"):
+        return f"{value.dtype} values of shape {value.shape}"
+    return "None" if value is None else f"a value of type {type(value).__name__}"

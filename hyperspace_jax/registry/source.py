@@ -5,7 +5,7 @@ import hashlib
 import inspect
 import types
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -22,6 +22,8 @@ def _pieces(value: Any, module: str | None, seen: set[int]) -> Iterator[str]:
     if isinstance(value, bool | int | float | str | None):
         yield repr(value)
     elif isinstance(value, np.ndarray | np.generic | jax.Array):
+        is_key = jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+        value = jax.random.key_data(cast(jax.Array, value)) if is_key else value
         yield hashlib.sha256(np.asarray(value).tobytes()).hexdigest()
     elif isinstance(value, tuple):  # Lists and dicts may be logs or caches that change as it runs.
         for item in value:
@@ -37,7 +39,7 @@ def _definition(value: Any, module: str | None, seen: set[int]) -> Iterator[str]
     if inspect.isfunction(value):
         yield from _code(value)
         used = [value.__globals__.get(name) for name in _names(value.__code__)]
-        used += [cell.cell_contents for cell in value.__closure__ or ()]
+        used += [cell.cell_contents for cell in value.__closure__ or () if _is_filled(cell)]
         yield from _pieces(tuple(item for item in used if item is not None), module, seen)
     elif inspect.isclass(value):
         # Member by member, since a notebook keeps the source of functions but not of classes.
@@ -49,6 +51,14 @@ def _definition(value: Any, module: str | None, seen: set[int]) -> Iterator[str]
         yield from _pieces((*value.__bases__, *members), module, seen)
     elif callable(value):
         yield from _pieces(type(value), module, seen)
+
+
+def _is_filled(cell: types.CellType) -> bool:
+    try:
+        cell.cell_contents  # noqa: B018
+    except ValueError:
+        return False
+    return True
 
 
 def _code(function: types.FunctionType) -> Iterator[str]:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from hyperspace_jax.config import options
+from hyperspace_jax.config.table import Config
 from hyperspace_jax.distributed import hosts
 from hyperspace_jax.errors import require
 from hyperspace_jax.registry import values
@@ -29,6 +30,11 @@ def reverted(settings: options.Settings, former: options.Settings) -> options.Se
     """With those of the former values that the user has not overridden."""
     kept = {name: old for name, old in _changes(settings) if (name, old) in former.items()}
     return options.override(settings, kept) if kept else settings
+
+
+def as_started(settings: options.Settings, folder: RunFolder) -> Config:
+    announce(former := former_values(settings, folder), folder.path)
+    return Config.of(reverted(settings, former))
 
 
 def announce(former: options.Settings, folder: object) -> None:

@@ -40,7 +40,7 @@ class Checkpoints:
 
     def save(self, step: int, state: Any) -> None:
         with self._failing_plainly():
-            arrays = _all_storable(_named(state))
+            arrays = aliases.stored(_all_storable(named(state)), aliases.ARRAYS)
             self._manager.save(step, args=ocp.args.PyTreeSave(arrays), force=True)
 
     def __enter__(self) -> Self:
@@ -72,42 +72,42 @@ def latest_step(folder: Path) -> int | None:
     return max(steps_in(folder), default=None)
 
 
+def shapes_in(folder: Path, step: int) -> dict[str, tuple[int, ...]]:
+    with _reading(folder, step) as path:
+        arrays = ocp.PyTreeCheckpointHandler().metadata(path).items()
+        return aliases.current({name: array.shape for name, array in arrays}, aliases.ARRAYS)
+
+
+def misfits(folder: Path, step: int, template: Any, padded: tuple[str, ...] = ()) -> list[str]:
+    """Arrays whose names end as in `padded` may have been saved with other spare rows."""
+    stored, found = shapes_in(folder, step), []
+    for name, array in jax.eval_shape(_all_storable, named(template)).items():
+        fixed = slice(name.endswith(padded), None)
+        if name not in stored or stored[name][fixed] != array.shape[fixed]:
+            found.append(f"it has no {name} of shape {array.shape}")
+    return found
+
+
 def restore(
     folder: Path, step: int, template: Any, shardings: Any, padded: tuple[str, ...] = ()
 ) -> Any:
-    """Reads the arrays that `template` has, onto any devices. It writes nothing.
-
-    Arrays whose names end as in `padded` may have been saved with another number of spare rows.
-    """
-    expected, placed = _named(template), _named(jax.tree.broadcast(shardings, template))
+    """Reads the arrays that `template` has, onto any devices. It writes nothing."""
+    if faults := misfits(folder, step, template, padded):
+        raise UserError(
+            f"The checkpoint {folder / str(step)} does not fit this run: {faults[0]}. Use the "
+            "config and the code that it was trained with."
+        )
+    expected, placed = named(template), named(jax.tree.broadcast(shardings, template))
     wanted = {
         name: jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=placed[name])
         for name, array in jax.eval_shape(_all_storable, expected).items()
     }
+    wanted = aliases.stored(wanted, aliases.ARRAYS)
     restore_args = ocp.checkpoint_utils.construct_restore_args(wanted, strict=False)
-    path = epath.Path(folder, str(step), "default")
-
-    def fits(name: str, shape: tuple[int, ...] | None) -> bool:
-        fixed = slice(name.endswith(padded), None)
-        return shape is not None and shape[fixed] == wanted[name].shape[fixed]
-
-    try:
-        handler = ocp.PyTreeCheckpointHandler()
-        stored = {name: array.shape for name, array in handler.metadata(path).items()}
-        misfits = [name for name in wanted if not fits(name, stored.get(name))]
-        if not misfits:
-            arguments = ocp.args.PyTreeRestore(wanted, restore_args, partial_restore=True)
-            arrays = handler.restore(path, args=arguments)
-    except Exception as error:  # Orbax and TensorStore report damage with many types.
-        raise UserError(
-            f"The checkpoint {path.parent} is damaged. Restore it from a copy, or remove it and "
-            "any results.json, and train again to continue from the one before."
-        ) from error
-    if misfits:
-        raise UserError(
-            f"The checkpoint {path.parent} does not fit this run: it has no {misfits[0]} of shape "
-            f"{wanted[misfits[0]].shape}. Use the config and the loss that it was trained with."
-        )
+    arguments = ocp.args.PyTreeRestore(wanted, restore_args, partial_restore=True)
+    with _reading(folder, step) as path:
+        arrays = ocp.PyTreeCheckpointHandler().restore(path, args=arguments)
+    arrays = aliases.current(arrays, aliases.ARRAYS)
     leaves = [
         jax.random.wrap_key_data(arrays[name]) if _is_key(like) else arrays[name]
         for name, like in expected.items()
@@ -115,12 +115,23 @@ def restore(
     return jax.tree.unflatten(jax.tree.structure(template), leaves)
 
 
-def _named(tree: Any) -> dict[str, Any]:
-    named = {
+@contextlib.contextmanager
+def _reading(folder: Path, step: int) -> Iterator[epath.Path]:
+    path = epath.Path(folder, str(step), "default")
+    try:
+        yield path
+    except Exception as error:  # Orbax and TensorStore report damage with many types.
+        raise UserError(
+            f"The checkpoint {path.parent} is damaged. Restore it from a copy, or remove it and "
+            "any results.json, and train again to continue from the one before."
+        ) from error
+
+
+def named(tree: Any) -> dict[str, Any]:
+    return {
         jax.tree_util.keystr(path, simple=True, separator="."): leaf
         for path, leaf in jax.tree.leaves_with_path(tree)
     }
-    return aliases.stored(named, aliases.ARRAYS)
 
 
 def _is_key(array: jax.Array) -> bool:

@@ -24,6 +24,7 @@ class RunFolder(OutputFolder):
         super().__init__(workdir)
         self.manifest_path = self.path / "run.json"
         self.metrics_path = self.path / "metrics.jsonl"
+        self.stop_path = self.path / "stopped.json"
         self.checkpoints_path = self.path / "checkpoints"
 
     def manifest(self) -> Manifest:
@@ -45,13 +46,55 @@ class RunFolder(OutputFolder):
         """Refuses a folder that holds another run, or files that this run would overwrite."""
         if self.manifest_path.exists():
             if differences := manifest.differences(self.manifest()):
+                is_longer = any(fault.startswith(("epochs", "min_steps")) for fault in differences)
+                further = f" To train it further, give the new one init_from={self.path}."
                 raise UserError(
                     f"{self.path} holds another run: {'; '.join(differences)}. Choose a new "
-                    "workdir, or repeat the original command to resume that run."
+                    "workdir, or repeat the original command to resume that "
+                    f"run.{further * is_longer}"
                 )
             return
-        ours = "metrics.jsonl", "checkpoints", *OUTPUTS, *supervision_of(manifest).own_files
+        ours = (
+            "metrics.jsonl",
+            "checkpoints",
+            "stopped.json",
+            *OUTPUTS,
+            *supervision_of(manifest).own_files,
+        )
         refuse_taken(self.path, ours, "a run")
+
+    def finished(self) -> Manifest | None:
+        """The stored run, if it has its results. All hosts get the writer's answer."""
+        return self.manifest() if hosts.from_writer(self.results_path.exists()) else None
+
+    def has_all_of(self, manifest: Manifest) -> bool:
+        """Whether the run has finished, and has every metric, detector and plot that is asked."""
+        stored = self.manifest() if self.results_path.exists() else None
+        return bool(
+            hosts.from_writer(
+                stored is not None and stored.evaluated_as(manifest, adds=True) is stored
+            )
+        )
+
+    def record_evaluation(self, manifest: Manifest, *, adds: bool) -> None:
+        if hosts.is_writer():
+            stored = self.manifest()
+            if (changed := stored.evaluated_as(manifest, adds=adds)) is not stored:
+                files.write_json(self.manifest_path, changed.to_json())
+        hosts.wait("recorded")
+
+    def stopped_at(self) -> int | None:
+        """The step at which a callback or early stopping has ended training."""
+        if not self.stop_path.exists():
+            return None
+        files.check_stamp(content := files.read_json(self.stop_path), self.stop_path, "stop", 1)
+        return content.get("step")
+
+    def mark_stop(self, step: int | None) -> None:
+        if hosts.is_writer() and step is None:
+            self.stop_path.unlink(missing_ok=True)
+        elif hosts.is_writer():
+            files.write_json(self.stop_path, files.stamp("stop", 1) | {"step": step})
 
     @contextlib.contextmanager
     def claimed(self, manifest: Manifest) -> Iterator[None]:

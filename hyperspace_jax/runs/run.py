@@ -4,11 +4,12 @@ import dataclasses
 import functools
 import html
 import math
-import warnings
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from ml_collections import ConfigDict
@@ -25,22 +26,26 @@ from hyperspace_jax.io import files
 from hyperspace_jax.jobs import evaluators, face_inputs, inputs
 from hyperspace_jax.jobs import learner as learners
 from hyperspace_jax.jobs.loading import supervision_of
+from hyperspace_jax.jobs.selecting import criterion_of
 from hyperspace_jax.models.encoder import Encoder
 from hyperspace_jax.models.inference import Inference, Network
-from hyperspace_jax.objectives import heads, registry
+from hyperspace_jax.models.registry import MODELS
+from hyperspace_jax.objectives.registry import LOSSES
 from hyperspace_jax.ood import Detector
-from hyperspace_jax.registry import source
-from hyperspace_jax.runs import checkpoints
+from hyperspace_jax.runs import checkpoints, exporting
 from hyperspace_jax.runs.folder import RunFolder
-from hyperspace_jax.training.selection import Criterion, fitted_value
-from hyperspace_jax.training.state import arrays_of, with_state
+from hyperspace_jax.runs.reopening import Reopened
+from hyperspace_jax.runs.weights import Weights
+from hyperspace_jax.training.selection import fitted_value
 from hyperspace_jax.trees import LabelTree
-
-Part = TypeVar("Part", bound=nnx.Module)
 
 
 def load_run(
-    workdir: files.PathLike, *, loss: str | registry.Loss | None = None, best: bool = False
+    workdir: files.PathLike,
+    *,
+    loss: str | Callable[..., Any] | None = None,
+    model: str | Callable[..., Any] | None = None,
+    best: bool = False,
 ) -> "Run":
     """Opens a run folder at its newest checkpoint, on whatever devices there are.
 
@@ -50,22 +55,29 @@ def load_run(
         workdir: The run folder, finished or not.
         loss: For a run trained with your own loss: that loss, or its `module:attribute`. Only
             `predict`, `evaluate` and `objective` need it, and not if it is registered already.
+        model: Likewise for your own model, which everything but the stored metrics needs.
         best: Opens the checkpoint that `checkpoint.keep_best` kept. The run's results, detectors,
             temperature and clusters belong to the last one, so this has none of them.
     """
-    return Run(workdir, registry.LOSSES.find(loss) if isinstance(loss, str) else loss, best)
+    return Run(workdir, loss, model, best)
 
 
 class Run:
     """A run's config, metrics and model. Get one from `train` or `load_run`."""
 
     def __init__(
-        self, workdir: files.PathLike, loss: registry.Loss | None = None, best: bool = False
+        self, workdir: files.PathLike, loss: Any = None, model: Any = None, best: bool = False
     ) -> None:
         self._folder, self._is_best = RunFolder(workdir), best
         self._manifest = self._folder.manifest()
         self._supervision = supervision_of(self._manifest)
-        self._loss = self._known_loss() if loss is None else self._checked_loss(loss)
+        config, parts = self._manifest.config, self._manifest.parts
+        self._loss = Reopened(
+            LOSSES, config.loss.name, self._manifest.loss_fingerprint, self.workdir, loss
+        )
+        self._model = Reopened(
+            MODELS, config.model.name, parts.get(f"model/{config.model.name}"), self.workdir, model
+        )
 
     def __repr__(self) -> str:
         return f"Run({str(self.workdir)!r}, results={self.results})"
@@ -116,7 +128,7 @@ class Run:
         if not self._is_best:
             return steps[-1]
         saved = (record for record in self.history if record["step"] <= steps[-1])
-        best = Criterion(self._supervision.selects_by).best(saved)
+        best = criterion_of(self._manifest).best(saved)
         if best is None or best["step"] not in steps:
             raise UserError(
                 f"{self.workdir} has not kept its best checkpoint. Train with validation examples "
@@ -127,18 +139,19 @@ class Run:
     @functools.cached_property
     def objective(self) -> Any:
         """The trained `Objective` or `PairObjective`, with what it has learnt."""
-        if self._loss is None:
-            name = self._manifest.config.loss.name
-            raise UserError(
-                f'{self.workdir} was trained with the loss "{name}", and opening a run never '
-                "imports code. Name that loss yourself: load_run(workdir, loss=...), or "
-                "--loss module:attribute. Embedding works without it."
-            )
         mesh = self._inference.mesh
         config = self._manifest.config.with_({"head.shards": mesh.shape[meshes.CLASSES]})
         manifest = dataclasses.replace(self._manifest, config=config)
-        objective = learners.start_objective(manifest, self._loss, mesh)
-        return self._restored("objective", objective)
+        objective = learners.start_objective(manifest, self._loss.part(), mesh)
+        return self._weights.restored(objective, "objective", mesh)
+
+    @functools.cached_property
+    def encoder(self) -> nnx.Module:
+        """An NNX module from raw inputs to embeddings, in inference mode, for `jit` and `grad`.
+
+        It is a copy that is tied to no device, and changing it leaves `embed` as it is.
+        """
+        return jax.tree.map(_detached, self._encoder)
 
     @functools.cached_property
     def detectors(self) -> dict[str, Detector]:
@@ -155,6 +168,22 @@ class Run:
     def predict(self, x: ArrayLike) -> np.ndarray:
         """`[examples]` predicted labels, as given in `y_train`; or clusters, from pairs."""
         return self._predictor.predict(self.embed(x))
+
+    def predict_proba(self, x: ArrayLike) -> np.ndarray:
+        """`[examples, classes]` probabilities, in the order of `class_names`.
+
+        They are the softmax of the loss's logits, at the temperature that was fitted on validation
+        data.
+        """
+        return self._predictor.probabilities(self.embed(x))
+
+    def export(self, path: files.PathLike) -> None:
+        """Writes the network to a file that runs with only JAX and flatbuffers, on CPU, GPU or TPU.
+
+        `jax.export.deserialize(content).call(x)` then gives what `embed` does, at any batch size.
+        `x` is float32, or uint8 if the training data was, or int32 for integer ids.
+        """
+        exporting.export(self.encoder, self._manifest, files.local_path(path))
 
     def evaluate(
         self, data: inputs.Data | None = None, *, tree: inputs.Tree | None = None
@@ -184,7 +213,9 @@ class Run:
         return summary.Results(evaluate(self._subject(dataset), chosen))
 
     def _subject(self, dataset: Dataset) -> Subject:
-        return Subject(dataset, self._network, self._predictor)
+        return Subject(
+            dataset, self._network, self._predictor, metric=self._manifest.config.evaluation.metric
+        )
 
     @functools.cached_property
     def _predictor(self) -> Any:
@@ -205,7 +236,7 @@ class Run:
                 f"The run's data, {name}, has moved. Pass it as --data (in Python, data=)."
             )
         dataset = inputs.load_dataset(
-            manifest.config, data, self._supervision, manifest.groups, manifest.framing
+            manifest.config, data, self._supervision, manifest.framing, manifest
         )
         if data is not None and any(
             getattr(dataset, name) != getattr(manifest, name)
@@ -222,24 +253,6 @@ class Run:
             )
         return dataset
 
-    def _checked_loss(self, loss: registry.Loss) -> registry.Loss:
-        name, stored = self._manifest.config.loss.name, self._manifest.loss_fingerprint
-        if stored is None and loss is not registry.BUILT_IN.get(name):
-            raise UserError(
-                f'{self.workdir} was trained with the built-in loss "{name}". Leave loss '
-                "(--loss) out."
-            )
-        if stored is not None and stored != source.fingerprint(loss):
-            message = f'This loss\'s code is not that of "{name}" when {self.workdir} was trained.'
-            warnings.warn(message, stacklevel=4)
-        return loss
-
-    def _known_loss(self) -> registry.Loss | None:
-        name = self._manifest.config.loss.name
-        if self._manifest.loss_fingerprint is None:
-            return registry.BUILT_IN.get(name)
-        return registry.LOSSES.users.get(name)
-
     @functools.cached_property
     def _inference(self) -> Inference:
         config = self._manifest.config
@@ -248,18 +261,21 @@ class Run:
 
     @functools.cached_property
     def _encoder(self) -> Encoder:
-        return self._restored(
-            "encoder", nnx.eval_shape(lambda: learners.build_encoder(self._manifest))
-        )
+        build = functools.partial(learners.build_encoder, self._manifest, self._model.part())
+        # A user's module may compute on its arrays as it is built.
+        empty = build() if self._model.fingerprint else nnx.eval_shape(build)
+        return self._weights.restored(empty, "encoder", self._inference.mesh)
 
     @property
     def _network(self) -> Network:
         return Network(self._encoder, self._inference, self._manifest.reader)
 
-    def _restored(self, name: str, part: Part) -> Part:
-        params, variables = arrays_of(part)
-        template: dict[str, Any] = {"params": {name: params}, "variables": {name: variables}}
-        padded, path = heads.names_in(part, name), self._folder.checkpoints_path
-        shardings = heads.layout(template, padded, self._inference.mesh)
-        stored = checkpoints.restore(path, self.step, template, shardings, padded)
-        return with_state(nnx.graphdef(part), stored["params"][name], stored["variables"][name])
+    @functools.cached_property
+    def _weights(self) -> Weights:
+        return Weights(self._folder.checkpoints_path, self.step)
+
+
+def _detached(array: jax.Array) -> jax.Array:
+    if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+        return jax.random.wrap_key_data(_detached(jax.random.key_data(array)))
+    return jnp.asarray(np.asarray(array))

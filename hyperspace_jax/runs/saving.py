@@ -4,16 +4,15 @@ from collections.abc import Iterator
 
 from hyperspace_jax.config import table
 from hyperspace_jax.distributed import hosts
-from hyperspace_jax.errors import DivergenceError
+from hyperspace_jax.errors import DivergenceError, UserError
 from hyperspace_jax.jobs.job import Job
-from hyperspace_jax.jobs.loading import supervision_of
+from hyperspace_jax.jobs.selecting import criterion_of
 from hyperspace_jax.objectives import heads
 from hyperspace_jax.runs import checkpoints
 from hyperspace_jax.runs.folder import RunFolder
 from hyperspace_jax.runs.metrics_log import MetricsLog, Profiler, TensorBoard
 from hyperspace_jax.training import loop, preemption
-from hyperspace_jax.training.callbacks import Callback, Moment, ProgressBar, Record
-from hyperspace_jax.training.selection import Criterion
+from hyperspace_jax.training.callbacks import Callback, EarlyStopping, Moment, ProgressBar, Record
 from hyperspace_jax.training.state import TrainState, released
 
 
@@ -21,10 +20,15 @@ class Checkpointer(Callback):
     """It follows the log, which knows the best step."""
 
     def __init__(
-        self, store: checkpoints.Checkpoints, when: table.Checkpoint, log: MetricsLog, step: int
+        self,
+        folder: RunFolder,
+        store: checkpoints.Checkpoints,
+        when: table.Checkpoint,
+        log: MetricsLog,
     ) -> None:
-        self._store, self._when, self._log, self._due = store, when, log, set[int]()
-        self.every_steps, self.saved_step = when.every_steps, step
+        self._folder, self._store, self._when, self._log = folder, store, when, log
+        self.every_steps, self._due = when.every_steps, set[int]()
+        self.saved_step = checkpoints.latest_step(folder.checkpoints_path)
 
     def on_stage(self, steps: range, finished: int) -> None:
         self._next_time = self._when.every_seconds
@@ -35,6 +39,10 @@ class Checkpointer(Callback):
             self._due.add(moment.step)
             self._next_time = moment.seconds + self._when.every_seconds
         return moment.step in self._due or (self._when.keep_best and moment.is_validated)
+
+    def on_stop(self, step: int) -> None:
+        self._due.add(step)
+        self._folder.mark_stop(step)  # It counts once that step's checkpoint is whole.
 
     def on_record(self, record: Record, state: TrainState | None) -> None:
         is_best = self._when.keep_best and record is self._log.best
@@ -49,29 +57,37 @@ class Checkpointer(Callback):
         self.saved_step = step
 
 
-def fit(job: Job, folder: RunFolder) -> TrainState:
+def fit(job: Job, folder: RunFolder, users: Callback) -> TrainState:
     config, state, path = job.manifest.config, job.start, folder.checkpoints_path
-    saved, criterion = (
-        checkpoints.latest_step(path),
-        Criterion(supervision_of(job.manifest).selects_by),
-    )
+    saved, criterion = checkpoints.latest_step(path), criterion_of(job.manifest)
+    has_ended = saved is not None and saved in (folder.stopped_at(), job.stages[-1].last_step)
+    if not has_ended and hosts.from_writer(folder.results_path.exists()):
+        raise UserError(
+            f"{path} lacks the last checkpoint, so this run cannot be evaluated again. Restore it, "
+            "or remove results.json to train again."
+        )
     if saved is not None:
         names = heads.names_in(job.regime.learner_at(state))
         shardings = heads.layout(state, names, job.regime.inference.mesh)
         state = checkpoints.restore(path, saved, released(state), shardings, names)
     log = MetricsLog(folder, saved or 0, criterion)
+    if has_ended:
+        return state
+    folder.mark_stop(None)
     with (
         preemption.watched() as is_preempted,
         checkpoints.Checkpoints(path, keep=config.checkpoint.keep) as store,
     ):
-        saver = Checkpointer(store, config.checkpoint, log, saved or 0)
+        saver = Checkpointer(folder, store, config.checkpoint, log)
         if saved is None:
             saver.save(0, state)
-        callbacks = [log, saver, *_displays(config.logging, folder, saved or 0)]
+        callbacks = [users, log, saver, *_displays(config.logging, folder, saved or 0)]
+        if patience := config.early_stopping.patience:
+            min_delta = config.early_stopping.min_delta
+            callbacks.append(EarlyStopping(criterion, patience, min_delta, log.records))
         try:
-            return loop.run_stages(
-                state, job.stages, callbacks, config.logging.every_steps, is_preempted
-            )
+            every = config.logging.every_steps
+            return loop.run_stages(state, job.stages, callbacks, every, is_preempted)
         except DivergenceError as error:
             kept = f"The last good checkpoint, of step {saver.saved_step}, is kept"
             raise DivergenceError(f"{error} {kept}, so choose a new workdir.") from None

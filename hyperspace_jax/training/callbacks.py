@@ -1,11 +1,18 @@
 """What follows the loop from behind. Saving, logging and the progress bar are all callbacks."""
 
+import contextlib
+import inspect
+import math
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
+import numpy as np
 from tqdm import tqdm
 
+from hyperspace_jax.distributed import hosts
+from hyperspace_jax.errors import UserError
+from hyperspace_jax.training.selection import Criterion
 from hyperspace_jax.training.state import TrainState
 
 Record = Mapping[str, float]  # A line of the metrics log.
@@ -22,7 +29,7 @@ class Moment(NamedTuple):
 
 
 class Callback:
-    """Every host calls these in the same order. None of them affects the weights."""
+    """Every host calls these in the same order."""
 
     every_steps: int | None = None  # Asks for a record at the multiples of this step.
     pauses: Collection[int] = ()  # Steps with which a dispatch must end.
@@ -39,6 +46,13 @@ class Callback:
     def needs_state(self, moment: Moment) -> bool:
         """Whether `on_record` may need that step's state, which costs a copy or a wait."""
         return False
+
+    def should_stop(self, record: Record) -> bool:
+        """Whether training ends with this record's step. One that may say so needs the state."""
+        return False
+
+    def on_stop(self, step: int) -> None:
+        """If any callback has said so, before the step's record."""
 
     def on_record(self, record: Record, state: TrainState | None) -> None:
         """With each line of the log, a little after its step."""
@@ -75,3 +89,52 @@ class ProgressBar(Callback):
 
     def close(self) -> None:
         self._bar.close()
+
+
+class UsersCallbacks(Callback):
+    """Functions of a record, which only the host that writes calls. One that returns True stops."""
+
+    def __init__(self, functions: Iterable[Callable[[dict[str, float]], object]]) -> None:
+        if callable(functions) or isinstance(functions, str):
+            raise UserError("callbacks must be a list, as in callbacks=[wandb.log].")
+        self._functions = list(functions)
+        for function in self._functions:
+            try:
+                with contextlib.suppress(ValueError):  # Some built-in functions have no signature.
+                    inspect.signature(function).bind({})
+            except TypeError:
+                name = getattr(function, "__name__", repr(function))
+                raise UserError(
+                    f"The callback {name} must be a function of one argument, a record of metrics."
+                ) from None
+        self._are_any = bool(hosts.from_writer(bool(self._functions)))
+
+    def needs_state(self, moment: Moment) -> bool:
+        return self._are_any
+
+    def should_stop(self, record: Record) -> bool:
+        answers = [function(dict(record)) for function in self._functions if hosts.is_writer()]
+        wanted = any(answer is True or answer is np.True_ for answer in answers)
+        return self._are_any and bool(hosts.from_writer(wanted))
+
+
+class EarlyStopping(Callback):
+    """Stops once `patience` validations in a row have not beaten the best by over `min_delta`."""
+
+    def __init__(
+        self, criterion: Criterion, patience: int, min_delta: float, earlier: Iterable[Record]
+    ) -> None:
+        self._criterion, self._patience, self._min_delta = criterion, patience, min_delta
+        self._best, self._misses = -math.inf, 0
+        for record in earlier:
+            self.should_stop(record)
+
+    def needs_state(self, moment: Moment) -> bool:
+        return moment.is_validated
+
+    def should_stop(self, record: Record) -> bool:
+        if (merit := self._criterion.merit(record)) is None:
+            return False
+        is_better = merit > self._best + self._min_delta
+        self._best, self._misses = (merit, 0) if is_better else (self._best, self._misses + 1)
+        return self._misses >= self._patience

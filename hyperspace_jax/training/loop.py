@@ -28,7 +28,7 @@ def run_stages(
     record_every: int = 100,
     is_preempted: Callable[[int], bool] = lambda dispatch: False,
 ) -> TrainState:
-    """Goes on from wherever the state is.
+    """Goes on from wherever the state is, to the end or until a callback stops it.
 
     Raises:
         DivergenceError: If a loss, gradient or weight is not finite. No callback sees such a state.
@@ -41,26 +41,28 @@ def run_stages(
             exits.callback(callback.close)
         for stage in stages:
             if int(state.step) < stage.last_step:
-                state = _run(state, stage, callbacks, intervals, map(is_preempted, dispatches))
+                reporter = Reporter(callbacks, stage.batch_size)
+                state = _run(state, stage, reporter, intervals, map(is_preempted, dispatches))
+                if reporter.stopped:
+                    return reporter.stopped
     return state
 
 
 def _run(
     state: TrainState,
     stage: Stage,
-    callbacks: Sequence[Callback],
+    reporter: Reporter,
     intervals: Sequence[int],
     preemptions: Iterator[bool],
 ) -> TrainState:
-    step = int(state.step)
+    step, callbacks = int(state.step), reporter.callbacks
     if step == stage.first_step:
         state = stage.begin(state)
     take, can_copy, validated = stage.feed(step), memory.is_slight(state), {*stage.validation_steps}
     stops = sorted({stage.last_step}.union(validated, *(callback.pauses for callback in callbacks)))
-    reporter = Reporter(callbacks, stage.batch_size)
     for callback in callbacks:
         callback.on_stage(range(stage.first_step, stage.last_step), step)
-    while step < stage.last_step:
+    while step < stage.last_step and not reporter.stopped:
         for callback in callbacks:
             callback.before_steps(step + 1, state)
         pace = min(max(int(_DISPATCH_SECONDS * reporter.steps_per_second), 1), stage.most_steps)
@@ -85,5 +87,5 @@ def _run(
         reporter.add(Dispatch(step, count, metrics, waited, record))
         reporter.settle(leave=0 if must_wait else _IN_FLIGHT)
         if must_stop:
-            raise Preempted(step)
+            raise Preempted(int(reporter.stopped.step) if reporter.stopped else step)
     return state

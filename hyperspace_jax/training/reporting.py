@@ -41,14 +41,16 @@ class Reporter:
         seconds: The time since the first dispatch. It is the writer's, a little late, so that all
             hosts make the same choices by it.
         steps_per_second: By that clock.
+        stopped: The state at which a callback ended training. Later steps are dropped.
     """
 
     def __init__(self, callbacks: Sequence[Callback], batch_size: int) -> None:
         self.seconds = self.steps_per_second = 0.0
-        self._callbacks, self._batch_size = callbacks, batch_size
+        self.callbacks, self._batch_size = callbacks, batch_size
         self._queue: deque[tuple[Dispatch, Callable[[], float], int]] = deque()
         self._ticked: float | None = None
         self._finished = 0
+        self.stopped: TrainState | None = None
         self._start_window()
 
     def add(self, dispatch: Dispatch) -> None:
@@ -60,13 +62,13 @@ class Reporter:
 
     def settle(self, *, leave: int) -> None:
         """Waits for all but the newest `leave` dispatches."""
-        while len(self._queue) > leave:
+        while len(self._queue) > leave and not self.stopped:
             dispatch, passed, finished_by_then = self._queue.popleft()
             self._read(dispatch)
             self.seconds += passed()
             self.steps_per_second = finished_by_then / max(self.seconds, 1e-9)
             self._finished += dispatch.steps
-            for callback in self._callbacks:
+            for callback in self.callbacks:
                 callback.after_steps(dispatch.steps)
             if dispatch.record:
                 self._report(dispatch.last_step, dispatch.record)
@@ -101,7 +103,11 @@ class Reporter:
             **validated,
         }
         self._start_window()
-        for callback in self._callbacks:
+        if sum(callback.should_stop(line) for callback in self.callbacks):  # Each is asked.
+            self.stopped = record.state
+            for callback in self.callbacks:
+                callback.on_stop(step)
+        for callback in self.callbacks:
             callback.on_record(line, record.state)
 
     def _start_window(self) -> None:

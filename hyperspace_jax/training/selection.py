@@ -1,8 +1,10 @@
-"""The validation metric by which a checkpoint or a tuning trial is chosen."""
+"""The validation metric by which a checkpoint, a stopping step or a tuning trial is chosen."""
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Self
+
+from hyperspace_jax.errors import require
 
 VALIDATION = "val/"
 _BETTER_WHEN_LOW = re.compile(r"/ece|_error|/delta_rel|/loss")
@@ -10,11 +12,21 @@ _BETTER_WHEN_LOW = re.compile(r"/ece|_error|/delta_rel|/loss")
 
 class Criterion(NamedTuple):
     metric: str
+    sign: int
+
+    @classmethod
+    def of(cls, spec: str, option: str = "selection.metric") -> Self:
+        """Reads a metric's name, which `min:` or `max:` may lead."""
+        way, metric = re.findall(r"^(min:|max:|)(.*)", str(spec))[0]
+        require(
+            metric.startswith(VALIDATION), option, spec, "a val/ metric: test data steers nothing"
+        )
+        is_low = way == "min:" or (not way and _BETTER_WHEN_LOW.search(metric))
+        return cls(metric, -1 if is_low else 1)
 
     def merit(self, record: Mapping[str, float]) -> float | None:
         """Higher is better. None if the record lacks the metric."""
-        sign = -1 if _BETTER_WHEN_LOW.search(self.metric) else 1
-        return sign * record[self.metric] if self.metric in record else None
+        return self.sign * record[self.metric] if self.metric in record else None
 
     def best(self, records: Iterable[Mapping[str, float]]) -> Mapping[str, float] | None:
         """The first of the best."""

@@ -1,7 +1,6 @@
 """From a phase of training to the compiled stage that the loop runs."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from hyperspace_jax.data.batches import Batches
 from hyperspace_jax.distributed import hosts, memory, meshes
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.models.inference import Inference
-from hyperspace_jax.optim.optimizers import Descent
+from hyperspace_jax.optim.descent import Descent
 from hyperspace_jax.training import feeds, programs, step
 from hyperspace_jax.training.state import Learner, TrainState, initial_state, with_state
 from hyperspace_jax.training.validation import Started, Validation, Validator
@@ -65,11 +64,10 @@ class Regime:
     identity: Hashable | None  # All that the steps are traced from. Knowing it spares compiling.
 
     def descent_for(self, phase: Phase) -> Descent:
-        decay = self.descent.weight_decay * phase.decays
-        return dataclasses.replace(self.descent, steps=phase.steps, weight_decay=decay)
+        return dataclasses.replace(self.descent, steps=phase.steps, decays=phase.decays)
 
     def learner_at(self, state: TrainState) -> Learner:
-        return with_state(self.structure, state.params, state.variables)
+        return with_state(self.structure, *state.weights)
 
     def stage(self, like: TrainState, phase: Phase, first: int) -> Stage:
         """Traces a phase whose steps follow `first` others. The state's shapes are enough."""
@@ -103,10 +101,12 @@ class Regime:
         interval, may_keep = self.validate_every_epochs, is_looped and self.on_device is not False
         epochs = range(interval, int(batches.epochs_in(phase.steps)) + 1, interval)
         checks = {*map(batches.steps_in, epochs), phase.steps} if phase.is_validated else set()
-        peak = functools.cache(lambda: feeds.kept(np.float32(self.peak_rate), mesh))
+        peak = np.float32(self.peak_rate)  # With shapes alone, there are no devices to keep it on.
+        if isinstance(like.step, jax.Array):
+            peak = feeds.kept(peak, mesh)
         validation = phase.validation
         return Stage(
-            advance=lambda state, fed: jitted(state, peak(), fed),
+            advance=lambda state, fed: jitted(state, peak, fed),
             traced=jitted.trace(*shapes),
             feed=lambda count: feed.open(count - first, phase.steps),
             most_steps=feed.most_steps,

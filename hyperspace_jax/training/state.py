@@ -11,15 +11,17 @@ from jax.sharding import Mesh
 
 from hyperspace_jax.models.encoder import Encoder
 from hyperspace_jax.objectives import heads
-from hyperspace_jax.optim.optimizers import Descent
+from hyperspace_jax.objectives.regularizers import Regularizers
+from hyperspace_jax.optim.descent import Descent
 
 
 class Learner(nnx.Module):
     """Everything that is trained. Checkpoints name their arrays after these attributes."""
 
-    def __init__(self, encoder: Encoder, objective: Any) -> None:
+    def __init__(self, encoder: Encoder, objective: Any, regularizers: Regularizers) -> None:
         self.encoder = encoder
         self.objective = objective  # An `Objective` or a `PairObjective`.
+        self.regularizers = regularizers
 
 
 class TrainState(NamedTuple):
@@ -30,6 +32,14 @@ class TrainState(NamedTuple):
     params: dict[str, Any]
     variables: dict[str, Any]  # Kept but not trained, such as batch statistics.
     optimizer: optax.OptState
+    average: dict[str, Any]  # With a moving average, that of "params" and of "variables".
+
+    @property
+    def weights(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The parameters and the variables that are evaluated."""
+        return self.average.get("params", self.params), self.average.get(
+            "variables", self.variables
+        )
 
 
 def initial_state(module: nnx.Module, descent: Descent, key: jax.Array, mesh: Mesh) -> TrainState:
@@ -68,9 +78,11 @@ def _assembled(
     key: jax.Array,
 ) -> TrainState:
     optimizer, _ = descent.at(1.0)
-    state = TrainState(jnp.zeros((), jnp.int32), key, params, variables, optimizer.init(params))
+    average = {"params": params, "variables": variables} if descent.ema else {}
+    arrays = params, variables, optimizer.init(params), jax.tree.map(jnp.copy, average)
+    state = TrainState(jnp.zeros((), jnp.int32), key, *arrays)
     # A weakly typed start, such as `jnp.array(0.5)`, would compile the second step anew.
-    state = jax.tree.map(lambda array: array.astype(array.dtype), state)
+    state = jax.tree.map(lambda array: jnp.asarray(array, jnp.asarray(array).dtype), state)
     return jax.lax.with_sharding_constraint(state, heads.layout(state, names, mesh))
 
 
@@ -86,8 +98,14 @@ def copied(state: TrainState) -> TrainState:
 
 @jax.jit
 def is_finite(state: TrainState) -> jax.Array:
-    arrays = jax.tree.leaves((state.params, state.optimizer))
-    return jnp.all(jnp.array([jnp.isfinite(array).all() for array in arrays]))
+    # An optimiser's scalars may start at infinity, as a lowest loss does.
+    checked = state.params, [array for array in jax.tree.leaves(state.optimizer) if array.ndim]
+    real = (array for array in jax.tree.leaves(checked) if is_real(array))
+    return jnp.all(jnp.array([jnp.isfinite(array).all() for array in real]))
+
+
+def is_real(array: jax.Array) -> bool:
+    return jnp.issubdtype(array.dtype, jnp.floating)
 
 
 def arrays_of(module: nnx.Module) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -1,6 +1,7 @@
 """The jitted step."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,9 +13,9 @@ from flax import nnx
 from jax.sharding import Mesh
 
 from hyperspace_jax.distributed import meshes
-from hyperspace_jax.optim.optimizers import Descent
+from hyperspace_jax.optim.descent import Descent
 from hyperspace_jax.training.feeds import Picks
-from hyperspace_jax.training.state import TrainState, arrays_of, shardings_of, with_state
+from hyperspace_jax.training.state import TrainState, arrays_of, is_real, shardings_of, with_state
 
 Metrics = dict[str, jax.Array]
 # (module, batch, key, step) -> (scalar loss, further scalars to log)
@@ -59,15 +60,34 @@ def make_step(
             (gradients, variables), metrics = jax.lax.scan(add, empty, (parts, keys))
             metrics = jax.tree.map(jnp.mean, metrics)
         optimizer, schedule = descent.at(rate)
-        updates, optimizer_state = optimizer.update(gradients, state.optimizer, state.params)
+        updates, optimizer_state = optimizer.update(
+            gradients, state.optimizer, state.params, value=metrics["loss"]
+        )
         params = optax.apply_updates(state.params, updates)
         metrics |= {
             "gradient_norm": optax.tree.norm(gradients),
             "learning_rate": jnp.asarray(schedule(state.step - first_step)),
         }
-        return TrainState(state.step + 1, state.key, params, variables, optimizer_state), metrics
+        arrays = params, variables, optimizer_state
+        average = state.average and _averaged(
+            state.average,
+            {"params": params, "variables": variables},
+            descent.ema,
+            state.step - first_step,
+        )
+        return TrainState(state.step + 1, state.key, *arrays, average), metrics
 
     return train_step
+
+
+def _averaged(average: Any, weights: Any, decay: Any, earlier_steps: jax.Array) -> Any:
+    """Debiased, as Adam's moments are, so that the random start has no part in it."""
+    pull = (1 - decay) / -jnp.expm1((earlier_steps + 1) * math.log(decay))
+
+    def moved(old: jax.Array, new: jax.Array) -> jax.Array:
+        return (old + pull * (new - old)).astype(old.dtype) if is_real(new) else jnp.copy(new)
+
+    return jax.tree.map(moved, average, weights)
 
 
 def make_dispatch(train_step: Any, like: TrainState, feed: Any) -> Any:

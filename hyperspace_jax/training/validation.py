@@ -35,7 +35,7 @@ class Validator:
 
     def __call__(self, state: TrainState) -> Started:
         (kernel, examples, metrics), inference = self.validation, self.inference
-        weights, mesh = (state.params, state.variables), inference.mesh
+        weights, mesh = state.weights, inference.mesh
         if self._kept is None:
             learner = with_state(self.structure, *weights)
             found = inference.map(kernel, learner, examples, spread=meshes.by_example, mesh=mesh)

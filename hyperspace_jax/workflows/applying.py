@@ -19,16 +19,16 @@ Columns = dict[str, Sequence[object]]
 
 
 def open_model(
-    name: str, *, loss: str | None, image_size: int | None, best: bool
+    name: str, *, loss: str | None, model: str | None, image_size: int | None, best: bool
 ) -> Run | Backbone:
     """A run folder, or else pretrained weights."""
     is_run = Path(name, "run.json").expanduser().exists() or not weight_files.names_weights(name)
     if is_run and image_size is not None:
         raise UserError("--image-size has no effect on a run, which keeps its own. Leave it out.")
-    if (loss or best) and not is_run:
-        raise UserError("--loss and --best have no effect on pretrained weights. Leave them out.")
+    if (loss or model or best) and not is_run:
+        raise UserError("--loss, --model and --best have no effect on pretrained weights.")
     return (
-        load_run(name, loss=loss, best=best)
+        load_run(name, loss=loss, model=model, best=best)
         if is_run
         else load_backbone(name, image_size=image_size)
     )

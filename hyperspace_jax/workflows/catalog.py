@@ -12,7 +12,9 @@ from hyperspace_jax.config.table import PARTS
 from hyperspace_jax.data import sources
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.evaluation import summary
+from hyperspace_jax.evaluation.registry import EVALUATORS
 from hyperspace_jax.io import files, formatting
+from hyperspace_jax.objectives.regularizers import REGULARIZERS
 from hyperspace_jax.ood.registry import DETECTORS
 from hyperspace_jax.registry.values import Option, as_flag
 from hyperspace_jax.runs.run import Run
@@ -32,7 +34,13 @@ def describe_library() -> str:
     ]
     for section, parts in PARTS.items():
         own = {name: _listed(parts.options(name)) for name in parts.names()}
+        if len(own) == 1:  # Only a user's could be chosen.
+            continue
         tables.append([{f"{section}.name": n, "its options": text} for n, text in own.items()])
+    for option, parts in {"regularizers": REGULARIZERS, "evaluation.extra": EVALUATORS}.items():
+        tables.append(
+            [{option: n, "its options": _listed(parts.options(n))} for n in parts.names()]
+        )
     shared = ("shaping", "percentile")
     detectors = {name: DETECTORS.options(name) for name in ood.names()}
     tables.append(

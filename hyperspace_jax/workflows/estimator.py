@@ -21,8 +21,8 @@ from hyperspace_jax.distributed import meshes
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.evaluation.evaluator import evaluate
 from hyperspace_jax.io import files
+from hyperspace_jax.jobs import evaluators, loading
 from hyperspace_jax.jobs import learner as learners
-from hyperspace_jax.jobs import loading
 from hyperspace_jax.jobs.job import prepare
 from hyperspace_jax.training import loop
 from hyperspace_jax.training.callbacks import ProgressBar
@@ -46,6 +46,9 @@ _FOR_RUNS = (
     "checkpoint.",
     "logging.",
     "evaluation.",
+    "init_from",
+    "selection.",
+    "early_stopping.",
 )
 
 
@@ -142,7 +145,7 @@ class SpherePairClustering(
         state = loop.run_stages(job.start, job.stages, [ProgressBar()] if self.verbose else [])
         subject = job.subject(state)
 
-        self.results_ = evaluate(subject, job.evaluators)
+        self.results_ = evaluate(subject, evaluators.after_training(manifest, dataset))
         self.labels_ = subject.predictor.predict(subject.train.inputs)
         self.cluster_centers_ = subject.predictor.partition.centers
         self.n_clusters_, self._n_features_out = self.cluster_centers_.shape
@@ -165,7 +168,9 @@ class SpherePairClustering(
     def _embed(self, x: ArrayLike) -> np.ndarray:
         validation.check_is_fitted(self, "labels_")
         inputs = validation.validate_data(self, x, dtype=np.float32, reset=False)
-        structure = nnx.graphdef(learners.build_encoder(self._manifest))
+        structure = nnx.graphdef(
+            learners.build_encoder(self._manifest, self._manifest.config.model.chosen().part)
+        )
         inference = self._manifest.inference(meshes.make_mesh())
         return inference.embed(with_state(structure, *self._arrays), inputs)
 

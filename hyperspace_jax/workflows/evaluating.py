@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import warnings
+from collections.abc import Sequence
 
 from numpy.typing import ArrayLike
 
@@ -15,10 +16,11 @@ from hyperspace_jax.evaluation import detectors, evaluator, summary
 from hyperspace_jax.evaluation.classification import Classification
 from hyperspace_jax.evaluation.detection import Detection
 from hyperspace_jax.evaluation.evaluator import Evaluator, Subject
-from hyperspace_jax.evaluation.extras import EVALUATORS
 from hyperspace_jax.evaluation.hierarchy import Hierarchy
+from hyperspace_jax.evaluation.registry import EVALUATORS, build
 from hyperspace_jax.io import files, outputs
 from hyperspace_jax.jobs import inputs
+from hyperspace_jax.registry import values
 from hyperspace_jax.tables.tabular import Roles
 from hyperspace_jax.trees.ball import Ball
 from hyperspace_jax.workflows import reports
@@ -34,6 +36,7 @@ def evaluate(
     *,
     tree: inputs.Tree | None = None,
     metric: str = "cosine",
+    extra: Sequence[str] = (),
     out: files.PathLike | None = None,
     label_column: str | None = None,
     id_column: str | None = None,
@@ -50,6 +53,7 @@ def evaluate(
         labels: `[examples]`, of any type, if the data has none of its own.
         tree: A label tree to evaluate against: a file, a shipped tree's name, or a `LabelTree`.
         metric: "cosine" or "euclidean", for neighbours, retrieval and clustering.
+        extra: Further evaluators, by the names that `register_evaluator` gave them.
         out: Gets `results.json`, `plots/` and `report.html`. By default nothing is written.
         label_column: A table's column of labels, if it is not `label`.
         id_column: A table's column of example ids, if that is not plain from its name.
@@ -63,7 +67,7 @@ def evaluate(
         1.0
     """
     require(metric in ("cosine", "euclidean"), "metric", metric, "cosine or euclidean")
-    whole = _read(data, labels, Roles(label_column, id_column))
+    whole = _read(data, labels, Roles(label_column, id_column), not extra)
     dataset = _with_test_split(whole)
     subject = Subject(dataset, metric=metric, reports_validation=False)
     subject.whole = whole.test or whole.val or whole.train
@@ -74,17 +78,23 @@ def evaluate(
     if len(dataset.classes) > 1:
         chosen += [EVALUATORS.built_in[name]() for name in _OF_LABELS]
         chosen += [Hierarchy(loaded, Ball())] if loaded else []
+    further = values.coerce("extra", extra, tuple[str, ...])
+    chosen += [build(spec) for spec in further if spec not in _OF_LABELS]
     if out is not None:
         of_tree = loaded and hashlib.sha256(repr(dataclasses.astuple(loaded)).encode()).hexdigest()
         asked = {"data": whole.fingerprint(), "tree": of_tree, "metric": metric}
         subject.out = outputs.claimed(out, "evaluation", asked)
-    results = evaluator.evaluate(subject, [*chosen, _quick_detectors(dataset)])
+    results = evaluator.evaluate(
+        subject,
+        [*chosen, _quick_detectors(dataset)],
+        earlier=subject.out.results() if subject.out else None,
+    )
     if out is not None:
         reports.report(out)
     return summary.Results(results)
 
 
-def _read(data: inputs.Data, labels: ArrayLike | None, roles: Roles) -> Dataset:
+def _read(data: inputs.Data, labels: ArrayLike | None, roles: Roles, needs_labels: bool) -> Dataset:
     if sources.is_named(data) and sources.is_tfds(str(data)):
         raise UserError(f"There is no file or run folder {data}. Check the path.")
     given, source = inputs.read_arrays(Config(), data, needs_labels=False, roles=roles)
@@ -105,7 +115,7 @@ def _read(data: inputs.Data, labels: ArrayLike | None, roles: Roles) -> Dataset:
             f"{source} holds images, not embeddings. Make those with `hyperspace embed`."
         )
     tested = dataset.test or dataset.val or dataset.train
-    if not (tested.is_labelled and len(classes) > 1) and not dataset.ood_sets:
+    if needs_labels and not (tested.is_labelled and len(classes) > 1) and not dataset.ood_sets:
         raise UserError(
             f"{source} has neither labels of two classes on its evaluated examples nor an "
             "x_ood_NAME array. Add a label column (--label-column names another), or y_train and "

@@ -21,6 +21,7 @@ def flag_rows(
     *,
     array: str | None,
     run: files.PathLike | None,
+    model: str | None,
     embedded: bool,
     scorer: str | None,
     skip: bool,
@@ -29,7 +30,9 @@ def flag_rows(
     """Writes a table of each example's score and flag, and returns the report to print."""
     detector, table = ood.load(detector_path, scorer=scorer), new_file(out, ".csv")
     threshold = required_threshold(detector)
-    network = None if embedded else _network(detector, files.local_path(detector_path), run)
+    network = None if embedded else _network(detector, files.local_path(detector_path), run, model)
+    if model and not network:
+        raise UserError("--model has no effect, since no run embeds the examples. Leave it out.")
     if network:
         rows, ids = read_rows(network._network.reader, data, array, skip=skip, roles=roles)
     elif skip or Path(data).is_dir():
@@ -57,7 +60,9 @@ def flag_rows(
     )
 
 
-def _network(detector: ood.Detector, path: Path, run: files.PathLike | None) -> Run | None:
+def _network(
+    detector: ood.Detector, path: Path, run: files.PathLike | None, model: str | None
+) -> Run | None:
     """The run that embeds the data. Raw inputs can have the embeddings' width, so never guess."""
     if run is None and origin_of(detector).network is None:
         return None
@@ -69,4 +74,4 @@ def _network(detector: ood.Detector, path: Path, run: files.PathLike | None) -> 
         )
     if origin_of(detector).network not in (None, folder.manifest().fingerprint()):
         raise UserError(f"{path} was fitted on another run than {folder.path}. Pass its --run.")
-    return Run(folder.path)
+    return Run(folder.path, model=model)

@@ -45,7 +45,7 @@ def test_a_csv_with_text_labels_trains_evaluates_and_is_listed(tmp_path, capsys)
         == 0
     )
     printed = capsys.readouterr()
-    assert "no test rows" in printed.out
+    assert "no test examples" in printed.out
     assert "81/81" in printed.err and "rows/s" in printed.err
     assert json.loads((tmp_path / "r/a/run.json").read_text())["config"]["seed"] == 1
 

@@ -120,7 +120,7 @@ def test_a_users_name_wins_over_a_built_in_one_but_not_in_stored_runs(finished_r
 @pytest.mark.parametrize(
     ("loss", "message"),
     [
-        (lambda x, w, y: (x @ w.T).mean(), "one loss per row, not their mean"),
+        (lambda x, w, y: (x @ w.T).mean(), "one loss per example, not their mean"),
         (lambda x, w, y: x @ w.T, r"returned shape \(16, 3\)"),
         (lambda x, w, y: None, "returned None"),
     ],

@@ -65,7 +65,7 @@ def test_two_hosts_follow_one_and_their_run_resumes_anywhere(tmp_path, papers):
     class_folders(photos / "test", count=7, first=50)  # Neither 2 hosts nor 4 devices divide 21.
     code = f"""
 import sys
-from hyperspace_jax.io import hosts
+from hyperspace_jax.distributed import hosts
 hosts.connect("{address}", 2, int(sys.argv[1]))
 from tests import pod
 pod.on_one_of_two_hosts("{tmp_path / "two"}", "{photos}", {papers})

@@ -66,7 +66,7 @@ def test_folders_go_through_every_command(photos, tmp_path, monkeypatch, capsys)
     assert {name.split("/")[2] for name in run.results if "auroc" in name} == {"far", "grey"}
     assert run.evaluate("photos/test")["accuracy"] == 1
     class_folders(class_folders(tmp_path / "untested" / "train").with_name("val"))
-    with pytest.raises(hx.UserError, match="Give the folder of the split to judge"):
+    with pytest.raises(hx.UserError, match="Give the folder of the split to evaluate"):
         run.evaluate("untested")
 
     write_image(

@@ -10,7 +10,7 @@ import pytest
 import hyperspace_jax as hx
 from hyperspace_jax.cli.main import main
 from hyperspace_jax.evaluation.evaluator import evaluate
-from hyperspace_jax.jobs import augmenting, job
+from hyperspace_jax.jobs import augmenting, evaluators, job
 from hyperspace_jax.objectives import registry
 from hyperspace_jax.training import loop
 from tests.helpers import (
@@ -50,7 +50,7 @@ def test_cluster_takes_a_table_with_ids_and_no_labels(tmp_path, monkeypatch, cap
     command = ["cluster", "rows.csv", "--pairs=pairs.csv", "--out=out", *flags]
 
     assert main([*command, "--clusters=121"]) == 2
-    assert "at most the 120 rows" in capsys.readouterr().err and not (tmp_path / "out").exists()
+    assert "at most the 120 examples" in capsys.readouterr().err and not (tmp_path / "out").exists()
     assert main(command) == 0
     assert "line 304 parts" in capsys.readouterr().err
     written = list(csv.DictReader((tmp_path / "out/clusters.csv").open()))
@@ -81,7 +81,7 @@ def test_each_baseline_finds_the_blobs_from_sampled_pairs(loss):
     work = prepared(config(overrides), DATA)
     state = loop.run_stages(work.start, work.stages)
     subject, learner = work.subject(state), work.regime.learner_at(state)
-    assert evaluate(subject, work.evaluators)["cluster_accuracy"] == 1
+    assert evaluate(subject, evaluators.of_splits(work.manifest))["cluster_accuracy"] == 1
 
     # Examples of two blobs cost more as a linked pair, and equal ones as an unlinked one.
     first, second = subject.network.embed(DATA["x_test"][[0, 0, 0, 1]]).reshape(2, 2, -1)
@@ -178,13 +178,13 @@ def test_a_config_that_breaks_the_bound_is_warned_of_before_training(overrides, 
     ("settings", "data", "pairs", "message"),
     [
         (config(), {"x_train": DATA["x_train"]}, None, "no training labels to draw pairs from"),
-        (config({"pairs.count": 9000}), DATA, None, "108 training rows make only 5778 pairs"),
+        (config({"pairs.count": 9000}), DATA, None, "108 training examples make only 5778 pairs"),
         (config({"pairs.count": 10}), DATA, PAIRS, "pairs.count has no effect"),
         (config({"loss.name": "cidec"}), DATA, PAIRS, "cidec cannot infer the number"),
         (config({"pretrain.corruption": 0.5}), DATA, PAIRS, "pretrain.corruption has no effect"),
         (config({"tree_loss.name": "l2_cpcc"}), DATA, PAIRS, "tree terms need labels"),
         (config(), DATA, PAIRS[:, :2], r"pairs has shape \(300, 2\)"),
-        (config(), DATA, [[0, 1, 1], [3, 120, 0]], 'pairs, row 1: there is no row "120"'),
+        (config(), DATA, [[0, 1, 1], [3, 120, 0]], 'pairs, row 1: there is no example "120"'),
         (tiny_config(), DATA, PAIRS, "learns from labels"),
         (tiny_config({"clusters.count": 3}), DATA, None, "clusters.count has no effect"),
     ],

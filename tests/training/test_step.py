@@ -7,7 +7,9 @@ import optax
 import pytest
 
 import hyperspace_jax as hx
-from hyperspace_jax.optim import optimizers, schedules
+from hyperspace_jax.optim import schedules
+from hyperspace_jax.optim.descent import Descent
+from hyperspace_jax.optim.optimizers import OPTIMIZERS
 from tests.helpers import (
     assert_close,
     assert_finite,
@@ -77,8 +79,8 @@ def test_the_step_compiles_once_in_a_whole_run(tmp_path, caplog):
 @pytest.mark.parametrize(
     ("ours", "theirs"),
     [
-        (optimizers.adamw, optax.adamw(0.1, weight_decay=0.3)),
-        (optimizers.sgd, optax.chain(optax.add_decayed_weights(0.3), optax.sgd(0.1, 0.9))),
+        ("adamw", optax.adamw(0.1, weight_decay=0.3)),
+        ("sgd", optax.chain(optax.add_decayed_weights(0.3), optax.sgd(0.1, 0.9))),
     ],
 )
 def test_optimizers_match_optaxs_with_clipping(ours, theirs):
@@ -90,7 +92,11 @@ def test_optimizers_match_optaxs_with_clipping(ours, theirs):
             weights += updates
         return weights
 
-    built = optimizers.make_optimizer(ours, lambda _: 0.1, weight_decay=0.3, clip_norm=1.0)
+    parts = {
+        "optimizer": OPTIMIZERS.choose(ours),
+        "schedule": schedules.SCHEDULES.choose("constant"),
+    }
+    built, _ = Descent(**parts, weight_decay=0.3, clip_norm=1.0).at(0.1)
     assert_close(descend(built), descend(optax.chain(optax.clip_by_global_norm(1.0), theirs)))
 
 
@@ -103,6 +109,6 @@ def test_optimizers_match_optaxs_with_clipping(ours, theirs):
     ],
 )
 def test_schedules_warm_up_and_then_follow_their_shape(name, after_warmup):
-    shape = schedules.SCHEDULES.find(name)
+    shape = schedules.SCHEDULES.choose(name)
     schedule = schedules.make_schedule(shape, peak=2, steps=10, warmup_fraction=0.2)
     assert_close([schedule(step) for step in range(10)], [1, 2, *after_warmup])

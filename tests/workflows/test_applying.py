@@ -22,7 +22,7 @@ def run(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def table(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("hyperspace_jax.cli.commands._allow_local_modules", lambda: None)
+    monkeypatch.setattr("hyperspace_jax.cli.commands.allow_local_modules", lambda: None)
     rows = np.r_[DATA["x_test"][:3], np.full((1, 6), 300)]
     cells = np.column_stack([["007", "b", "c", "far"], [*NAMES, "NA"], rows])
     np.savetxt(
@@ -59,6 +59,6 @@ def test_two_runs_are_compared_on_the_same_rows(finished_run, run, capsys):
     first = str(finished_run.workdir)
     assert main(["evaluate", first, "--against", first]) == 0
     printed = capsys.readouterr().out
-    assert "On 39 test rows" in printed and "p is 1." in printed
+    assert "On 39 test examples" in printed and "p is 1." in printed
     assert main(["evaluate", first, "--against", str(run.workdir), "--data=blobs.npz"]) == 2
     assert "not among the training labels" in capsys.readouterr().err

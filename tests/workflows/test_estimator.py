@@ -54,8 +54,12 @@ def test_it_passes_scikit_learns_checks_of_parameters(check):
     [
         ({}, {}, "there is no pair"),
         ({}, {"must_link": [(0, 1)], "cannot_link": []}, "there is no unlinked pair"),
-        ({}, LINKS | {"must_link": [(0, 3), (2, 500)]}, r'must_link\[1\]: there is no row "500"'),
-        ({"n_clusters": 121}, LINKS, "at most the 120 rows"),
+        (
+            {},
+            LINKS | {"must_link": [(0, 3), (2, 500)]},
+            r'must_link\[1\]: there is no example "500"',
+        ),
+        ({"n_clusters": 121}, LINKS, "at most the 120 examples"),
         ({"options": {"loss.omega": 1}}, LINKS, "Use the parameter omega"),
         ({"options": {"loss.name": "sdec"}}, LINKS, "not for the estimator"),
     ],

@@ -154,7 +154,7 @@ def test_rows_are_paired_by_seed_with_the_first_of_their_kind():
         ("options.ood.detectors = 'os:system'", "never runs any"),
         ("grid.config = ['mine.py']", "never runs any"),
         ("options.data.name = '$NOT_SET_ANYWHERE/a.npz'", "NOT_SET_ANYWHERE"),
-        ("tune.epochs = [1, 2]\nselect = 'accuracy'", "test rows steer nothing"),
+        ("tune.epochs = [1, 2]\nselect = 'accuracy'", "test data steers nothing"),
         ("tune.epochs = [1, 2]\ngrid.epochs = [3]", "in two of"),
         ("tune.epochs = [1]\noptions.data.validation_fraction = 0", "needs validation examples"),
     ],

@@ -9,6 +9,7 @@ from typing import Any
 
 from hyperspace_jax import aliases
 from hyperspace_jax.config import options, recipes
+from hyperspace_jax.config.table import PARTS
 from hyperspace_jax.errors import UserError, suggest
 from hyperspace_jax.io import files
 from hyperspace_jax.tables import text
@@ -25,6 +26,10 @@ _KINDS: dict[str, tuple[Any, str]] = {
     "seeds": (list, "a list"),
     "metrics": (list, "a list"),
 }
+_NAMING_CODE = (
+    *(f".{section}.name" for section in PARTS),
+    *(".ood.detectors", ".evaluation.extra", ".regularizers"),
+)
 
 
 def read(
@@ -64,11 +69,11 @@ def _checked(table: Mapping[str, Any], where: str, *others: str) -> dict[str, An
         if not isinstance(value, _KINDS[key][0]):
             raise UserError(f"{where}: {key} is {value!r}, but must be {_KINDS[key][1]}.")
     for name, value in _leaves(table):
-        is_module = name.endswith((".loss.name", ".ood.detectors")) and ":" in str(value)
+        is_module = name.endswith(_NAMING_CODE) and ":" in str(value)
         if is_module or (name.endswith(f".{RECIPE}") and ".py" in str(value)):
             raise UserError(
                 f'{where}: "{value}" names code, and a sweep file never runs any. Pass --config '
-                "with a Python file that registers your loss or detector, and use that name here."
+                "with a Python file that registers your own part, and use that name here."
             )
     return table
 

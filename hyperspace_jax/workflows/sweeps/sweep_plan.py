@@ -13,12 +13,12 @@ from hyperspace_jax import aliases
 from hyperspace_jax.config import options, recipes
 from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.runs import changed_defaults
-from hyperspace_jax.training.selection import VALIDATION
+from hyperspace_jax.training.selection import Criterion
 
 Grid = Mapping[str, Sequence[Any]]
 Trials = Grid | Sequence[Mapping[str, Any]]
 RECIPE = "config"  # Among options, this name chooses another recipe.
-PATHS = ("data.name", "tree.name", "pairs.name")
+PATHS = ("data.name", "tree.name", "pairs.name", "init_from")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,9 +107,8 @@ def plan(base: Base, study: Study) -> list[Point]:
         labels = {} if case is None else {"case": case}
         labels |= {name: settings[0].chosen[name] for name in varied}
         points.append(Point(labels, settings, _seeds(study, settings[0].settings)))
-    is_validation = isinstance(study.select, str) and study.select.startswith(VALIDATION)
-    wanted = "a val/ metric: test examples steer nothing"
-    require(study.select is None or is_validation, "select", study.select, wanted)
+    if study.select is not None:
+        Criterion.of(study.select, "select")
     if study.metrics is not None:
         _listed("metrics", study.metrics)
     for name in PATHS:

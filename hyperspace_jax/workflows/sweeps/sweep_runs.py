@@ -5,6 +5,7 @@ import sys
 import traceback
 import warnings
 from pathlib import Path
+from typing import Any
 
 from hyperspace_jax.config import options
 from hyperspace_jax.config.manifest import Manifest
@@ -17,7 +18,11 @@ from hyperspace_jax.io import files
 from hyperspace_jax.io.locks import InUseError
 from hyperspace_jax.jobs import inputs, job, loading, pair_inputs
 from hyperspace_jax.jobs.supervision import Supervision
+from hyperspace_jax.models.registry import MODELS
+from hyperspace_jax.runs.finishing import Finisher
 from hyperspace_jax.runs.folder import RunFolder
+from hyperspace_jax.runs.weights import origin_of
+from hyperspace_jax.training.callbacks import Callback
 from hyperspace_jax.workflows import trainer
 
 FAILURE = "failed.txt"
@@ -41,17 +46,18 @@ class Runner:
     def check(
         self, name: str, settings: options.Settings, *, trace: bool = False, is_trial: bool = False
     ) -> None:
-        manifest, dataset = loading.load(
-            Config.of(settings), self.data, self.tree, self.pairs, self._dataset
-        )
-        self._checked[name], folder = (manifest, dataset.pairs), RunFolder(self.root / name)
+        config, folder = Config.of(settings), RunFolder(self.root / name)
+        given, origin = (self.data, self.tree, self.pairs), origin_of(config, folder)
+        manifest, dataset = loading.load(config, *given, origin=origin, load_dataset=self._dataset)
+        self._checked[name] = manifest, dataset.pairs
         if is_trial and not (dataset.val or dataset.pairs):
             raise UserError("Tuning needs validation examples. Raise data.validation_fraction.")
         if not (dataset.val or dataset.test or dataset.pairs):
             warnings.warn("Runs with no validation or test examples give no metrics.", stacklevel=2)
         folder.check_available(manifest)
-        if trace and hosts.from_writer(folder.results() is None):
-            job.prepare(manifest, dataset)
+        if trace and not folder.has_all_of(manifest):
+            Finisher(manifest, dataset, folder)
+            job.prepare(manifest, dataset, origin)
 
     def results(self, name: str) -> dict[str, float] | None:
         return RunFolder(self.root / name).results()
@@ -60,24 +66,31 @@ class Runner:
         return name in self._failed or (self.root / name / FAILURE).exists()
 
     def is_settled(self, name: str) -> bool:
-        return bool(hosts.from_writer(self.results(name) is not None or self.has_failed(name)))
+        if hosts.from_writer(self.has_failed(name)):
+            return True
+        return name in self._checked and RunFolder(self.root / name).has_all_of(
+            self._checked[name][0]
+        )
 
     def train(self, name: str, settings: options.Settings, place: str) -> None:
         """A run that failed in an earlier call is tried again."""
-        is_finished = hosts.from_writer(self.results(name) is not None)
-        if settings["logging.progress"] and hosts.is_writer():
-            print(f"[{place}] {name}{' (finished before)' * bool(is_finished)}", file=sys.stderr)
-        if is_finished or name in self._failed:
-            return
         if name not in self._checked:
             self.check(name, settings)
-        manifest, constraints = self._checked[name]
-        dataset = self._dataset(manifest.config, self.data, loading.supervision_of(manifest))
-        folder = RunFolder(self.root / name)
+        (manifest, constraints), folder = self._checked[name], RunFolder(self.root / name)
+        is_finished = folder.has_all_of(manifest)
+        if settings["logging.progress"] and hosts.is_writer():
+            print(f"[{place}] {name}{' (finished before)' * is_finished}", file=sys.stderr)
+        if is_finished or name in self._failed:
+            return
+        origin, supervision = origin_of(manifest.config, folder), loading.supervision_of(manifest)
+        framing = origin and origin.framing_for(manifest.config)
+        dataset = self._dataset(manifest.config, self.data, supervision, framing)
         if hosts.is_writer():
             (folder.path / FAILURE).unlink(missing_ok=True)
         try:
-            trainer.train_on(manifest, dataclasses.replace(dataset, pairs=constraints), folder)
+            trainer.train_on(
+                manifest, dataclasses.replace(dataset, pairs=constraints), folder, Callback()
+            )
         except InUseError:
             if not self.is_one_of_many or hosts.count() > 1:
                 raise
@@ -95,9 +108,18 @@ class Runner:
             files.write_text(self.root / name / FAILURE, "".join(traceback.format_exception(error)))
             warnings.warn(f"{name} failed, and the sweep goes on: {error}", stacklevel=2)
 
-    def _dataset(self, config: Config, data: inputs.Data | None, kind: Supervision) -> Dataset:
+    def _dataset(
+        self, config: Config, data: inputs.Data | None, kind: Supervision, framing: Any
+    ) -> Dataset:
         """Keeps one data set in memory, for as long as consecutive runs share it."""
-        key = config.data, config.ood.sets, config.model.pretrained, kind.name
+        key = (
+            config.data,
+            config.ood.sets,
+            config.model.pretrained,
+            MODELS.is_users(config.model.name),
+            kind.name,
+            framing,
+        )
         if key not in self._loaded:
-            self._loaded = {key: inputs.load_dataset(config, data, kind)}
+            self._loaded = {key: inputs.load_dataset(config, data, kind, framing)}
         return self._loaded[key]

@@ -60,7 +60,8 @@ def sweep(
     """Trains each case at each combination of the grid's values, with every seed.
 
     Finished runs are skipped and a broken one resumes, so the same call can be repeated, or
-    repeated with more values or seeds. A run that fails gives a warning, and the rest go on.
+    repeated with more values, seeds or metrics. A run that fails gives a warning, and the rest go
+    on.
 
     Args:
         config: The config that all runs start from; or a `.toml` sweep file, which then takes the
@@ -71,7 +72,8 @@ def sweep(
             `"tune"` of its own.
         tune: Values by dotted name, or a list of each trial's options. For each row, all are tried
             at the first seed, and the best on validation data gets the other seeds.
-        select: The metric that chooses. By default `val/accuracy`, or `val/pair_correlation`.
+        select: The `val/` metric that chooses, which `min:` or `max:` may lead. By default it is
+            `val/accuracy`, or `val/pair_correlation`.
         refit: Trains the rows' final runs on the validation examples too.
         seeds: By default, the config's own.
         metrics: The names to show, in which `*` stands for anything. The first is tested.
@@ -208,11 +210,12 @@ class _Row:
     def merit(self, name: str) -> float | None:
         if (results := self.runner.results(name)) is None:
             return None
-        metric = self.study.select or next((f for f in _SELECTED if f in results), _SELECTED[0])
-        if metric not in results:
+        usual = next((metric for metric in _SELECTED if metric in results), _SELECTED[0])
+        criterion = Criterion.of(self.study.select or usual)
+        if (metric := criterion.metric) not in results:
             advice = suggest(metric, (f for f in results if f.startswith(VALIDATION)))
             raise UserError(f"select: the run {name} has no metric {metric}. {advice}")
-        return Criterion(metric).merit(results)
+        return criterion.merit(results)
 
     def winner(self) -> Setting | None:
         """The first of the best. None until every trial has ended, or if all have failed."""

@@ -1,0 +1,79 @@
+"""An optimiser with all that goes around it: schedule, clipping, decay, and rates by part."""
+
+import dataclasses
+import inspect
+from typing import Any
+
+import jax
+import optax
+from jax.typing import ArrayLike
+
+from hyperspace_jax.errors import UserError
+from hyperspace_jax.optim.optimizers import DECAYS, MASKS
+from hyperspace_jax.optim.schedules import make_schedule
+from hyperspace_jax.registry import Choice, described
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Descent:
+    """The peak rate stays open, so that one program serves any."""
+
+    optimizer: Choice
+    schedule: Choice
+    steps: int = 1
+    warmup_fraction: float = 0.0
+    weight_decay: float = 0.0
+    decay_on: str = "matrices"
+    decays: bool = True  # Turning it off leaves the state's structure as it is.
+    clip_norm: float | None = None
+    rate_scales: tuple[tuple[str, float], ...] = ()  # By the start of a name. The first counts.
+    ema: float | None = None
+
+    def at(self, peak: ArrayLike) -> tuple[optax.GradientTransformationExtraArgs, optax.Schedule]:
+        """The state is the optimiser's own, since nothing around it has any."""
+        schedule = make_schedule(
+            self.schedule, peak=peak, steps=self.steps, warmup_fraction=self.warmup_fraction
+        )
+        before, optimizer = self._with_decay(schedule)
+        if self.clip_norm is not None:
+            before = optax.chain(optax.clip_by_global_norm(self.clip_norm), before)
+
+        def update(gradients: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
+            gradients, _ = before.update(gradients, before.init(params), params)
+            inner = optax.with_extra_args_support(optimizer)
+            updates, state = inner.update(gradients, state, params, **extra)
+            return jax.tree.map_with_path(self._scaled, updates), state
+
+        return optax.GradientTransformationExtraArgs(optimizer.init, update), schedule
+
+    def _with_decay(self, schedule: optax.Schedule) -> tuple[Any, optax.GradientTransformation]:
+        """What is done to the gradient first, and the optimiser."""
+        takes, decay = inspect.signature(self.optimizer.part).parameters, self.weight_decay
+        decays, masks = ([name for name in names if name in takes] for names in (DECAYS, MASKS))
+        mask = _is_matrix if self.decay_on == "matrices" and decay else None
+
+        def made(decay: float, **more: Any) -> optax.GradientTransformation:
+            found = self.optimizer(schedule, **dict.fromkeys(decays, decay * self.decays), **more)
+            if not isinstance(found, optax.GradientTransformation):
+                raise UserError(
+                    f'The optimizer "{self.optimizer.name}" returned {described(found)}. Return an '
+                    "optax.GradientTransformation, such as optax.adam(learning_rate)."
+                )
+            return found
+
+        if not decays:  # It joins the gradient, as in PyTorch's SGD, Adam and RMSprop.
+            return optax.add_decayed_weights(decay * self.decays, mask), made(0)
+        if mask is None:
+            return optax.identity(), made(decay)
+        if masks and len(decays) == 1:
+            return optax.identity(), made(decay, **{masks[0]: mask})
+        return optax.identity(), optax.partition({True: made(decay), False: made(0.0)}, mask)
+
+    def _scaled(self, path: Any, update: jax.Array) -> jax.Array:
+        name = jax.tree_util.keystr(path, simple=True, separator=".")
+        scale = next((scale for start, scale in self.rate_scales if name.startswith(start)), 1)
+        return update if scale == 1 else scale * update
+
+
+def _is_matrix(params: Any) -> Any:
+    return jax.tree.map(lambda array: array.ndim >= 2, params)

@@ -1,0 +1,32 @@
+"""A trained network as one file that needs only JAX and flatbuffers to run."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from hyperspace_jax.config.manifest import Manifest
+from hyperspace_jax.errors import UserError
+from hyperspace_jax.io import files
+
+_PLATFORMS = ("cpu", "cuda", "tpu")
+
+
+def export(encoder: Any, manifest: Manifest, path: Path) -> None:
+    """The weights become constants of the program, whose batch size stays open."""
+    (batch,) = jax.export.symbolic_shape("batch")
+    inputs = jax.ShapeDtypeStruct((batch, *manifest.input_shape), manifest.input_dtype)
+
+    def embed(inputs: jax.Array) -> jax.Array:
+        return encoder(inputs)
+
+    try:
+        exported = jax.export.export(jax.jit(embed), platforms=_PLATFORMS)(inputs)
+    except (TypeError, jax.core.InconclusiveDimensionOperation) as error:
+        raise UserError(
+            f'The model "{manifest.config.model.name}" cannot be exported for any batch size '
+            f"({str(error).splitlines()[0]}). Write x.shape[0] for len(x), and do not branch on it."
+        ) from error
+    files.make_folder(path.parent)
+    with files.replacing(path) as scratch:
+        scratch.write_bytes(exported.serialize())
