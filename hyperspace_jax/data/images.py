@@ -47,6 +47,9 @@ class Framing:
     channels: int = 3
     keep: float | None = 1.0  # The central fraction of the shorter side. None stretches the whole.
     resample: str = "bilinear"
+    # Whether a crop that cannot be central starts earlier, as in transformers. It stays out of the
+    # repr, which is part of stored runs' fingerprints.
+    rounds_down: bool = dataclasses.field(default=False, repr=False)
 
     def __post_init__(self) -> None:
         require(self.resample in _FILTERS, "interpolation", self.resample, "bilinear or bicubic")
@@ -59,14 +62,14 @@ class Framing:
         return np.asarray(resized).reshape(self.height, self.width, self.channels)
 
     def _center(self, width: int, height: int) -> tuple[float, ...]:
-        """Rounded as torchvision's `Resize` and `CenterCrop` round, so that the pixels agree."""
+        """Rounded as torchvision rounds, or else as transformers does, so that the pixels agree."""
         if self.keep is None:
             return 0, 0, width, height
         zoom = max(int(self.width / self.keep) / width, int(self.height / self.keep) / height)
         spans = []
         for have, want in ((width, self.width), (height, self.height)):
             scaled = int(have * zoom + 1e-6)
-            start = round((scaled - want) / 2)
+            start = (scaled - want) // 2 if self.rounds_down else round((scaled - want) / 2)
             spans.append((start * have / scaled, (start + want) * have / scaled))
         (left, right), (top, bottom) = spans
         return left, top, right, bottom

@@ -13,6 +13,7 @@ _BUILT_IN = {
     "iresnet50": iresnet.IResNet50,
     "iresnet100": iresnet.IResNet100,
     "vit": vit.ViT,
+    "dinov2": vit.DINOv2,
 }
 MODELS = Registry(
     "model", _BUILT_IN, 2, "an NNX module whose __init__ takes (task, rngs), or a function of those"

@@ -11,6 +11,17 @@ from hyperspace_jax.models.batch_norm import Norm
 from hyperspace_jax.models.task import Task
 
 STAGES = {"layer1": (64, 1), "layer2": (128, 2), "layer3": (256, 2), "layer4": (512, 2)}
+# From the names in the files of transformers to ours, as patterns that apply in turn.
+_RENAMES = (
+    (r"^resnet\.", ""),
+    (r"^classifier\.1\.", "fc."),
+    (r"^embedder\.embedder\.", "layer.0."),
+    *((rf"^encoder\.stages\.{at}\.layers", name) for at, name in enumerate(STAGES)),
+    *((rf"layer\.{at}\.convolution", f"conv{at + 1}") for at in range(3)),
+    *((rf"layer\.{at}\.normalization", f"bn{at + 1}") for at in range(3)),
+    (r"shortcut\.convolution", "downsample.0"),
+    (r"shortcut\.normalization", "downsample.1"),
+)
 
 
 class ResNet18(nnx.Module):
@@ -19,6 +30,7 @@ class ResNet18(nnx.Module):
     depths = (2, 2, 2, 2)
     expansion = 1
     classifier = "fc"
+    renames = _RENAMES
 
     def __init__(
         self, task: Task, rngs: nnx.Rngs, *, stem: str = "imagenet", projection: bool = True

@@ -1,4 +1,4 @@
-"""The Vision Transformer (Dosovitskiy et al., ICLR 2021)."""
+"""The Vision Transformer (Dosovitskiy et al., ICLR 2021), and DINOv2's variant of it."""
 
 import functools
 import math
@@ -21,9 +21,11 @@ _SMALL = nnx.initializers.normal(0.02)
 class ViT(nnx.Module):
     """ViT, by default ViT-B/16. Its features are the class token's."""
 
+    epsilon = 1e-12  # Of the layer norms.
+    has_layer_scale = False
     classifier = "classifier"
     # From the names in Hugging Face's files to ours, as patterns that apply in turn.
-    renames = (
+    renames: tuple[tuple[str, str], ...] = (
         (r"^vit\.", ""),
         (r"^embeddings\.(patch_embeddings\.projection)", "patches"),
         (r"^embeddings\.", ""),
@@ -55,8 +57,10 @@ class ViT(nnx.Module):
         self.cls_token = nnx.Param(_SMALL(rngs.params(), (1, 1, width), jnp.float32))
         places = (1, 1 + math.prod(self.grid), width)
         self.position_embeddings = nnx.Param(_SMALL(rngs.params(), places, jnp.float32))
-        self.blocks = nnx.List([_Block(width, dtype, rngs) for _ in range(depth)])
-        self.layernorm = _norm(width, dtype, rngs)
+        self.blocks = nnx.List(
+            [_Block(width, self.epsilon, self.has_layer_scale, dtype, rngs) for _ in range(depth)]
+        )
+        self.layernorm = _norm(width, self.epsilon, dtype, rngs)
         self.output = layers.output_layer(width, task.embedding_dim, projection, dtype, rngs)
 
     def __call__(self, inputs: jax.Array, key: jax.Array | None) -> jax.Array:
@@ -79,13 +83,48 @@ class ViT(nnx.Module):
         return np.concatenate([stored[:, :1], new.reshape(1, -1, stored.shape[2])], axis=1)
 
 
+class DINOv2(ViT):
+    """DINOv2's ViT with LayerScale (Oquab et al., TMLR 2024), by default ViT-S/14."""
+
+    epsilon = 1e-6
+    has_layer_scale = True
+    renames = (
+        (r"^dinov2\.", ""),
+        *ViT.renames,
+        (r"\.norm1\.", ".layernorm_before."),
+        (r"\.norm2\.", ".layernorm_after."),
+        (r"mlp\.fc1", "widen"),
+        (r"mlp\.fc2", "narrow"),
+        (r"\.lambda1$", ""),
+    )
+
+    def __init__(
+        self,
+        task: Task,
+        rngs: nnx.Rngs,
+        *,
+        patch_size: Count = 14,
+        width: int = 384,
+        depth: Count = 12,
+        projection: bool = True,
+    ) -> None:
+        super().__init__(
+            task, rngs, patch_size=patch_size, width=width, depth=depth, projection=projection
+        )
+
+
 class _Block(layers.Block):
-    def __init__(self, width: int, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+    def __init__(
+        self, width: int, epsilon: float, has_layer_scale: bool, dtype: DTypeLike, rngs: nnx.Rngs
+    ) -> None:
         dense = functools.partial(nnx.Linear, kernel_init=_SMALL, dtype=dtype, rngs=rngs)
-        self.layernorm_before = _norm(width, dtype, rngs)
+        self.layernorm_before = _norm(width, epsilon, dtype, rngs)
         self.query, self.key, self.value, self.mix = (dense(width, width) for _ in range(4))
-        self.layernorm_after = _norm(width, dtype, rngs)
+        self.layernorm_after = _norm(width, epsilon, dtype, rngs)
         self.widen, self.narrow = dense(width, 4 * width), dense(4 * width, width)
+        self.layer_scale1, self.layer_scale2 = (
+            nnx.Param(jnp.ones(width, jnp.float32)) if has_layer_scale else None for _ in range(2)
+        )
 
     def forward(self, tokens: jax.Array, training: bool) -> jax.Array:
         normed = self.layernorm_before(tokens)
@@ -93,13 +132,18 @@ class _Block(layers.Block):
             layer(normed).reshape(*tokens.shape[:2], -1, _HEAD_WIDTH)
             for layer in (self.query, self.key, self.value)
         )
-        tokens += self.mix(jax.nn.dot_product_attention(query, key, value).reshape(tokens.shape))
-        widened = self.widen(self.layernorm_after(tokens))
-        return tokens + self.narrow(nnx.gelu(widened, approximate=False))
+        mixed = self.mix(jax.nn.dot_product_attention(query, key, value).reshape(tokens.shape))
+        tokens += _scaled(mixed, self.layer_scale1)
+        widened = nnx.gelu(self.widen(self.layernorm_after(tokens)), approximate=False)
+        return tokens + _scaled(self.narrow(widened), self.layer_scale2)
 
 
-def _norm(width: int, dtype: DTypeLike, rngs: nnx.Rngs) -> nnx.LayerNorm:
-    return nnx.LayerNorm(width, epsilon=1e-12, use_fast_variance=False, dtype=dtype, rngs=rngs)
+def _scaled(branch: jax.Array, scale: nnx.Variable | None) -> jax.Array:
+    return branch if scale is None else branch * scale[...]
+
+
+def _norm(width: int, epsilon: float, dtype: DTypeLike, rngs: nnx.Rngs) -> nnx.LayerNorm:
+    return nnx.LayerNorm(width, epsilon=epsilon, use_fast_variance=False, dtype=dtype, rngs=rngs)
 
 
 def _bicubic(old: int, new: int) -> np.ndarray:

@@ -17,7 +17,7 @@ _TORCH_NAMES = {
     "mean": "running_mean",
     "var": "running_var",
 }
-_UNUSED = re.compile(r"pooler\..*|.*\.num_batches_tracked")
+_UNUSED = re.compile(r"pooler\..*|mask_token|.*\.num_batches_tracked")
 
 
 def load(backbone: Any, weights: Pretrained, model: str) -> dict[str, np.ndarray]:
@@ -43,9 +43,11 @@ def load(backbone: Any, weights: Pretrained, model: str) -> dict[str, np.ndarray
             misfits.append(f"{name} is not finite")
         filled.append((variable, array))
     if misfits := misfits + [f"the model has no {name}" for name in stored]:
+        options = listing(f"model.{option}={value}" for option, value in weights.options.items())
         raise UserError(
             f"{weights.name} does not fit this {model}: {listing(misfits, 3)}. Nothing was loaded. "
-            "Use the model options and the input size that the weights were made for."
+            "Use the model options and the input size that the weights were made for"
+            + (f": {options}." if options else ".")
         )
     for variable, array in filled:
         variable.set_value(jnp.asarray(array, jnp.float32))

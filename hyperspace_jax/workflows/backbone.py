@@ -22,12 +22,16 @@ _WIDTHS = {"resnet18": 512, "resnet34": 512, "resnet50": 2048, "iresnet50": 512,
 
 
 def load_backbone(name: files.PathLike, *, image_size: int | None = None) -> "Backbone":
-    """Loads a ResNet in timm's layout, a ViT in that of transformers, or InsightFace's iResNet.
+    """Loads a pretrained ResNet, ViT, DINOv2 or iResNet.
+
+    A ResNet may be in the layout of timm or of transformers, a ViT or DINOv2 in that of
+    transformers, and an iResNet in InsightFace's.
 
     Args:
-        name: A name on the Hugging Face hub, such as "timm/resnet18.a1_in1k", or a folder that
-            holds its `model.safetensors` and `.json` files.
-        image_size: The side that images are brought to. By default, the weights' own.
+        name: A name on the Hugging Face hub, such as "facebook/dinov2-small" or
+            "microsoft/resnet-50", or a folder that holds its `model.safetensors` and `.json` files.
+        image_size: The side that images are brought to. By default, the weights' own. For a ViT
+            or DINOv2, it is a multiple of the patch size.
     """
     return Backbone(weight_files.find(str(name)), image_size)
 
@@ -43,7 +47,7 @@ class Backbone:
     def __init__(self, weights: weight_files.Pretrained, image_size: int | None) -> None:
         side = weights.framing.height if image_size is None else image_size
         require(side > 0, "image_size", side, "above 0")
-        model, known = weights.architecture, [*_WIDTHS, "vit"]
+        model, known = weights.architecture, [*_WIDTHS, "vit", "dinov2"]
         if model not in known:
             raise UserError(f'{weights.name} holds a "{model}". Use weights of: {listing(known)}.')
 
@@ -85,5 +89,12 @@ def predictions_of(backbone: Backbone, x: Any) -> confidence.Predictions:
     if "weight" not in classifier:
         raise UserError(f"{backbone._weights.name} has no classifier. Embed with it, or train one.")
 
-    logits = backbone.embed(x) @ classifier["weight"].T + classifier.get("bias", 0)
+    features = backbone.embed(x)
+    if (needed := classifier["weight"].shape[-1]) != features.shape[1]:
+        # DINOv2's classifiers also read the mean of the patches.
+        raise UserError(
+            f"The classifier of {backbone._weights.name} takes {needed} values, but the network "
+            f"gives {features.shape[1]} features. Embed with it, or train a classifier."
+        )
+    logits = features @ classifier["weight"].T + classifier.get("bias", 0)
     return confidence.Predictions(*map(np.asarray, confidence.ranked(logits, logits, 1.0)))
