@@ -23,6 +23,7 @@ from tests.helpers import (
 )
 
 RESNET18, VIT = "timm/resnet18.a1_in1k", "google/vit-base-patch16-224"
+DINOV2, RESNET50 = "facebook/dinov2-small", "microsoft/resnet-50"
 
 
 def abstract(name, shape, dim, **options):
@@ -40,6 +41,7 @@ def abstract(name, shape, dim, **options):
         ("iresnet50", 112, 512, {"projection": False}, 43_590_848),
         ("iresnet100", 112, 512, {"projection": False}, 65_156_160),
         ("vit", 224, 1000, {}, 86_567_656),
+        ("dinov2", 518, 384, {"projection": False}, 22_056_576 - 384),  # With no mask token.
     ],
 )
 def test_the_networks_have_their_published_sizes(name, side, dim, options, count):
@@ -55,16 +57,25 @@ def test_the_shortcut_for_tiny_maps_is_a_convolution(shape, stride):
     assert_close(found, layer(maps))
 
 
-@pytest.mark.parametrize("name", [RESNET18, "timm/resnet50.a1_in1k", VIT])
-def test_features_match_pytorchs(name, tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", [RESNET18, "timm/resnet50.a1_in1k", VIT, DINOV2, RESNET50])
+def test_features_and_logits_match_pytorchs(name, tmp_path, monkeypatch):
     cached_weights(name)
     monkeypatch.setattr("hyperspace_jax.workflows.backbone._IMAGES_PER_DEVICE", 1)
-    expected = reference("backbones")
-    write_image(tmp_path / "photo.png", picture(260, 301))
-    own_size, small = hx.load_backbone(name), hx.load_backbone(name, image_size=48)
-    assert_close(own_size.embed([tmp_path / "photo.png"]), expected[f"{name} file"], 1e-3)
-    assert own_size.predict([tmp_path / "photo.png"]) == expected[f"{name} label"]
-    assert_close(small.embed(picture(48, 48)[None]), expected[f"{name} other size"], 1e-3)
+    expected, side = reference("backbones"), 56 if name == DINOV2 else 48
+    photos = [tmp_path / "photo.png", tmp_path / "odd.png"]
+    for path, width in zip(photos, (301, 304), strict=True):
+        write_image(path, picture(260, width))
+    own_size, small = hx.load_backbone(name), hx.load_backbone(name, image_size=side)
+    features = own_size.embed(photos)
+    assert_close(features[:1], expected[f"{name} file"], 1e-3)
+    assert_close(features[1:], expected[f"{name} odd crop"], 1e-3)
+    assert_close(small.embed(picture(side, side)[None]), expected[f"{name} other size"], 1e-3)
+    if name != DINOV2:
+        weight, bias = own_size._classifier["weight"], own_size._classifier["bias"]
+        assert_close(features[:1] @ weight.T + bias, expected[f"{name} logits"], 1e-3)
+        assert own_size.predict(photos[:1]) == expected[f"{name} label"]
+    if name in (VIT, RESNET50):
+        assert own_size.class_names[1] == "goldfish, Carassius auratus"
 
 
 def test_resnet18_gives_cifar100_features():
