@@ -18,18 +18,28 @@ Moments = tuple[jax.Array, jax.Array]  # Each channel's mean and variance.
 class Norm(nnx.BatchNorm):
     """Once it is frozen, it keeps to its stored statistics. Its arithmetic is in float32."""
 
-    scale: Any  # A `Param`, or once it is frozen a plain variable.
+    scale: Any  # A `Param`, or once it is fixed or frozen a plain variable.
     bias: Any
 
-    def __init__(self, width: int, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+    def __init__(
+        self, width: int, dtype: DTypeLike, rngs: nnx.Rngs, *, fixed_scale: bool = False
+    ) -> None:
+        """With `fixed_scale`, only the bias and the statistics train."""
         super().__init__(width, momentum=0.9, epsilon=_EPSILON, dtype=dtype, rngs=rngs)
+        self.fixed_scale = fixed_scale
+        if fixed_scale:
+            self.scale = nnx.Variable(self.scale.get_value())
+
+    @property
+    def is_frozen(self) -> bool:
+        return not isinstance(self.bias if self.fixed_scale else self.scale, nnx.Param)
 
     def apply(
         self, maps: jax.Array, training: bool, *, plus: jax.Array | None = None, relu: bool = False
     ) -> jax.Array:
         """The normalised maps, then `plus` added, then a ReLU."""
         arguments = relu, maps.astype(self.dtype), self.scale[...], self.bias[...], plus
-        if not (training and isinstance(self.scale, nnx.Param)):
+        if not training or self.is_frozen:
             return _normalized(*arguments, (self.mean[...], self.var[...]))
         moments = _moments(jax.lax.stop_gradient(arguments[1]))
         for kept, new in zip((self.mean, self.var), moments, strict=True):

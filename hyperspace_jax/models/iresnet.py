@@ -16,11 +16,21 @@ _FEATURES = 512
 
 
 class IResNet50(nnx.Module):
-    """iResNet-50. It flattens its last maps into 512 features, so it serves one image size."""
+    """iResNet-50. It flattens its last maps into 512 features, so it serves one image size.
+
+    `fixed_feature_scale` keeps the scale of the last batch norm from training, as InsightFace does.
+    """
 
     depths = (3, 4, 14, 3)
 
-    def __init__(self, task: Task, rngs: nnx.Rngs, *, projection: bool = True) -> None:
+    def __init__(
+        self,
+        task: Task,
+        rngs: nnx.Rngs,
+        *,
+        projection: bool = True,
+        fixed_feature_scale: bool = False,
+    ) -> None:
         dtype = jnp.dtype(task.compute_dtype)
         *sides, colors = layers.image_shape(task.input_shape)
         self.conv1 = layers.conv(colors, 64, 3, 1, dtype, rngs)
@@ -35,7 +45,7 @@ class IResNet50(nnx.Module):
         self.bn2 = Norm(width, dtype, rngs)
         places = math.prod(math.ceil(side / 16) for side in sides)
         self.fc = nnx.Linear(width * places, _FEATURES, dtype=dtype, rngs=rngs)
-        self.features = Norm(_FEATURES, dtype, rngs)
+        self.features = Norm(_FEATURES, dtype, rngs, fixed_scale=fixed_feature_scale)
         self.output = layers.output_layer(_FEATURES, task.embedding_dim, projection, dtype, rngs)
 
     def __call__(self, inputs: jax.Array, key: jax.Array | None) -> jax.Array:

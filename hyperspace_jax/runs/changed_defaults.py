@@ -22,8 +22,9 @@ def former_values(settings: options.Settings, folder: RunFolder) -> options.Sett
     changes = list(_changes(settings))
     if not changes or not folder.manifest_path.exists():
         return {}
-    stored = folder.manifest().config.flat()
-    return {name: old for name, old in changes if stored.get(name) == old}
+    stored, known = folder.manifest().config.flat(), options.options_for(settings)
+    # A run that is older than an option has it at its default.
+    return {name: old for name, old in changes if stored.get(name, known[name].default) == old}
 
 
 def reverted(settings: options.Settings, former: options.Settings) -> options.Settings:

@@ -8,6 +8,8 @@ from hyperspace_jax import UserError
 from hyperspace_jax.models import layers
 from hyperspace_jax.models.batch_norm import Norm
 from hyperspace_jax.models.encoder import Encoder
+from hyperspace_jax.models.freezing import freeze
+from hyperspace_jax.models.iresnet import IResNet50
 from tests import helpers
 from tests.helpers import assert_close
 
@@ -75,6 +77,20 @@ def test_batch_norm_its_gradients_and_its_statistics_equal_flaxs(relu, is_summed
 
     for found, expected in zip(outputs(ours), outputs(flaxs), strict=True):
         assert_close(found, expected)
+
+
+def test_a_fixed_feature_scale_leaves_the_bias_and_statistics_training_until_frozen(monkeypatch):
+    monkeypatch.setattr(IResNet50, "depths", (1, 1, 1, 1))
+    model = helpers.model("iresnet50", (8, 8, 3), 512, projection=False, fixed_feature_scale=True)
+    images, norm = jax.random.normal(jax.random.key(0), (4, 8, 8, 3)), model.features
+    gradient = nnx.jit(nnx.grad(lambda model: model(images, jax.random.key(0)).sum()))(model)
+    assert list(gradient["features"]) == ["bias"]
+    assert_close(gradient["features"]["bias"][...], np.full(512, 4))
+    variance = norm.var[...]
+    assert (norm.scale[...] == 1).all() and (variance != 1).all()
+    freeze(model, ["features"])
+    norm.apply(jnp.ones((4, 512)), True)
+    np.testing.assert_array_equal(norm.var[...], variance)
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])

@@ -2,10 +2,12 @@
 
 import json
 
+import numpy as np
 import pytest
 
 import hyperspace_jax as hx
 from hyperspace_jax.config import recipes
+from hyperspace_jax.models.iresnet import IResNet50
 from tests.helpers import TINY, assert_same_bits, blobs, rewound, stored_arrays
 
 RECIPE = "virtual_softmax:mnist"
@@ -19,6 +21,7 @@ def without_new_options(folder):
         content = json.loads(path.read_text())
         del content["config"]["checkpoint"]["changed_defaults"]
         del content["config"]["data"]["on_device"]
+        content["config"]["model"].pop("fixed_feature_scale", None)
         path.write_text(json.dumps(content))
 
 
@@ -54,3 +57,32 @@ def test_a_sweeps_further_runs_get_the_value_of_its_first(tmp_path):
         (row,) = hx.sweep(hx.get_config(RECIPE, SMALL), tmp_path, seeds=[0, 1], data=blobs())
     runs = [hx.load_run(path.parent) for path in tmp_path.rglob("run.json")]
     assert row["seeds"] == 2 and {run.config.compute_dtype for run in runs} == {"float32"}
+
+
+def test_the_face_recipes_fix_the_feature_scale():
+    for name in ("casia_webface", "ms1mv2", "d_lord"):
+        config = hx.get_config(f"distarc:{name}")
+        assert config.model.fixed_feature_scale
+        assert len(config.checkpoint.changed_defaults) == 2
+
+
+def test_a_run_that_is_older_than_a_models_option_goes_on_with_its_default(tmp_path, monkeypatch):
+    monkeypatch.setattr(IResNet50, "depths", (1, 1, 1, 1))
+    small = {"epochs": 1, "batch_size": 8, "num_devices": 1, "checkpoint.every_steps": 1}
+    small |= {"data.image_size": None, "data.validation_fraction": 0, "checkpoint.keep_best": False}
+    small |= {"faces.verify": (), "faces.flip": False, "checkpoint.keep": 9, "logging.plots": False}
+    faces = np.random.default_rng(0).integers(0, 256, (16, 8, 8, 3), np.uint8)
+
+    def train(folder, overrides):
+        config = hx.get_config("distarc:casia_webface", small | overrides)
+        return hx.train(config, folder, data={"x_train": faces, "y_train": np.arange(16) % 2})
+
+    train(tmp_path / "whole", {"model.fixed_feature_scale": False, "compute_dtype": "float32"})
+    without_new_options(tmp_path)
+    stopped = rewound(tmp_path / "whole", tmp_path / "stopped", 1)
+    with pytest.raises(hx.UserError, match=r"fixed_feature_scale was False and is now True\."):
+        train(stopped, {"model.fixed_feature_scale": True})
+    with pytest.warns(UserWarning, match="float32, model.fixed_feature_scale=False"):
+        assert train(stopped, {}).embed(faces).shape == (16, 512)
+    assert_same_bits(resumed := stored_arrays(stopped), stored_arrays(tmp_path / "whole"))
+    assert (resumed["params.encoder.backbone.features.scale"] != 1).any()
