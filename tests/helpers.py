@@ -4,6 +4,7 @@ import collections
 import contextlib
 import os
 import shutil
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -26,6 +27,7 @@ from hyperspace_jax.runs import checkpoints
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "hyperspace_jax"]
 ONE_DEVICE = {**os.environ, "JAX_NUM_CPU_DEVICES": "1", "XLA_FLAGS": ""}
+TWO_DEVICES = {**os.environ, "JAX_NUM_CPU_DEVICES": "2", "GLOO_SOCKET_IFNAME": "lo"}
 
 needs_eight_devices = pytest.mark.skipif(jax.device_count() < 8, reason="needs eight devices")
 
@@ -205,3 +207,21 @@ def run_python(code, **options):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def free_address():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return f"127.0.0.1:{listener.getsockname()[1]}"
+
+
+@contextlib.contextmanager
+def started(*commands, **options):
+    piped = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    processes = [subprocess.Popen(command, **piped, **options) for command in commands]
+    try:
+        yield processes
+    finally:
+        for process in processes:
+            process.kill()
+            process.communicate()

@@ -13,7 +13,7 @@ from tests.helpers import ONE_DEVICE, ROOT, run_python
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 NEED_FILES = {"--data", "--pairs", "verify"}
-NO_EXAMPLES = ("api", "citing", "images", "predicting", "results", "scale")
+NO_EXAMPLES = ("api", "architecture", "citing", "images", "predicting", "results", "scale")
 
 
 def examples(page):
@@ -49,6 +49,18 @@ def test_links_lead_to_files():
     for page in [*PAGES, *ROOT.glob("experiments/results/*.md")]:
         for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), (page.name, target)
+
+
+def test_the_architecture_page_names_real_files_and_every_layer():
+    text, package = (ROOT / "docs/architecture.md").read_text(), ROOT / "hyperspace_jax"
+    named = set(re.findall(r"`(\w+/[\w/.]*|\w+\.py)`", text)) - {
+        "__init__.py",
+        "tests/",
+        "hyperspace_jax/",
+    }
+    assert [name for name in named if not (package / name).exists()] == []
+    layers = {path.name + "/" * path.is_dir() for path in package.glob("[a-z]*")}
+    assert layers - named == {"py.typed"}
 
 
 def test_the_api_page_lists_exactly_the_public_names():

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 
 from hyperspace_jax.config.manifest import Manifest
+from hyperspace_jax.distributed import hosts
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.io import files
 
@@ -27,6 +28,7 @@ def export(encoder: Any, manifest: Manifest, path: Path) -> None:
             f'The model "{manifest.config.model.name}" cannot be exported for any batch size '
             f"({str(error).splitlines()[0]}). Write x.shape[0] for len(x), and do not branch on it."
         ) from error
-    files.make_folder(path.parent)
-    with files.replacing(path) as scratch:
-        scratch.write_bytes(exported.serialize())
+    if hosts.is_writer():
+        files.make_folder(path.parent)
+        with files.replacing(path) as scratch:
+            scratch.write_bytes(exported.serialize())

@@ -1,11 +1,8 @@
 """Real processes of two CPU devices each, joined on loopback."""
 
-import contextlib
-import os
 import random
 import resource
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -22,33 +19,16 @@ from tests.helpers import (
     COMMAND,
     ONE_DEVICE,
     ROOT,
+    TWO_DEVICES,
     assert_same_bits,
     blobs,
+    free_address,
     needs_eight_devices,
     rewound,
+    started,
     stored_arrays,
     tiny_flags,
 )
-
-TWO_DEVICES = {**os.environ, "JAX_NUM_CPU_DEVICES": "2", "GLOO_SOCKET_IFNAME": "lo"}
-
-
-def free_address():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return f"127.0.0.1:{listener.getsockname()[1]}"
-
-
-@contextlib.contextmanager
-def started(*commands, **options):
-    piped = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    processes = [subprocess.Popen(command, **piped, **options) for command in commands]
-    try:
-        yield processes
-    finally:
-        for process in processes:
-            process.kill()
-            process.communicate()
 
 
 def losses(run):
