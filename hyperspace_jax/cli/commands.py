@@ -87,7 +87,11 @@ def evaluate(flags: Namespace) -> str:
     results = evaluating.evaluate(
         flags.source, tree=flags.tree, metric=flags.metric or "cosine", out=flags.out, **columns
     )
-    saved = f"See {Path(flags.out, 'report.html')}." if flags.out else "--out DIR adds plots."
+    saved = (
+        f"See {files.any_path(flags.out) / 'report.html'}."
+        if flags.out
+        else "--out DIR adds plots."
+    )
     return f"{_metrics(results)}\n\n{saved}"
 
 
@@ -180,7 +184,7 @@ def ood(flags: Namespace) -> str:
         lines.append(
             "A ranking needs held-out examples, and an x_ood_NAME array or --hold-out-classes N."
         )
-    saved = Path(flags.out, "detectors")
+    saved = files.any_path(flags.out) / "detectors"
     lines.append(f"The detectors are in {saved}. `hyperspace flag` applies one to new examples.")
     return "\n\n".join(lines)
 

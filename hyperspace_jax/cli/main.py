@@ -55,9 +55,9 @@ def _connect(flags: argparse.Namespace) -> None:
     if given[0] is None and given != [None] * 3:
         raise UserError("--num-processes and --process-id need --coordinator. Add it.")
     if given[0] is not None or getattr(flags, "distributed", False):
-        from hyperspace_jax.distributed import hosts
+        from hyperspace_jax.distributed import launch
 
-        hosts.connect(*given)
+        launch.connect(*given)
 
 
 def _is_distributed() -> bool:

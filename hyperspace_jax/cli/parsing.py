@@ -225,6 +225,7 @@ def _add_cluster_flags(parser: argparse.ArgumentParser) -> None:
         metavar="PAPER:RECIPE",
         help="default: %(default)s",
     )
+    _add_host_flags(parser)
 
 
 def _add_ood_flags(parser: argparse.ArgumentParser) -> None:

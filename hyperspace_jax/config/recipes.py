@@ -4,7 +4,6 @@ import importlib
 import pkgutil
 import runpy
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -12,6 +11,7 @@ from ml_collections import ConfigDict
 from hyperspace_jax import aliases
 from hyperspace_jax.config import options
 from hyperspace_jax.config.table import DEFAULTS, PARTS, SECTIONS, Settings
+from hyperspace_jax.data import cache
 from hyperspace_jax.errors import UserError, listing, suggest
 from hyperspace_jax.io import files
 
@@ -115,11 +115,11 @@ def _load(name: str) -> ConfigDict:
             )
         return known[name]()
 
-    path = Path(source).expanduser()
+    path = files.any_path(source)
     if not path.is_file():
         raise UserError(f"The config file {source} does not exist. Check the path.")
     try:
-        content = runpy.run_path(str(path))
+        content = runpy.run_path(str(cache.local_copy(path)))
         make = content.get("RECIPES", {}).get(recipe) if recipe else content.get("get_config")
         if make is not None:
             return make()

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import shutil
 from pathlib import Path
 
 import jax
@@ -38,8 +39,27 @@ def keep_compiled_programs() -> None:
 
 
 def folder() -> Path:
-    return files.local_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "hyperspace_jax"
+    return files.any_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "hyperspace_jax"
 
 
 def _path(key: bytes) -> Path:
     return folder() / f"{hashlib.sha256(key).hexdigest()[:32]}.npz"
+
+
+def local_copy(path: Path) -> Path:
+    """The file itself, or a download of it, for readers that need one on a disk."""
+    if files.is_local(path):
+        return path
+    version = repr((str(path), path.stat())).encode()
+    copy = folder() / "fetched" / f"{hashlib.sha256(version).hexdigest()[:32]}{path.suffix}"
+    if not copy.exists():
+        files.make_folder(copy.parent)
+        own = copy.with_name(f"{os.getpid()}-{copy.name}")  # Others may be fetching it too.
+        with (
+            files.replacing(own) as scratch,
+            path.open("rb") as source,
+            scratch.open("wb") as target,
+        ):
+            shutil.copyfileobj(source, target, 2**24)
+        own.replace(copy)
+    return copy

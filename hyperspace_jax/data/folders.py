@@ -42,14 +42,18 @@ class Files:
         return len(self._paths)
 
     def __getitem__(self, position: int) -> bytes:
-        return (self._root / self._paths[position]).read_bytes()
+        return self._path(position).read_bytes()
 
     def name(self, position: int) -> str:
-        return str(self._root / self._paths[position])
+        return str(self._path(position))
 
     def signature(self) -> bytes:
-        paths = (self._root / path for path in self._paths)
-        return np.array([path.stat().st_size if path.exists() else -1 for path in paths]).tobytes()
+        paths = map(self._path, range(len(self)))
+        return np.array([files.size_of(path) if path.exists() else -1 for path in paths]).tobytes()
+
+    def _path(self, position: int) -> Path:
+        path = self._paths[position]
+        return self._root / path if files.is_local(path) else files.any_path(path)
 
 
 def read(root: Path, *, needs_labels: bool) -> dict[str, Any]:
@@ -132,15 +136,14 @@ def _refuse_unknown_splits(root: Path, paths: list[str]) -> None:
 
 
 def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
-    if (real := folder.resolve()) in above:  # A link to a folder that holds it.
-        return
-    for entry in list(os.scandir(folder)):
-        if entry.name.startswith(".") or entry.name == "__MACOSX":
-            continue
-        if entry.is_dir():
-            yield from _walk(Path(entry.path), f"{prefix}{entry.name}/", above | {real})
-        elif is_image(entry.name):
-            yield prefix + entry.name
+    if (real := folder.resolve() if files.is_local(folder) else folder) in above:
+        return  # A link to a folder that holds it.
+    inner, others = (
+        [n for n in names if n[0] != "." and n != "__MACOSX"] for names in files.entries(folder)
+    )
+    yield from (prefix + name for name in others if is_image(name))
+    for name in inner:
+        yield from _walk(folder / name, f"{prefix}{name}/", above | {real})
 
 
 def _split(

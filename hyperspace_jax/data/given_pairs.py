@@ -40,7 +40,7 @@ class GivenPairs:
 
 
 def read(path: files.PathLike) -> GivenPairs:
-    table = tables.read_table(files.local_path(path), required=COLUMNS)
+    table = tables.read_table(files.any_path(path), required=COLUMNS)
     cells = list(zip(*map(table.column, COLUMNS), strict=True))
     return GivenPairs(str(path), cells, [f"{table.unit} {line}" for line in table.lines])
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from hyperspace_jax.data import cache
 from hyperspace_jax.data.images import Images
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.io import files
@@ -29,7 +30,7 @@ class Records:
     def __init__(self, path: Path, keys: np.ndarray, offsets: np.ndarray) -> None:
         self._path, self._keys, self._offsets = path, keys, offsets
         with files.reading(path):
-            self._file = os.open(path, os.O_RDONLY)
+            self._file = os.open(cache.local_copy(path), os.O_RDONLY)
         weakref.finalize(self, os.close, self._file)
 
     def __len__(self) -> int:

@@ -52,13 +52,13 @@ def read_source(
     """The unchecked arrays of any source. Stored images come as `Images`, with no shape yet."""
     if is_table(name):
         labels: Any = "required" if needs_labels else "optional"
-        return tabular.read(files.local_path(name), labels=labels, roles=roles)
+        return tabular.read(files.any_path(name), labels=labels, roles=roles)
     roles.refuse(name)
     if name == DIGITS:
         return _digits()
     if is_tfds(name):
         return tfds_source.read(name, tfds_dir)
-    path = files.local_path(name)
+    path = files.any_path(name)
     if recordio.is_there(path):
         return recordio.read(path)
     if path.is_dir():
@@ -89,7 +89,7 @@ def read_rows(name: str, array: str | None, roles: tabular.Roles) -> tuple[Any, 
     if not is_table(name):
         roles.refuse(name)
     if name.lower().endswith(".npz"):
-        with npz.Archive(files.local_path(name)) as archive:
+        with npz.Archive(files.any_path(name)) as archive:
             choices = [key for key in archive if not key.startswith(("y_", "id_"))]
             if array is None and len(choices) == 1:
                 array = choices[0]
@@ -99,16 +99,16 @@ def read_rows(name: str, array: str | None, roles: tabular.Roles) -> tuple[Any, 
             inputs, ids = archive[array], archive.get(key)
     elif array is not None:
         raise UserError(f"--array has no effect, since {name} is not an .npz file. Leave it out.")
-    elif recordio.is_there(files.local_path(name)):
-        records = recordio.read(files.local_path(name))
+    elif recordio.is_there(files.any_path(name)):
+        records = recordio.read(files.any_path(name))
         return records["x_train"], records["id_train"]
-    elif files.local_path(name).is_dir():
-        return folders.unlabelled(files.local_path(name))
+    elif files.any_path(name).is_dir():
+        return folders.unlabelled(files.any_path(name))
     elif is_table(name):
-        table = tabular.read(files.local_path(name), labels="ignored", roles=roles)
+        table = tabular.read(files.any_path(name), labels="ignored", roles=roles)
         inputs, ids = table["x_train"], table.get("id_train")
     elif name.lower().endswith(".npy"):
-        inputs, ids = npz.read_single(files.local_path(name)), None
+        inputs, ids = npz.read_single(files.any_path(name)), None
     else:
         raise UserError(f"{name} is not {_FILES}, or a folder. Check the path.")
     checked = arrays.as_inputs(inputs, name)
@@ -122,19 +122,23 @@ def read_rows(name: str, array: str | None, roles: tabular.Roles) -> tuple[Any, 
 
 
 def is_table(name: str) -> bool:
-    return name.lower().endswith(tables.SUFFIXES) and not Path(name).is_dir()
+    return name.lower().endswith(tables.SUFFIXES) and not files.any_path(name).is_dir()
 
 
 def is_tfds(name: str) -> bool:
     """A path wins where it exists, and a missing one is told from `name/config` by its start."""
-    is_path = Path(name).exists() or name.startswith("data/")
-    is_path = is_path or ("/" in name and Path(name).parent.is_dir())
-    return name != DIGITS and bool(_TFDS_NAME.fullmatch(name)) and not is_path
+    is_file = Path(name).exists() or name.startswith("data/")
+    is_file = is_file or ("/" in name and Path(name).parent.is_dir())
+    return name != DIGITS and bool(_TFDS_NAME.fullmatch(name)) and not is_file
+
+
+def is_path(name: str) -> bool:
+    return name != DIGITS and not is_tfds(name)
 
 
 def portable_name(name: str) -> str:
     """A name that finds the same data from any working directory."""
-    return name if name == DIGITS or is_tfds(name) else str(files.local_path(name))
+    return str(files.any_path(name)) if is_path(name) else name
 
 
 def _digits() -> dict[str, np.ndarray]:

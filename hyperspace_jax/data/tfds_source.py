@@ -46,7 +46,7 @@ def read_unseen(name: str, tfds_dir: str | None) -> Images:
 def _opened(name: str, tfds_dir: str | None) -> Iterator[Any]:
     import tensorflow_datasets as tfds  # Slow to import, and most runs do without.
 
-    root = files.local_path(tfds_dir or os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets"))
+    root = files.any_path(tfds_dir or os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets"))
     folder = _find_prepared(name, root) or _prepare(name, root)
     _refuse_foreign_features(folder)
     try:

@@ -109,7 +109,7 @@ def each_block(
     running: collections.deque[tuple[slice, Any]] = collections.deque()
     for span, block in each(block_at, list(spans(count, size))):
         with jax.set_mesh(cast(Mesh, sharding.mesh)):  # The caller may have set another.
-            placed = parameters, hosts.assembled(block, sharding)
+            placed = parameters, hosts.assembled(block, sharding, size)
             results = _apply(kernel, tuple(options.items()), sharding, is_local, *placed)
         running.append((span, results))
         if len(running) > _BLOCKS_IN_FLIGHT:

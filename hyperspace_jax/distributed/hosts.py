@@ -12,32 +12,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding
 
-from hyperspace_jax.errors import UserError, require
-
 Value = TypeVar("Value")
-_SILENCE_SECONDS = 60  # After which a host counts as dead, and the others stop.
-
-
-def connect(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
-    """With no coordinator, JAX detects Cloud TPU, Slurm or another cluster that it knows."""
-    given: dict[str, Any] = {}
-    if coordinator is not None:
-        host, _, port = coordinator.rpartition(":")
-        require(bool(host) and port.isdecimal(), "--coordinator", coordinator, "HOST:PORT")
-        if processes is None or process_id is None:
-            raise UserError("--coordinator needs --num-processes and --process-id. Add them.")
-        require(0 <= process_id < processes, "--process-id", process_id, f"below {processes}")
-        given = {"num_processes": processes, "process_id": process_id}
-        given |= {"coordinator_address": coordinator, "cluster_detection_method": "deactivate"}
-        if host in ("localhost", "127.0.0.1"):  # JAX would listen on every interface.
-            given["coordinator_bind_address"] = coordinator
-    try:
-        jax.distributed.initialize(heartbeat_timeout_seconds=_SILENCE_SECONDS, **given)
-    except ValueError as error:
-        raise UserError(
-            f"--distributed found no cluster ({error}). Start it on every host of a TPU pod or "
-            "under srun, or give --coordinator, --num-processes and --process-id in its place."
-        ) from error
 
 
 def count() -> int:
@@ -63,12 +38,17 @@ def from_writer(value: Value) -> Value:
 
 
 def announced(value: float) -> Callable[[], float]:
-    """`from_writer` for a number that is read later. It is queued, and waits for no device."""
+    """`from_writer` for a number that is read later."""
+    return largest(value if is_writer() else -np.inf)
+
+
+def largest(value: float) -> Callable[[], float]:
+    """Of all hosts' numbers, to be read later. It is queued, and waits for no device."""
     if count() == 1:
         return lambda: value
-    mesh = Mesh(jax.devices(), ("all",))
-    own = np.full(jax.local_device_count(), value if is_writer() else -np.inf, np.float32)
-    shared = _largest(assembled(own, NamedSharding(mesh, PartitionSpec("all"))))
+    sharding = NamedSharding(Mesh(jax.devices(), ("all",)), PartitionSpec("all"))
+    own = np.full(jax.local_device_count(), value, np.float32)
+    shared = _largest(assembled(own, sharding, jax.device_count()))
     return lambda: float(shared)
 
 
@@ -92,8 +72,14 @@ def own_rows(sharding: Sharding, rows: int) -> np.ndarray:
     return np.unique(np.concatenate([np.arange(rows)[span] for span in spans]))
 
 
-def assembled(own: Any, sharding: Sharding) -> Any:
-    """The whole batch, from each host's `own_rows` of it."""
+def assembled(own: Any, sharding: Sharding, rows: int | None = None) -> Any:
+    """A batch of `rows`, from each host's `own_rows` of it. With None, every host has all."""
     if sharding.is_fully_addressable:
         return jax.device_put(own, sharding)
-    return jax.make_array_from_process_local_data(sharding, own)
+    # JAX cannot infer the whole shape where several hosts hold the same rows.
+    return jax.tree.map(
+        lambda part: jax.make_array_from_process_local_data(
+            sharding, part, part.shape if rows is None else (rows, *part.shape[1:])
+        ),
+        own,
+    )

@@ -2,11 +2,14 @@
 
 import functools
 import inspect
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, cast
 
 import jax
+import numpy as np
+from jax.experimental import mesh_utils
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
 from hyperspace_jax.distributed import hosts, memory
@@ -35,8 +38,27 @@ def mesh_of(devices: Sequence[jax.Device], class_shards: int) -> Mesh:
             f"head.shards is {class_shards}, which does not divide the {len(devices)} devices. "
             f"Set it to a divisor, such as {math.gcd(class_shards, len(devices))}."
         )
-    shape, automatic = (len(devices) // class_shards, class_shards), (AxisType.Auto,) * 2
-    return jax.make_mesh(shape, (DATA, CLASSES), automatic, devices=devices)
+    slices = [list(own) for _, own in itertools.groupby(sorted(devices, key=slice_of), slice_of)]
+    if len(set(map(len, slices))) > 1:  # As when num_devices cuts one.
+        slices = [list(itertools.chain(*slices))]
+    # The links between slices are slow, so the class axis spans as few of them as it can.
+    within = math.gcd(class_shards, len(slices[0]))
+    blocks, across = [_arranged(own, within) for own in slices], class_shards // within
+    grid = np.block([blocks[at : at + across] for at in range(0, len(blocks), across)])
+    return Mesh(grid, (DATA, CLASSES), axis_types=(AxisType.Auto,) * 2)
+
+
+def slice_of(device: jax.Device) -> int:
+    """A TPU slice, or a node of GPUs."""
+    return getattr(device, "slice_index", None) or 0
+
+
+def _arranged(devices: Sequence[jax.Device], class_shards: int) -> np.ndarray:
+    shape = len(devices) // class_shards, class_shards
+    try:
+        return mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
+    except AssertionError:  # The chips form no block, as when num_devices takes 3 of 4.
+        return np.reshape(np.array(devices), shape)
 
 
 def by_example(mesh: Mesh) -> NamedSharding:

@@ -1,42 +1,91 @@
 """Files that are never seen half written, and formats that carry a version."""
 
 import contextlib
+import errno
+import io
 import json
 import os
 import tempfile
+import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, BinaryIO, cast
 
 from hyperspace_jax.errors import UserError
 
 PathLike = str | os.PathLike[str]
 
 
-def local_path(path: PathLike) -> Path:
-    """The absolute path, with `~` expanded."""
-    if "://" in str(path):
-        raise UserError(f"{path} is a URL. Give a path on a local or mounted disk.")
-    return Path(os.path.abspath(Path(path).expanduser()))  # noqa: PTH100 (keeps links)
-
-
 def any_path(path: PathLike) -> Path:
-    """As `local_path`, but a URL gives an `etils.epath` path, with most of the same methods."""
-    if "://" not in str(path):
-        return local_path(path)
+    """The absolute path, with `~` expanded. A bucket's is an `etils.epath` path."""
+    if is_local(path):
+        return Path(os.path.abspath(Path(path).expanduser()))  # noqa: PTH100 (keeps links)
     from etils import epath
 
     if not str(path).startswith("gs://"):  # Orbax writes its arrays to no other kind.
         raise UserError(f"{path} is neither on a disk nor in a gs:// bucket. Give one that is.")
-    try:
-        epath.Path(path).exists()
-    except ImportError as error:
-        raise UserError(f"{path} needs gcsfs ({error}). Run pip install gcsfs.") from error
+    if not isinstance(path, epath.Path):
+        try:
+            epath.Path(path).exists()
+        except ImportError as error:
+            raise UserError(f"{path} needs gcsfs ({error}). Run pip install gcsfs.") from error
     return cast(Path, epath.Path(path))
 
 
 def is_local(path: PathLike) -> bool:
     return "://" not in str(path)
+
+
+def size_of(path: Path) -> int:
+    return path.stat().st_size if is_local(path) else cast(Any, path.stat()).length
+
+
+def entries(folder: Path) -> tuple[list[str], list[str]]:
+    """The names of its folders and of its files, from one listing."""
+    if not is_local(folder):
+        _, inner, others = next(cast(Any, folder).walk(), (folder, [], []))
+        return [name.rstrip("/") for name in inner], [name for name in others if name]
+    is_folder = {entry.name: entry.is_dir() for entry in os.scandir(folder)}
+    return [n for n in is_folder if is_folder[n]], [n for n in is_folder if not is_folder[n]]
+
+
+def refresh(folder: Path, depth: int = 2) -> None:
+    """Forgets what this machine has cached of a folder, in which another has written.
+
+    NFS remembers that a file is absent until its folder is opened, and gcsfs keeps its listings.
+    """
+    if is_local(folder):
+        for above in (*reversed(folder.parents), folder):
+            with contextlib.suppress(OSError):
+                os.scandir(above).close()
+    else:
+        from etils import epath
+
+        with contextlib.suppress(ImportError):  # TensorFlow's client is then used.
+            epath.backend.fsspec_backend.fs(folder).invalidate_cache(str(folder))
+    for name in entries(folder)[0] if depth and folder.is_dir() else ():
+        with contextlib.suppress(OSError):  # An old checkpoint may just be going.
+            refresh(folder / name, depth - 1)
+
+
+def check_writable(folder: Path) -> None:
+    """Refuses a mount that cannot replace a file or append to one, such as Mountpoint for S3."""
+    if not is_local(folder):
+        return
+    nearest = next(path for path in (folder, *folder.parents) if path.exists())
+    try:
+        write_text(probe := nearest / f".probe-{uuid.uuid4().hex}", "")
+        with probe.open("a") as file:
+            file.write("\n")
+        write_text(probe, "")
+        probe.unlink()
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise UserError(
+            f"Files in {folder} cannot be written, replaced or appended to ({error.strerror}), as "
+            "a run's must be. Choose a disk or a gs:// bucket, and copy the run from there."
+        ) from error
 
 
 @contextlib.contextmanager
@@ -50,13 +99,13 @@ def staged(folder: Path, *, last: str = "") -> Iterator[Path]:
         for path in sorted(Path(scratch).rglob("*"), key=lambda path: path.name == last):
             if path.is_file():
                 target = folder / path.relative_to(scratch).as_posix()
-                make_folder(target.parent)
                 target.write_bytes(path.read_bytes())
 
 
 def make_folder(path: Path) -> None:
     try:
-        path.mkdir(parents=True, exist_ok=True)
+        if is_local(path):  # A bucket has none, and gcsfs would try to make the bucket.
+            path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise UserError(
             f"Cannot make the folder {path}: {error.strerror}. Choose another place."
@@ -64,8 +113,18 @@ def make_folder(path: Path) -> None:
 
 
 def read_bytes(path: PathLike) -> bytes:
+    with opened(path) as file:
+        return file.read()
+
+
+def opened(path: PathLike) -> BinaryIO:
+    """For reading. A bucket's object is fetched whole, since its readers seek."""
     with reading(path):
-        return (Path(path) if is_local(path) else any_path(path)).read_bytes()
+        if is_local(path):
+            return Path(path).open("rb")
+        if not (remote := any_path(path)).is_file():  # Each client has its own error for that.
+            raise FileNotFoundError(errno.ENOENT, "No such object")
+        return io.BytesIO(remote.read_bytes())
 
 
 @contextlib.contextmanager
@@ -74,12 +133,18 @@ def reading(path: PathLike) -> Iterator[None]:
     try:
         yield
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+        raise UserError(
+            f"Cannot read {path}: {error.strerror or 'No such object'}. Check the path."
+        ) from error
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a scratch path, which takes the place of `path` once it is wholly on disk."""
+    if not is_local(path):  # A bucket shows an object only once it is whole.
+        with staged(path.parent) as local:
+            yield local / path.name
+        return
     scratch = path.with_name(f".partial-{path.name}")
     try:
         yield scratch
@@ -91,9 +156,6 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
-    if not is_local(path):  # A bucket shows an object only once it is whole.
-        path.write_bytes(text.encode())
-        return
     with replacing(path) as scratch:
         scratch.write_bytes(text.encode())
 

@@ -46,10 +46,10 @@ def _leased(folder: Path) -> Iterator[None]:
     path, name, done = folder / ".lease", uuid.uuid4().hex, threading.Event()
 
     def content() -> str | None:
-        try:
-            return path.read_text()
-        except FileNotFoundError:
-            return None
+        files.refresh(folder, depth=0)
+        with contextlib.suppress(FileNotFoundError):
+            return path.read_text() if path.exists() else None
+        return None
 
     def beat() -> None:
         while not done.wait(_BEAT_SECONDS):

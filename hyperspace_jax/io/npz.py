@@ -1,7 +1,6 @@
 """Reading and writing `.npz` archives, without ever pickling."""
 
 import contextlib
-import io
 import os
 import tokenize
 import zipfile
@@ -35,8 +34,8 @@ def write(path: Path, arrays: Mapping[str, Any]) -> None:
 
 def read_single(path: Path) -> np.ndarray:
     """The array of an `.npy` file."""
-    with files.reading(path), path.open("rb") as file:
-        _check_fits(path.stat().st_size, str(path))
+    with files.opened(path) as file:
+        _check_fits(files.size_of(path), str(path))
         try:
             return np.lib.format.read_array(file, allow_pickle=False)
         except _DAMAGE as error:
@@ -65,7 +64,7 @@ class Archive(Mapping[str, np.ndarray]):
         self._path = path
         try:
             with files.reading(path):
-                source: Any = path if files.is_local(path) else io.BytesIO(files.read_bytes(path))
+                source: Any = path if files.is_local(path) else files.opened(path)
                 self._arrays = np.lib.npyio.NpzFile(source, allow_pickle=False)
         except UserError:
             raise

@@ -39,7 +39,7 @@ def refuse_taken(folder: Path, names: Iterable[str], owner: str) -> None:
 
 
 def claimed(out: files.PathLike, kind: str, asked: dict[str, Any]) -> OutputFolder:
-    folder = files.local_path(out)
+    folder = files.any_path(out)
     record = folder / f"{kind}.json"
     if record.exists():
         stored = files.read_json(record)

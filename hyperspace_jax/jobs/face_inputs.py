@@ -1,8 +1,7 @@
 """The face benchmarks that a config names."""
 
-from pathlib import Path
-
 from hyperspace_jax.config.table import Config
+from hyperspace_jax.data import sources
 from hyperspace_jax.data.faces import benchmarks
 from hyperspace_jax.data.reader import Reader
 from hyperspace_jax.errors import UserError
@@ -12,12 +11,15 @@ from hyperspace_jax.io import files
 
 def with_whole_paths(config: Config) -> Config:
     """So that a run finds them again from any folder. Each may also start in the data's folder."""
-    data = Path(config.data.name or "")
+    data = files.any_path(config.data.name or "")
+    is_named = config.data.name and sources.is_path(config.data.name)
 
     def whole(name: str) -> str:
+        if not files.is_local(name):
+            return name
         beside = (data if data.is_dir() else data.parent) / name
-        is_here = files.local_path(name).exists() or not data.is_absolute()
-        return str(files.local_path(name if is_here or not beside.exists() else beside))
+        is_here = files.any_path(name).exists() or not is_named
+        return str(files.any_path(name if is_here or not beside.exists() else beside))
 
     faces = config.faces
     paths = {
@@ -37,16 +39,16 @@ def evaluator(config: Config, reader: Reader, trained_on: tuple[str, ...]) -> Fa
         raise UserError("Identification needs both faces.gallery and faces.probes. Set the other.")
 
     folder, pairs = config.faces.images, {}
-    for path in map(files.local_path, lists):
+    for path in map(files.any_path, lists):
         if path.stem in pairs:
             raise UserError(f'Two lists of pairs are named "{path.stem}". Rename one.')
         pairs[path.stem] = benchmarks.read_pairs(
-            path, files.local_path(folder) if folder else None, reader.frame
+            path, files.any_path(folder) if folder else None, reader.frame
         )
     people = None
     if gallery and probes:
         people = benchmarks.read_people(
-            files.local_path(gallery), files.local_path(probes), reader.frame
+            files.any_path(gallery), files.any_path(probes), reader.frame
         )
     chosen = Faces(pairs, people, config.faces.metric, config.faces.flip)
     chosen.warn_of_known_people(trained_on)

@@ -110,5 +110,5 @@ def _names(config: Config, data: Any, tree: Any, pairs: Any) -> dict[str, Any]:
             None if isinstance(tree, LabelTree) else values.coerce("tree", tree, str)
         )
     if pairs is not None:
-        names["pairs.name"] = str(files.local_path(pairs)) if sources.is_named(pairs) else None
+        names["pairs.name"] = str(files.any_path(pairs)) if sources.is_named(pairs) else None
     return names

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from hyperspace_jax.data import cache
 from hyperspace_jax.errors import UserError, extra
 from hyperspace_jax.io import files
 from hyperspace_jax.models import weight_configs
@@ -43,7 +44,7 @@ def _opened(path: Path) -> Iterator[Any]:
 
 
 def names_weights(name: str) -> bool:
-    path = Path(name).expanduser()
+    path = files.any_path(name)
     return (path / WEIGHTS).is_file() or path.suffix == ".safetensors" or _is_hub_name(name)
 
 
@@ -71,7 +72,7 @@ class _Disk:
     """A user's own files, which may come with no config."""
 
     def __init__(self, name: str) -> None:
-        path = files.local_path(name)
+        path = files.any_path(name)
         self._path = path / WEIGHTS if path.is_dir() else path
         if not self._path.is_file():
             raise UserError(
@@ -83,7 +84,7 @@ class _Disk:
         return files.read_json(path) if (path := self._path.with_name(file)).is_file() else {}
 
     def weights(self) -> Path:
-        return self._path
+        return cache.local_copy(self._path)
 
 
 class _Hub:

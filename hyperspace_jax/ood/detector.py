@@ -125,7 +125,7 @@ class Detector(struct.PyTreeNode):
         arrays, plain = storage.flatten(self)
         is_built_in = type(self._scorer) is DETECTORS.built_in.get(self.name)
         header = files.stamp("detector", FORMAT_VERSION) | {"built_in": is_built_in, **plain}
-        npz.write(files.local_path(path), {"header": np.array(json.dumps(header)), **arrays})
+        npz.write(files.any_path(path), {"header": np.array(json.dumps(header)), **arrays})
 
     def __repr__(self) -> str:
         return f"<Detector {self.name}, dim {self.dim}, threshold {self.threshold}>"

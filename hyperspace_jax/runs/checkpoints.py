@@ -5,6 +5,7 @@ can be read alone, and no class of Flax's or Optax's enters the format.
 """
 
 import contextlib
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -14,8 +15,11 @@ import orbax.checkpoint as ocp
 from etils import epath
 
 from hyperspace_jax import aliases
+from hyperspace_jax.distributed import hosts
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.io import files
+
+_STARTED = re.compile(r"\d+(\.orbax-checkpoint-tmp.*)?")  # Earlier releases wrote to such names.
 
 
 class Checkpoints:
@@ -28,9 +32,15 @@ class Checkpoints:
     def __init__(self, folder: Path, *, keep: int) -> None:
         self._folder, self._keep = folder, keep
         self.best_step: int | None = None
-        options = ocp.CheckpointManagerOptions(
-            preservation_policy=self, cleanup_tmp_directories=True
-        )
+        if hosts.is_writer() and folder.exists():
+            whole = {*map(str, steps_in(folder))}
+            for name in {*filter(_STARTED.fullmatch, files.entries(folder)[0])} - whole:
+                epath.Path(folder, name).rmtree()
+        hosts.wait("cleared unfinished checkpoints")
+        files.refresh(folder)
+        # Marking a checkpoint as whole needs no renaming of folders, which gcsfuse cannot do.
+        marked = ocp.options.AtomicityOptions(ocp.options.AtomicityMode.COMMIT_FILE)
+        options = ocp.CheckpointManagerOptions(preservation_policy=self, atomicity_options=marked)
         self._manager = ocp.CheckpointManager(folder, options=options)
 
     def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
@@ -62,9 +72,9 @@ class Checkpoints:
 
 
 def steps_in(folder: Path) -> list[int]:
-    """Those of whole checkpoints. On a disk, Orbax gives a folder its plain number once it is."""
+    """Those of whole checkpoints, into which Orbax has put its mark."""
     found = [p for p in folder.iterdir() if p.name.isdecimal()] if folder.exists() else []
-    whole = (p for p in found if files.is_local(p) or ocp.utils.is_checkpoint_finalized(p))
+    whole = (p for p in found if (p / "commit_success.txt").exists())
     return sorted(int(path.name) for path in whole)
 
 

@@ -4,7 +4,9 @@ import contextlib
 import hashlib
 import json
 import tempfile
+import time
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 
@@ -15,6 +17,8 @@ from hyperspace_jax.errors import UserError
 from hyperspace_jax.io import files, formatting, locks
 from hyperspace_jax.io.outputs import OUTPUTS, OutputFolder, refuse_taken
 from hyperspace_jax.jobs.loading import supervision_of
+
+_CACHE_SECONDS = 65.0  # NFS and gcsfuse may go on denying a new file for up to a minute.
 
 
 class RunFolder(OutputFolder):
@@ -65,11 +69,12 @@ class RunFolder(OutputFolder):
 
     def finished(self) -> Manifest | None:
         """The stored run, if it has its results. All hosts get the writer's answer."""
+        files.refresh(self.path, depth=0)
         return self.manifest() if hosts.from_writer(self.results_path.exists()) else None
 
     def has_all_of(self, manifest: Manifest) -> bool:
         """Whether the run has finished, and has every metric, detector and plot that is asked."""
-        stored = self.manifest() if self.results_path.exists() else None
+        stored = self.finished()
         return bool(
             hosts.from_writer(
                 stored is not None and stored.evaluated_as(manifest, adds=True) is stored
@@ -81,7 +86,7 @@ class RunFolder(OutputFolder):
             stored = self.manifest()
             if (changed := stored.evaluated_as(manifest, adds=adds)) is not stored:
                 files.write_json(self.manifest_path, changed.to_json())
-        hosts.wait("recorded")
+        self._catch_up(self.manifest_path)
 
     def stopped_at(self) -> int | None:
         """The step at which a callback or early stopping has ended training."""
@@ -107,15 +112,11 @@ class RunFolder(OutputFolder):
             if hosts.is_writer():
                 files.make_folder(self.path)
                 held.enter_context(locks.held(self.path))
+                files.refresh(self.path)
                 self.check_available(manifest)  # Another run may have come and gone since.
                 if not self.manifest_path.exists():
                     files.write_json(self.manifest_path, manifest.to_json())
-            hosts.wait("claimed")
-            if not self.manifest_path.exists():
-                raise UserError(
-                    f"Host {hosts.index()} does not see the first host's files in {self.path}. "
-                    "Choose a workdir in a bucket, or on a disk that all hosts share."
-                )
+            self._catch_up(self.manifest_path)
             yield
 
     def list_contradictions(self, pairs: Constraints | None) -> None:
@@ -128,7 +129,21 @@ class RunFolder(OutputFolder):
         staging = files.staged(self.path, last=self.results_path.name)
         with staging if hosts.is_writer() else tempfile.TemporaryDirectory() as local:
             yield OutputFolder(local)
-        hosts.wait("outputs")
+        self._catch_up(self.results_path)
+
+    def _catch_up(self, written: Path) -> None:
+        """Waits for the writer, and then until this host sees the file that it has written."""
+        hosts.wait(f"wrote {written.name}")
+        deadline = time.monotonic() + _CACHE_SECONDS
+        files.refresh(self.path)
+        while not written.exists():
+            if time.monotonic() > deadline:
+                raise UserError(
+                    f"Host {hosts.index()} does not see the first host's files in {self.path}. "
+                    "Choose a workdir in a bucket, or on a disk that all hosts share."
+                )
+            time.sleep(_CACHE_SECONDS / 300)
+            files.refresh(self.path)
 
     def history(self) -> list[dict[str, float]]:
         if not self.metrics_path.exists():
@@ -143,3 +158,14 @@ class RunFolder(OutputFolder):
                     f"{self.metrics_path}, line {number} is damaged. Remove that line."
                 ) from error
         return records
+
+
+def runs_below(root: Path) -> Iterator[Path]:
+    """In order. A run's own folders are not searched, which in a bucket would take long."""
+    inner, others = files.entries(root) if root.is_dir() else ([], [])
+    if is_run := "run.json" in others:
+        yield root
+    for name in sorted(inner):
+        is_link = files.is_local(root) and (root / name).is_symlink()
+        if not (is_link or (is_run and name in ("checkpoints", "tensorboard", *OUTPUTS))):
+            yield from runs_below(root / name)

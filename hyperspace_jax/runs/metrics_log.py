@@ -33,8 +33,11 @@ class MetricsLog(Callback):
             with self._path.open("a") as file:
                 file.write(json.dumps(record) + "\n")
 
+    def close(self) -> None:
+        self.flush()
+
     def flush(self, *, force: bool = False) -> None:
-        """A bucket cannot be appended to, so its log is written whole, before each checkpoint."""
+        """A bucket cannot be appended to, so its log is written whole, now and then."""
         if hosts.is_writer() and (force or not files.is_local(self._path)):
             files.write_text(self._path, "".join(json.dumps(r) + "\n" for r in self.records))
 

@@ -16,6 +16,7 @@ from ml_collections import ConfigDict
 from numpy.typing import ArrayLike
 
 from hyperspace_jax.config import recipes
+from hyperspace_jax.data import sources
 from hyperspace_jax.data.dataset import Dataset
 from hyperspace_jax.distributed import meshes
 from hyperspace_jax.errors import UserError
@@ -69,6 +70,7 @@ class Run:
         self, workdir: files.PathLike, loss: Any = None, model: Any = None, best: bool = False
     ) -> None:
         self._folder, self._is_best = RunFolder(workdir), best
+        files.refresh(self.workdir)
         self._manifest = self._folder.manifest()
         self._supervision = supervision_of(self._manifest)
         config, parts = self._manifest.config, self._manifest.parts
@@ -183,7 +185,7 @@ class Run:
         `jax.export.deserialize(content).call(x)` then gives what `embed` does, at any batch size.
         `x` is float32, or uint8 if the training data was, or int32 for integer ids.
         """
-        exporting.export(self.encoder, self._manifest, files.local_path(path))
+        exporting.export(self.encoder, self._manifest, files.any_path(path))
 
     def evaluate(
         self, data: inputs.Data | None = None, *, tree: inputs.Tree | None = None
@@ -231,7 +233,7 @@ class Run:
     def _dataset(self, data: inputs.Data | None) -> Dataset:
         manifest = self._manifest
         name = manifest.config.data.name
-        if data is None and name and Path(name).is_absolute() and not Path(name).exists():
+        if data is None and name and sources.is_path(name) and not files.any_path(name).exists():
             raise UserError(
                 f"The run's data, {name}, has moved. Pass it as --data (in Python, data=)."
             )

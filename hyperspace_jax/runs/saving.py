@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from hyperspace_jax.config import table
-from hyperspace_jax.distributed import hosts
+from hyperspace_jax.distributed import hosts, preemption
 from hyperspace_jax.errors import DivergenceError, UserError
 from hyperspace_jax.jobs.job import Job
 from hyperspace_jax.jobs.selecting import criterion_of
@@ -11,7 +13,7 @@ from hyperspace_jax.objectives import heads
 from hyperspace_jax.runs import checkpoints
 from hyperspace_jax.runs.folder import RunFolder
 from hyperspace_jax.runs.metrics_log import MetricsLog, Profiler, TensorBoard
-from hyperspace_jax.training import loop, preemption
+from hyperspace_jax.training import loop
 from hyperspace_jax.training.callbacks import Callback, EarlyStopping, Moment, ProgressBar, Record
 from hyperspace_jax.training.state import TrainState, released
 
@@ -60,6 +62,8 @@ class Checkpointer(Callback):
 def fit(job: Job, folder: RunFolder, users: Callback) -> TrainState:
     config, state, path = job.manifest.config, job.start, folder.checkpoints_path
     saved, criterion = checkpoints.latest_step(path), criterion_of(job.manifest)
+    if len(set(hosts.from_each(np.array(-1 if saved is None else saved)).flat)) > 1:
+        raise UserError(f"The hosts see different checkpoints in {path}. Repeat the command.")
     has_ended = saved is not None and saved in (folder.stopped_at(), job.stages[-1].last_step)
     if not has_ended and hosts.from_writer(folder.results_path.exists()):
         raise UserError(

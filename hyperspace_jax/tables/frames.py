@@ -1,7 +1,6 @@
 """The typed columns of a data frame (pandas, Polars or Arrow) or of a Parquet file."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,7 +23,7 @@ def read_parquet(path: files.PathLike) -> Any:
     import pyarrow
     from pyarrow import parquet
 
-    with files.reading(path), Path(path).open("rb") as file:
+    with files.opened(path) as file:
         try:
             opened = parquet.ParquetFile(file)
             groups = map(opened.metadata.row_group, range(opened.num_row_groups))

@@ -3,7 +3,6 @@
 import contextlib
 import warnings
 import zipfile
-from pathlib import Path
 
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.io import files
@@ -17,8 +16,7 @@ def read(path: files.PathLike) -> dict[str, list[list[str]]]:
     """The rows of each visible sheet, all of one length."""
     import openpyxl  # Takes a third of a second.
 
-    with files.reading(path):
-        file = Path(path).open("rb")  # noqa: SIM115
+    file = files.opened(path)
     try:
         with file, warnings.catch_warnings(action="ignore"):  # They are about styles.
             size = sum(part.file_size for part in zipfile.ZipFile(file).infolist())

@@ -1,6 +1,7 @@
 """Text files, in the encodings that people and spreadsheets save."""
 
 import codecs
+import io
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,25 +24,30 @@ def read_text(path: files.PathLike) -> str:
 
 def lines(path: files.PathLike) -> Iterator[str]:
     """One at a time, each ending in "\\n" whatever the file has."""
-    with files.reading(path), Path(path).open(encoding=_encoding(Path(path))) as file:
+    with files.reading(path), _opened(files.any_path(path)) as file:
         for line in file:
             yield unicodedata.normalize("NFC", line.removesuffix("\x1a"))
 
 
+def _opened(path: Path) -> io.TextIOWrapper:
+    encoding = _encoding(path)
+    return io.TextIOWrapper(files.opened(path), encoding)
+
+
 def _encoding(path: Path) -> str:
-    if (size := path.stat().st_size) > MAX_BYTES:
+    if (size := files.size_of(path)) > MAX_BYTES:
         raise UserError(
             f"{path} has {size // 2**20} MiB, and tables are read up to {MAX_BYTES // 2**20} MiB. "
             "Save large data as .npz."
         )
-    with path.open("rb") as file:
+    with files.opened(path) as file:
         start = file.read(4)
     marked = [encoding for mark, encoding in _MARKS if start.startswith(mark)]
     if not marked and b"\0" in start[:2]:
         marked = ["utf-16-be" if start[0] == 0 else "utf-16-le"]
     for encoding in marked[:1] or ["utf-8-sig", "cp1252"]:
         try:
-            with path.open(encoding=encoding) as text:
+            with io.TextIOWrapper(files.opened(path), encoding) as text:
                 if not any("\0" in part for part in iter(lambda: text.read(2**20), "")):
                     return encoding
         except UnicodeDecodeError:

@@ -43,7 +43,8 @@ class Sent:
         sharding = meshes.by_example(self.mesh)
         own = hosts.own_rows(sharding, self.batches.batch_size)
         made = streaming.prefetched(lambda step: self.batches(step, own), range(first, last))
-        return lambda steps: hosts.assembled(next(made), sharding)
+        size = self.batches.batch_size * self.batches.views
+        return lambda steps: hosts.assembled(next(made), sharding, size)
 
 
 @dataclasses.dataclass(frozen=True)

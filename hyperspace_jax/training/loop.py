@@ -5,13 +5,12 @@ It only queues work. Losses, validation and checkpoints are dealt with a little 
 
 import bisect
 import contextlib
-import itertools
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from hyperspace_jax.distributed import memory
+from hyperspace_jax.distributed.preemption import Preempted
 from hyperspace_jax.training.callbacks import Callback, Moment
-from hyperspace_jax.training.preemption import Preempted
 from hyperspace_jax.training.reporting import Dispatch, Pending, Reporter
 from hyperspace_jax.training.stages import Stage
 from hyperspace_jax.training.state import TrainState, copied, is_finite
@@ -26,7 +25,7 @@ def run_stages(
     stages: Sequence[Stage],
     callbacks: Sequence[Callback] = (),
     record_every: int = 100,
-    is_preempted: Callable[[int], bool] = lambda dispatch: False,
+    is_preempted: Callable[[], bool] = lambda: False,
 ) -> TrainState:
     """Goes on from wherever the state is, to the end or until a callback stops it.
 
@@ -35,14 +34,13 @@ def run_stages(
         Preempted: After the callbacks have had the step at which a SIGTERM was noticed.
     """
     intervals = [record_every, *filter(None, (callback.every_steps for callback in callbacks))]
-    dispatches = itertools.count(1)
     with contextlib.ExitStack() as exits:
         for callback in callbacks:
             exits.callback(callback.close)
         for stage in stages:
             if int(state.step) < stage.last_step:
                 reporter = Reporter(callbacks, stage.batch_size)
-                state = _run(state, stage, reporter, intervals, map(is_preempted, dispatches))
+                state = _run(state, stage, reporter, intervals, is_preempted)
                 if reporter.stopped:
                     return reporter.stopped
     return state
@@ -53,7 +51,7 @@ def _run(
     stage: Stage,
     reporter: Reporter,
     intervals: Sequence[int],
-    preemptions: Iterator[bool],
+    is_preempted: Callable[[], bool],
 ) -> TrainState:
     step, callbacks = int(state.step), reporter.callbacks
     if step == stage.first_step:
@@ -74,7 +72,7 @@ def _run(
         state, metrics = stage.advance(state, fed)
         step += count
 
-        must_stop, record = next(preemptions), None
+        must_stop, record = is_preempted(), None
         must_wait = must_stop or step == stage.last_step
         if must_wait or step in validated or any(step % n == 0 for n in intervals):
             validation = stage.validate(state) if stage.validate and step in validated else None

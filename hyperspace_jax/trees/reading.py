@@ -27,7 +27,7 @@ def shipped_names() -> list[str]:
 def locate(source: files.PathLike) -> Path:
     if isinstance(source, str) and source in shipped_names():
         return _SHIPPED / f"{source}.tsv"
-    if not (path := files.local_path(source)).is_file():
+    if not (path := files.any_path(source)).is_file():
         raise UserError(
             f"There is no tree file {source}. Check the path, or name a shipped tree: "
             f"{listing(shipped_names())}."

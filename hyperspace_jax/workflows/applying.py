@@ -22,7 +22,7 @@ def open_model(
     name: str, *, loss: str | None, model: str | None, image_size: int | None, best: bool
 ) -> Run | Backbone:
     """A run folder, or else pretrained weights."""
-    is_run = Path(name, "run.json").expanduser().exists() or not weight_files.names_weights(name)
+    is_run = (files.any_path(name) / "run.json").exists() or not weight_files.names_weights(name)
     if is_run and image_size is not None:
         raise UserError("--image-size has no effect on a run, which keeps its own. Leave it out.")
     if (loss or model or best) and not is_run:
@@ -104,7 +104,7 @@ def _of_run(run: Run, rows: np.ndarray) -> Columns:
 
 
 def new_file(out: files.PathLike, suffix: str | None = None) -> Path:
-    path = files.local_path(out)
+    path = files.any_path(out)
     if path.exists():
         raise UserError(f"{path} exists. Remove it, or choose another name.")
     if suffix and path.suffix.lower() != suffix:

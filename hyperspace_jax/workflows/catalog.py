@@ -17,6 +17,7 @@ from hyperspace_jax.io import files, formatting
 from hyperspace_jax.objectives.regularizers import REGULARIZERS
 from hyperspace_jax.ood.registry import DETECTORS
 from hyperspace_jax.registry.values import Option, as_flag
+from hyperspace_jax.runs.folder import runs_below
 from hyperspace_jax.runs.run import Run
 from hyperspace_jax.trees.reading import shipped_names
 
@@ -65,12 +66,12 @@ def describe_config(config: ConfigDict) -> str:
 
 
 def describe_runs(folder: files.PathLike) -> str:
-    root = files.local_path(folder)
+    root = files.any_path(folder)
     rows = []
-    for manifest in sorted(root.rglob("run.json")):
-        row = {"run": str(manifest.parent.relative_to(root))}
+    for path in runs_below(root):
+        row = {"run": "/".join(path.parts[len(root.parts) :]) or "."}
         try:
-            run = Run(manifest.parent)
+            run = Run(path)
             state = "finished" if run.results else f"saved at step {run.step}"
             row |= {"loss": run.config.loss.name, "state": state}
             row |= {

@@ -21,7 +21,7 @@ _METRICS = ("accuracy", "radius_error", "cpcc/poincare", "cluster_accuracy", "nu
 
 def run_demo(workdir: files.PathLike) -> str:
     """Trains each method, and returns the report to print."""
-    root = files.local_path(workdir)
+    root = files.any_path(workdir)
     rows, detectors, plots = [], [], []
     for name, (recipe, overrides) in METHODS.items():
         print(f"Training {name} on digits", file=sys.stderr)

@@ -5,7 +5,6 @@ import hashlib
 import itertools
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -108,8 +107,8 @@ def _embeddings(
     data: inputs.Data | Run, run_data: inputs.Data | None, seed: int, roles: Roles
 ) -> tuple[Dataset, Any, str | None]:
     """The embedded data, its head if it has one, and the fingerprint of the run if it is one's."""
-    if sources.is_named(data) and Path(data).expanduser().is_dir():
-        if not Path(data, "run.json").expanduser().exists():
+    if sources.is_named(data) and files.any_path(data).is_dir():
+        if not (files.any_path(data) / "run.json").exists():
             raise UserError(
                 f"{data} is not a run folder: it has no run.json. If it holds images, make "
                 "embeddings of them first, with `hyperspace embed`."

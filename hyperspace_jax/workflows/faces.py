@@ -17,7 +17,7 @@ def evaluate_faces(
     model: Run | Backbone, chosen: Mapping[str, Any], out: files.PathLike | None
 ) -> dict[str, float]:
     """`chosen` has the options of a config's `faces` section. `out` gets the metrics and a plot."""
-    folder = None if out is None else files.local_path(out)
+    folder = None if out is None else files.any_path(out)
     if folder and folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UserError(f"{folder} is not empty. Choose a new folder.")
     subject = Subject(cast(Any, None), model._network)  # The benchmarks bring their own data.

@@ -30,12 +30,12 @@ def flag_rows(
     """Writes a table of each example's score and flag, and returns the report to print."""
     detector, table = ood.load(detector_path, scorer=scorer), new_file(out, ".csv")
     threshold = required_threshold(detector)
-    network = None if embedded else _network(detector, files.local_path(detector_path), run, model)
+    network = None if embedded else _network(detector, files.any_path(detector_path), run, model)
     if model and not network:
         raise UserError("--model has no effect, since no run embeds the examples. Leave it out.")
     if network:
         rows, ids = read_rows(network._network.reader, data, array, skip=skip, roles=roles)
-    elif skip or Path(data).is_dir():
+    elif skip or files.any_path(data).is_dir():
         raise UserError(
             f"{detector_path} takes embeddings, not images. Make them with `hyperspace embed`."
         )

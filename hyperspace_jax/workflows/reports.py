@@ -3,7 +3,9 @@
 import base64
 import collections
 import dataclasses
+import fnmatch
 import html
+import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -16,7 +18,7 @@ from hyperspace_jax.evaluation import summary
 from hyperspace_jax.io import files, formatting, outputs
 from hyperspace_jax.plots import curves
 from hyperspace_jax.registry import values
-from hyperspace_jax.runs.folder import RunFolder
+from hyperspace_jax.runs.folder import RunFolder, runs_below
 from hyperspace_jax.runs.run import Run
 from hyperspace_jax.workflows.sweeps import sweep_tables
 from hyperspace_jax.workflows.sweeps.sweep_runs import FAILURE
@@ -72,11 +74,11 @@ def report(
             report there is replaced, and any other file is refused.
     """
     given = [runs] if isinstance(runs, Run | str | os.PathLike) else list(runs)
-    roots = [files.local_path(run.workdir if isinstance(run, Run) else run) for run in given]
+    roots = [files.any_path(run.workdir if isinstance(run, Run) else run) for run in given]
     if not roots:
         raise UserError("No run is given. Name one or more run folders.")
     subjects = _subjects(roots)
-    path = files.local_path(out or (roots[0] if len(roots) == 1 else Path()) / "report.html")
+    path = files.any_path(out or (roots[0] if len(roots) == 1 else Path()) / "report.html")
     _check_target(path)
     title = roots[0].name if len(roots) == 1 else f"{len(subjects)} runs"
     parts = [f"<title>{html.escape(title)}</title>", _tag("h1", title)]
@@ -95,16 +97,17 @@ def _subjects(roots: Sequence[Path]) -> list[_Subject]:
     paths: list[Path] = []
     for root in roots:
         is_one = (root / "run.json").exists() or (root / "results.json").exists()
-        if not (found := [root] if is_one else sorted(p.parent for p in root.rglob("run.json"))):
+        if not (found := [root] if is_one else list(runs_below(root))):
             raise UserError(f"There is no run in or below {root}. Give a folder that holds runs.")
         if record := sweep_tables.stored(root):  # Losing trials' test metrics must tempt no choice.
             found = [root / name for name in record["runs"] if root / name in found] or found
         paths += found
     paths = list(dict.fromkeys(paths))
-    common = os.path.commonpath([path.parent for path in paths])
+    levels = zip(*(path.parent.parts for path in paths), strict=False)
+    common = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, levels)))
     return [
         _Subject(
-            folder.path.relative_to(common).as_posix(),
+            "/".join(folder.path.parts[common:]),
             folder,
             folder.manifest() if folder.manifest_path.exists() else None,
             _results(folder),
@@ -217,7 +220,10 @@ def _curves(subjects: Sequence[_Subject]) -> Iterator[str]:
 
 def _images(folder: Path) -> Iterator[str]:
     # A link in a folder from someone else could put any file of ours into the page.
-    found = sorted(path for path in folder.glob("[!.]*.png") if not path.is_symlink())
+    names = sorted(fnmatch.filter(files.entries(folder)[1], "[!.]*.png")) if folder.is_dir() else []
+    found = (
+        folder / n for n in names if not (files.is_local(folder) and (folder / n).is_symlink())
+    )
     return (_image(files.read_bytes(path), path.stem) for path in found)
 
 

@@ -8,6 +8,7 @@ from ml_collections import ConfigDict
 from hyperspace_jax.config import options
 from hyperspace_jax.config.manifest import Manifest
 from hyperspace_jax.data.dataset import Dataset
+from hyperspace_jax.distributed import launch
 from hyperspace_jax.io import files
 from hyperspace_jax.jobs import inputs, loading, pair_inputs
 from hyperspace_jax.jobs.job import prepare
@@ -16,6 +17,7 @@ from hyperspace_jax.runs.finishing import Finisher
 from hyperspace_jax.runs.folder import RunFolder
 from hyperspace_jax.runs.run import Run
 from hyperspace_jax.runs.saving import fit
+from hyperspace_jax.runs.starting import look_around
 from hyperspace_jax.runs.weights import origin_of
 from hyperspace_jax.training.callbacks import Callback, UsersCallbacks
 
@@ -48,8 +50,10 @@ def train(
         DivergenceError: If the loss stops being finite. The last good checkpoint is kept.
         SystemExit: On SIGTERM, once the current step is saved.
     """
+    launch.start()
     folder, users = RunFolder(workdir), UsersCallbacks(callbacks)
     checked = changed_defaults.as_started(options.resolve(config), folder)
+    look_around(checked, folder)
     manifest, dataset = loading.load(checked, data, tree, pairs, origin=origin_of(checked, folder))
     folder.check_available(manifest)
     return train_on(manifest, dataset, folder, users)

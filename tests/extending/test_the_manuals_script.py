@@ -56,8 +56,8 @@ def test_it_is_killed_and_resumes_bit_for_bit(tmp_path):
 def test_on_two_hosts_only_the_writer_calls_back_and_its_word_stops_both(tmp_path):
     start = f"""
 import sys
-from hyperspace_jax.distributed import hosts
-hosts.connect("{free_address()}", 2, int(sys.argv[1]))
+from hyperspace_jax.distributed import launch
+launch.connect("{free_address()}", 2, int(sys.argv[1]))
 """
     script = SCRIPT.replace("[print]", '[print, lambda record: record["step"] >= 100]')
     script = script.replace('"epochs": 60', '"epochs": 20, "logging.plots": False')

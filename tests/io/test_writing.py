@@ -14,8 +14,8 @@ def test_a_failed_write_leaves_the_old_file_whole(tmp_path):
 
 
 def test_a_url_is_not_taken_for_a_local_folder():
-    with pytest.raises(UserError, match="URL"):
-        files.local_path("gs://bucket/run")
+    with pytest.raises(UserError, match="neither on a disk"):
+        files.any_path("s3://bucket/run")
 
 
 def test_a_spreadsheet_gets_formulas_as_text_and_numbers_as_numbers():

@@ -45,8 +45,8 @@ def test_two_hosts_follow_one_and_their_run_resumes_anywhere(tmp_path, papers):
     class_folders(photos / "test", count=7, first=50)  # Neither 2 hosts nor 4 devices divide 21.
     code = f"""
 import sys
-from hyperspace_jax.distributed import hosts
-hosts.connect("{address}", 2, int(sys.argv[1]))
+from hyperspace_jax.distributed import launch
+launch.connect("{address}", 2, int(sys.argv[1]))
 from tests import pod
 pod.on_one_of_two_hosts("{tmp_path / "two"}", "{photos}", {papers})
 """
@@ -154,7 +154,7 @@ def test_twenty_kills_lose_no_checkpoint_and_end_at_the_unbroken_weights(command
                 time.sleep(0.01)
             time.sleep(chance.uniform(0, 0.3))
         assert process.returncode == -signal.SIGKILL
-        during_save += bool(list(folder.glob("*tmp*")))
+        during_save += len([*folder.iterdir()]) > len(checkpoints.steps_in(folder))
         assert stored_arrays(tmp_path / "run")["step"] >= seen
     assert during_save
     subprocess.run([*COMMAND, *command(**chosen)], env=ONE_DEVICE, check=True)

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import hyperspace_jax as hx
-from hyperspace_jax.distributed import meshes
+from hyperspace_jax.distributed import meshes, preemption
 from hyperspace_jax.models.inference import Inference
-from hyperspace_jax.training import feeds, loop, preemption
+from hyperspace_jax.training import feeds, loop
 from hyperspace_jax.training.callbacks import Callback
 from tests.formats import class_folders
 from tests.helpers import (

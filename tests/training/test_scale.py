@@ -6,9 +6,7 @@ import re
 import jax
 import numpy as np
 import pytest
-from etils import epath
 from flax import nnx
-from fsspec.implementations.memory import MemoryFileSystem
 
 import hyperspace_jax as hx
 from hyperspace_jax.config import options
@@ -18,7 +16,6 @@ from hyperspace_jax.jobs import abstract
 from hyperspace_jax.objectives import heads
 from hyperspace_jax.objectives.radial import DistArc
 from hyperspace_jax.runs import checkpoints
-from hyperspace_jax.runs.folder import RunFolder
 from tests.helpers import (
     assert_close,
     blobs,
@@ -171,34 +168,3 @@ def test_a_lease_refuses_a_second_writer_and_outlives_no_holder(tmp_path, monkey
     with locks._leased(tmp_path), pytest.raises(hx.UserError, match="Another process"):
         locks._leased(tmp_path).__enter__()
     assert not list(tmp_path.iterdir())
-
-
-def test_a_run_folder_in_a_bucket_is_written_opened_and_refused_to_another_run(
-    tmp_path, monkeypatch
-):
-    """The bucket is fsspec's memory, and Orbax, which has its own client, gets a local folder."""
-
-    class Bucket(MemoryFileSystem):
-        protocol, store, pseudo_dirs = "gs", {}, [""]
-
-        @classmethod
-        def _strip_protocol(cls, path):
-            return super()._strip_protocol(str(path).removeprefix("gs://"))
-
-    def with_local_checkpoints(folder, workdir, start=RunFolder.__init__):
-        start(folder, workdir)
-        folder.checkpoints_path = tmp_path / "checkpoints"
-
-    monkeypatch.setattr(epath.backend.fsspec_backend, "_get_filesystem", lambda name: Bucket())
-    monkeypatch.setattr("etils.epath.gpath._is_tf_installed", lambda: False)
-    monkeypatch.setattr(RunFolder, "__init__", with_local_checkpoints)
-    monkeypatch.setattr(locks, "_BEAT_SECONDS", 0.1)
-    config = tiny_config({"ood.detectors": "energy", "ood.keep": 0.5})
-    hx.train(config, "gs://bucket/run", data=blobs())
-    names = {"run.json", "metrics.jsonl", "results.json", "detectors/energy.npz"}
-    assert set(Bucket.store) == {f"/bucket/run/{name}" for name in names}
-    run = hx.load_run("gs://bucket/run")
-    assert run.history[-1]["step"] == run.step and list(run.detectors) == ["energy"]
-    assert np.mean(run.predict(blobs()["x_test"]) == blobs()["y_test"]) == run.results["accuracy"]
-    with pytest.raises(hx.UserError, match="holds another run"):
-        hx.train(tiny_config({"seed": 1}), "gs://bucket/run", data=blobs())

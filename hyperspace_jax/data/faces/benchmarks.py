@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import os
 import warnings
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
@@ -13,6 +12,7 @@ from hyperspace_jax.data import folders, known
 from hyperspace_jax.data.faces import bins, pair_lists
 from hyperspace_jax.data.images import Images, Listed
 from hyperspace_jax.errors import UserError, listing
+from hyperspace_jax.io import files
 from hyperspace_jax.metrics.verification import checked_pairs, consecutive_folds
 
 Frame = Callable[[Images], Images]  # Gives images the network's shape.
@@ -80,7 +80,7 @@ def _files(names: list[str], root: Path) -> list[str]:
 
     @functools.cache
     def by_stem(folder: Path) -> dict[str, str]:
-        present = sorted(os.listdir(root / folder)) if (root / folder).is_dir() else []  # noqa: PTH208
+        present = sorted(files.entries(root / folder)[1]) if (root / folder).is_dir() else []
         return {_stem(name): str(folder / name) for name in present if folders.is_image(name)}
 
     return [

@@ -38,7 +38,7 @@ class _Reader(pickle.Unpickler):
 
 
 def read(path: Path) -> tuple[list[bytes], np.ndarray]:
-    with files.reading(path), path.open("rb") as file:
+    with files.opened(path) as file:
         try:
             images, flags = _Reader(file, encoding="bytes").load()
             images, same = [_as_bytes(image) for image in images], _as_flags(flags)

@@ -37,7 +37,7 @@ def read(
 ) -> tuple[Base, list[Study]]:
     """`config` takes the place of the file's own, and `overrides` of its shared options."""
     try:
-        content = tomllib.loads(text.read_text(files.local_path(path)))
+        content = tomllib.loads(text.read_text(files.any_path(path)))
     except tomllib.TOMLDecodeError as error:
         raise UserError(f"{path} is not valid TOML: {error}. Correct it.") from error
     tables = content.pop("tables", {"summary": {}})

@@ -60,17 +60,16 @@ class Runner:
             job.prepare(manifest, dataset, origin)
 
     def results(self, name: str) -> dict[str, float] | None:
+        files.refresh(self.root / name, depth=0)  # Another job of an array may have finished it.
         return RunFolder(self.root / name).results()
 
     def has_failed(self, name: str) -> bool:
         return name in self._failed or (self.root / name / FAILURE).exists()
 
     def is_settled(self, name: str) -> bool:
-        if hosts.from_writer(self.has_failed(name)):
-            return True
-        return name in self._checked and RunFolder(self.root / name).has_all_of(
-            self._checked[name][0]
-        )
+        manifest, _ = self._checked.get(name, (None, None))
+        is_done = manifest is not None and RunFolder(self.root / name).has_all_of(manifest)
+        return is_done or bool(hosts.from_writer(self.has_failed(name)))
 
     def train(self, name: str, settings: options.Settings, place: str) -> None:
         """A run that failed in an earlier call is tried again."""

@@ -10,14 +10,16 @@ from ml_collections import ConfigDict
 
 from hyperspace_jax import aliases
 from hyperspace_jax.config import options
+from hyperspace_jax.config.table import Config
 from hyperspace_jax.data import sources
-from hyperspace_jax.distributed import hosts
+from hyperspace_jax.distributed import hosts, launch
 from hyperspace_jax.errors import UserError, require, suggest
 from hyperspace_jax.io import files, formatting, locks
 from hyperspace_jax.jobs import inputs, pair_inputs
 from hyperspace_jax.registry import values
 from hyperspace_jax.runs import changed_defaults
 from hyperspace_jax.runs.folder import RunFolder
+from hyperspace_jax.runs.starting import look_around
 from hyperspace_jax.training.selection import VALIDATION, Criterion
 from hyperspace_jax.workflows.sweeps import sweep_files, sweep_tables
 from hyperspace_jax.workflows.sweeps.sweep_plan import (
@@ -134,6 +136,7 @@ def run_sweep(
     pair = values.coerce("job", (0, 1) if job is None else job, tuple[int, ...])
     require(len(pair) == 2 and 0 <= pair[0] < pair[1], "job", job, "an index from 0, and a count")
     index, count = pair
+    launch.start(is_one_of_many=count > 1)
     runner = Runner(files.any_path(workdir), data, tree, pairs, count > 1)
     rows = _rows(base, studies, runner)
     if any(s.select for s in studies) and not any(row.point.is_tuned for row in rows):
@@ -141,6 +144,8 @@ def run_sweep(
     sweep_tables.check_available(runner.root)
     first = {name: settings for row in rows for name, settings in row.first_runs.items()}
     own = list(first)[index::count]
+    for name in own[:1]:
+        look_around(Config.of(first[name]), RunFolder(runner.root / name))
     for row in rows:  # A fault in the last row should not wait for the first to train.
         row.check(own)
 
