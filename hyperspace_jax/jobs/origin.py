@@ -1,6 +1,7 @@
 """An earlier run that a new one starts from."""
 
 import dataclasses
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ from hyperspace_jax.errors import UserError, listing
 from hyperspace_jax.training.state import Learner
 
 _INHERITED = ("model.pretrained", "model.input_size", "data.standardize")
+_FREE = ("model.frozen", "model.rematerialize")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,10 +61,21 @@ class Origin:
     def start(self, learner: Learner, new: Manifest, mesh: Mesh) -> None:
         """Gives the learner this run's network, and what else was learnt for the same task."""
         now, then = new.config, self.manifest.config
+        ours = now.flat()
+        changes = [
+            f"{name} was {value!r} and is now {ours[name]!r}"
+            for name, value in then.flat().items()
+            if name.startswith("model.") and name not in _FREE and ours.get(name, value) != value
+        ]
         if misfits := self.misfits(learner.encoder, "encoder"):
             raise UserError(
-                f"The network in init_from does not fit this one: {listing(misfits, 3)}. Use the "
-                "model options of that run, and inputs of its shape."
+                f"The network in init_from does not fit this one: {listing(changes + misfits, 3)}. "
+                "Use the model options of that run, and inputs of its shape, "
+                f"{self.manifest.input_shape}."
+            )
+        if changes:
+            warnings.warn(
+                f"The network differs from that in init_from: {listing(changes)}.", stacklevel=2
             )
         same_classes = new.classes == self.manifest.classes
         carried = {

@@ -48,7 +48,10 @@ class Adapter(nnx.Module):
             arguments |= {"mutable": ["batch_stats"], "rngs": key}
         output = module(inputs, **arguments)
         if key is not None:
-            nnx.update(self.module, nnx.state(module, nnx.All(nnx.Variable, nnx.Not(nnx.Param))))
+            nnx.update(
+                self.module,
+                nnx.state(module, nnx.All(nnx.Variable, nnx.Not((nnx.Param, nnx.Intermediate)))),
+            )
         shape = (inputs.shape[0], self.dim)
         if getattr(output, "shape", None) != shape or not jnp.issubdtype(
             output.dtype, jnp.floating
@@ -70,7 +73,7 @@ def _prepared_copy(original: nnx.Module, training: bool) -> Any:
     module = nnx.clone(original)
     module.train() if training else module.eval()
     for _, layer in nnx.iter_modules(module):
-        if isinstance(layer, nnx.BatchNorm) and isinstance(layer.scale, Frozen):
+        if isinstance(layer, nnx.BatchNorm) and Frozen in map(type, (layer.scale, layer.bias)):
             layer.use_running_average = True
     structure, state = nnx.split(module)
     thawed = nnx.map_state(

@@ -1,7 +1,9 @@
 """Takes chosen layers out of training."""
 
 import fnmatch
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from flax import nnx
 
@@ -13,29 +15,36 @@ class Frozen(nnx.Variable):
 
 
 def freeze(backbone: nnx.Module, patterns: Sequence[str]) -> None:
-    owned = {
-        path: _lineage(path)
-        for path, part in nnx.iter_graph(backbone)
-        if isinstance(part, nnx.Param)
-    }
+    """A weight that several layers share is frozen in all, if any of them is named."""
+    places = [
+        (_lineage((*path, name)), holder, name, member)
+        for path, holder in nnx.iter_graph(backbone)
+        for name, member in _members(holder)
+        if isinstance(member, nnx.Param)
+    ]
+    frozen: dict[int, Frozen] = {}
     for pattern in patterns:
         if not (
-            chosen := [path for path, names in owned.items() if fnmatch.filter(names, pattern)]
+            chosen := [weight for names, *_, weight in places if fnmatch.filter(names, pattern)]
         ):
-            known = dict.fromkeys(
-                name for names in owned.values() for name in names[:-1][:2] or names
-            )
+            known = dict.fromkeys(name for names, *_ in places for name in names[:-1][:2] or names)
             by_depth = sorted(known, key=lambda name: name.count("."))
             raise UserError(
                 f'model.frozen: the model has no layer "{pattern}". {suggest(pattern, by_depth)}'
             )
-        holders = dict(nnx.iter_graph(backbone))
-        for *way, name in chosen:
-            holder, fixed = holders[tuple(way)], Frozen(holders[*way, name].get_value())
-            if isinstance(holder, dict | list):  # As in a Linen module.
-                holder[name] = fixed  # type: ignore[call-overload]
-            else:
-                setattr(holder, str(name), fixed)
+        frozen |= {id(weight): Frozen(weight.get_value()) for weight in chosen}
+    for _, holder, name, weight in places:
+        if id(weight) in frozen:
+            assign: Any = setattr if isinstance(holder, nnx.Module) else operator.setitem
+            assign(holder, name, frozen[id(weight)])
+
+
+def _members(holder: Any) -> Iterable[tuple[Any, Any]]:
+    if isinstance(holder, nnx.Module):
+        return vars(holder).items()
+    if isinstance(holder, dict):  # As in a Linen module.
+        return holder.items()
+    return enumerate(holder) if isinstance(holder, list) else ()
 
 
 def _lineage(path: tuple[object, ...]) -> list[str]:

@@ -20,7 +20,7 @@ from hyperspace_jax.objectives import (
 from hyperspace_jax.objectives.function import FunctionObjective
 from hyperspace_jax.objectives.pair_protocol import PairObjective
 from hyperspace_jax.objectives.protocol import Objective
-from hyperspace_jax.registry import Registry, values
+from hyperspace_jax.registry import Registry, source, values
 
 Loss = Callable[..., Any]  # A subclass of `Objective` or `PairObjective`, or a plain function.
 AnyLoss = TypeVar("AnyLoss", bound=Loss)
@@ -54,6 +54,9 @@ class _Losses(Registry):
         if _is_objective(part):
             return values.parameters_after(part, 2)
         return None if inspect.isclass(part) else super().parameters(part)
+
+    def fingerprint_of(self, part: Any) -> str:
+        return source.fingerprint(part, as_released=True)
 
     def check(self, name: str, part: Any) -> None:
         super().check(name, part)

@@ -57,7 +57,8 @@ class Descent:
             if not isinstance(found, optax.GradientTransformation):
                 raise UserError(
                     f'The optimizer "{self.optimizer.name}" returned {described(found)}. Return an '
-                    "optax.GradientTransformation, such as optax.adam(learning_rate)."
+                    "optax.GradientTransformation, such as optax.adam(learning_rate). To add up "
+                    "gradients, set microbatches."
                 )
             return found
 

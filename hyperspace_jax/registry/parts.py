@@ -102,7 +102,10 @@ class Registry:
 
     def fingerprint(self, name: str) -> str | None:
         """That of a user's code. A built-in part has none."""
-        return source.fingerprint(self.find(name)) if self.is_users(name) else None
+        return self.fingerprint_of(self.find(name)) if self.is_users(name) else None
+
+    def fingerprint_of(self, part: Any) -> str:
+        return source.fingerprint(part)
 
     def imported(self, name: str) -> Any:
         module_name, _, attribute = name.partition(":")

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from hyperspace_jax.errors import UserError
-from hyperspace_jax.registry import Registry, source
+from hyperspace_jax.registry import Registry
 
 
 class Reopened:
@@ -26,7 +26,7 @@ class Reopened:
                 f'{workdir} was trained with the built-in {parts.kind} "{name}". Leave '
                 f"{parts.kind} (--{parts.kind}) out."
             )
-        if given and fingerprint and fingerprint != source.fingerprint(given):
+        if given and fingerprint and fingerprint != parts.fingerprint_of(given):
             changed = (
                 f'This {parts.kind}\'s code is not that of "{name}" when {workdir} was trained.'
             )

@@ -153,7 +153,8 @@ class Run:
 
         It is a copy that is tied to no device, and changing it leaves `embed` as it is.
         """
-        return jax.tree.map(_detached, self._encoder)
+        structure, state = nnx.split(self._encoder)  # Which keeps shared weights shared.
+        return nnx.merge(structure, jax.tree.map(_detached, state))
 
     @functools.cached_property
     def detectors(self) -> dict[str, Detector]:

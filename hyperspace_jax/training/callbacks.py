@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from tqdm import tqdm
 
@@ -114,7 +115,10 @@ class UsersCallbacks(Callback):
 
     def should_stop(self, record: Record) -> bool:
         answers = [function(dict(record)) for function in self._functions if hosts.is_writer()]
-        wanted = any(answer is True or answer is np.True_ for answer in answers)
+        wanted = any(
+            isinstance(a, bool | np.bool_ | jax.Array) and np.asarray(a).tolist() is True
+            for a in answers
+        )
         return self._are_any and bool(hosts.from_writer(wanted))
 
 

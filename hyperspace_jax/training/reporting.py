@@ -91,8 +91,8 @@ class Reporter:
         if not record.is_finite:
             raise _diverged(f"A weight is not finite after step {step}")
         validated = record.validation() if record.validation else {}
-        if any(map(math.isnan, validated.values())):
-            raise _diverged(f"Validation gives NaN after step {step}")
+        for name in filter(lambda name: math.isnan(validated[name]), validated):
+            raise _diverged(f"Validation gives NaN for {name} after step {step}")
         seconds = max(time.monotonic() - self._start, 1e-9)
         line = {
             "step": step,

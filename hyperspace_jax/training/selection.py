@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 from hyperspace_jax.errors import require
 
 VALIDATION = "val/"
-_BETTER_WHEN_LOW = re.compile(r"/ece|_error|/delta_rel|/loss")
+_BETTER_WHEN_LOW = re.compile(r"^(?!val/accuracy).*[/_](ece|errors?|delta_rel|loss(es)?)(?![a-z])")
 
 
 class Criterion(NamedTuple):

@@ -37,9 +37,9 @@ class TrainState(NamedTuple):
     @property
     def weights(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """The parameters and the variables that are evaluated."""
-        return self.average.get("params", self.params), self.average.get(
-            "variables", self.variables
-        )
+        own = self.params, self.variables
+        averaged = self.average and (self.average["params"], self.average["variables"])
+        return jax.tree.map(_like, averaged, own) if averaged else own
 
 
 def initial_state(module: nnx.Module, descent: Descent, key: jax.Array, mesh: Mesh) -> TrainState:
@@ -64,6 +64,19 @@ def released(state: TrainState) -> TrainState:
     return shapes
 
 
+def _widened(array: jax.Array) -> jax.Array:
+    """In bfloat16, an average's small moves would be rounded away."""
+    return (
+        jnp.array(array, jnp.promote_types(array.dtype, jnp.float32))
+        if is_real(array)
+        else jnp.copy(array)
+    )
+
+
+def _like(array: jax.Array, other: jax.Array) -> jax.Array:
+    return array if array.dtype == other.dtype else array.astype(other.dtype)
+
+
 def _shape_of(array: Any, sharding: Any) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=sharding)
 
@@ -79,7 +92,7 @@ def _assembled(
 ) -> TrainState:
     optimizer, _ = descent.at(1.0)
     average = {"params": params, "variables": variables} if descent.ema else {}
-    arrays = params, variables, optimizer.init(params), jax.tree.map(jnp.copy, average)
+    arrays = params, variables, optimizer.init(params), jax.tree.map(_widened, average)
     state = TrainState(jnp.zeros((), jnp.int32), key, *arrays)
     # A weakly typed start, such as `jnp.array(0.5)`, would compile the second step anew.
     state = jax.tree.map(lambda array: jnp.asarray(array, jnp.asarray(array).dtype), state)

@@ -85,7 +85,7 @@ def _averaged(average: Any, weights: Any, decay: Any, earlier_steps: jax.Array) 
     pull = (1 - decay) / -jnp.expm1((earlier_steps + 1) * math.log(decay))
 
     def moved(old: jax.Array, new: jax.Array) -> jax.Array:
-        return (old + pull * (new - old)).astype(old.dtype) if is_real(new) else jnp.copy(new)
+        return old + pull.astype(old.dtype) * (new - old) if is_real(new) else jnp.copy(new)
 
     return jax.tree.map(moved, average, weights)
 

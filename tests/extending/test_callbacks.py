@@ -1,5 +1,6 @@
 import json
 
+import jax.numpy as jnp
 import pytest
 
 import hyperspace_jax as hx
@@ -35,7 +36,9 @@ def test_true_ends_the_run_at_that_very_step_for_good(tmp_path, monkeypatch, cap
     chosen = config(OFTEN | {"checkpoint.every_steps": 10, "checkpoint.keep": 9})
     with on_a_small_device(capacity):
         whole = hx.train(chosen, tmp_path / "whole", data=DATA)
-        run = hx.train(chosen, tmp_path / "run", data=DATA, callbacks=[lambda r: r["step"] >= 30])
+        run = hx.train(
+            chosen, tmp_path / "run", data=DATA, callbacks=[lambda r: jnp.array(r["step"]) >= 30]
+        )
     assert run.step == run.history[-1]["step"] == 30
     assert_same_bits(stored_arrays(run.workdir), stored_arrays(whole.workdir, 30))
     assert run.evaluate(DATA)["ece"] == pytest.approx(run.results["ece"], rel=1e-4)
@@ -129,3 +132,10 @@ def test_a_selection_that_cannot_work_is_refused(tmp_path, chosen, message):
     with pytest.raises(hx.UserError, match=message):
         hx.train(config({"early_stopping.patience": 1} | chosen), tmp_path / "run", data=DATA)
     assert not (tmp_path / "run").exists()
+
+
+def test_losses_and_errors_are_better_when_low_whatever_else_their_names_hold():
+    low = "center_loss error error_rate radius_error ece/scaled loss/pairs delta_rel/poincare"
+    high = "accuracy accuracy_by_loss map@r lossless recent_precision"
+    assert {Criterion.of(f"val/{name}").sign for name in low.split()} == {-1}
+    assert {Criterion.of(f"val/{name}").sign for name in high.split()} == {1}

@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from flax import nnx
 
 import hyperspace_jax as hx
 from hyperspace_jax.optim.descent import Descent
@@ -191,3 +192,15 @@ def test_bad_choices_are_refused_before_the_folder_exists(tmp_path, chosen, mess
     with pytest.raises(hx.UserError, match=message):
         hx.train(config(chosen), tmp_path / "run", data=DATA)
     assert not (tmp_path / "run").exists()
+
+
+def test_the_average_of_bfloat16_weights_is_kept_in_float32(tmp_path):
+    def narrow(task, rngs):
+        return nnx.Linear(6, 4, param_dtype=jnp.bfloat16, rngs=rngs)
+
+    run = hx.train(config({"optimizer.ema": 0.99}, narrow), tmp_path, data=DATA)
+    average = stored_arrays(tmp_path)["average.params.encoder.backbone.module.kernel"]
+    assert average.dtype == np.float32
+    np.testing.assert_array_equal(
+        run.encoder.backbone.module.kernel[...], average.astype(jnp.bfloat16)
+    )

@@ -1,3 +1,7 @@
+import importlib
+import sys
+from unittest import mock
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -236,3 +240,40 @@ def test_a_faulty_augmentation_is_refused_by_name(tmp_path, augmentation, messag
         hx.register_augmentation("mine", augmentation)
         hx.train(config({"augment.name": "mine"}), tmp_path / "run", data=DATA)
     assert not (tmp_path / "run").exists()
+
+
+class Tied(nnx.Module):
+    def __init__(self, task, rngs):
+        self.a, self.b = (nnx.Linear(6, 6, rngs=rngs) for _ in range(2))
+        self.b.kernel, self.norm = self.a.kernel, nnx.BatchNorm(6, use_scale=False, rngs=rngs)
+
+    def __call__(self, x):
+        self.sow(nnx.Intermediate, "seen", x)
+        return self.b(self.norm(self.a(x)))[:, :4]
+
+
+@pytest.mark.parametrize("frozen", ["a", "b"])
+def test_shared_weights_stay_shared_when_frozen_and_in_the_encoder(tmp_path, frozen):
+    old = hx.train(config({"epochs": 1}, Tied), tmp_path / "old", data=DATA)
+    chosen = {"epochs": 1, "init_from": old.workdir, "model.frozen": [frozen, "norm"]}
+    new = hx.train(config(chosen, Tied), tmp_path / "new", data=DATA)
+    before, after = (run.encoder.backbone.module for run in (old, new))
+    assert before.a.kernel is before.b.kernel and after.a.kernel is after.b.kernel
+    np.testing.assert_array_equal(after.a.kernel[...], before.a.kernel[...])
+    np.testing.assert_array_equal(after.norm.mean[...], before.norm.mean[...])
+
+
+def test_a_fingerprint_follows_helpers_in_other_files_and_no_unused_global(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr("sys.dont_write_bytecode", True)
+    (tmp_path / "my_net.py").write_text(
+        "import my_layers\ndef net(task, rngs): return my_layers.act(task.table)"
+    )
+
+    def fingerprint(body, **more_globals):
+        (tmp_path / "my_layers.py").write_text(f"def act(x): return {body}")
+        with mock.patch.dict(sys.modules):
+            vars(module := importlib.import_module("my_net")).update(more_globals)
+            return MODELS.fingerprint_of(module.net)
+
+    assert fingerprint("x") == fingerprint("x", table=np.ones(3)) != fingerprint("2 * x")

@@ -48,7 +48,8 @@ def test_fine_tuning_keeps_the_network_and_its_scaling_and_outlives_its_source(t
     chosen = config(
         KEPT | {"init_from": old.workdir, "model.frozen": ["first"], "model.rate": 0}, Net
     )
-    new = hx.train(chosen, tmp_path / "new", data=OTHER)
+    with pytest.warns(UserWarning, match=r"model\.rate was 0\.2 and is now 0"):
+        new = hx.train(chosen, tmp_path / "new", data=OTHER)
     start, source = learnt(new.workdir, 0, "encoder"), learnt(old.workdir, None, "encoder")
     assert {name for name in start if (start[name] != source[name]).any()} == {
         "encoder.backbone.module.dropout.rngs.count"

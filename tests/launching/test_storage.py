@@ -199,9 +199,6 @@ def test_a_checkpoint_that_a_bucket_never_finished_is_passed_over_and_cleared(tm
     assert_same_bits(stored_arrays(copied, 60), stored_arrays(run.workdir, 60))
     left = {path.name for path in (copied / "checkpoints").iterdir()}
     assert left == {"notes", "0", "20", "40", "60", "80", "81"}
-        "notes",
-        *["0", "20", "40", "60", "80", "81"],
-    }
 
 
 def without_renaming(monkeypatch, is_refused):
@@ -227,6 +224,8 @@ def test_a_run_renames_no_folder_which_gcsfuse_could_not(tmp_path, monkeypatch):
 
 def test_a_mount_that_renames_no_file_is_refused_before_the_data_is_read(tmp_path, monkeypatch):
     without_renaming(monkeypatch, lambda path: tmp_path in path.parents)
-    with pytest.raises(hx.UserError, match=r"cannot be written, replaced.*Choose a disk or a gs://"):
+    with pytest.raises(
+        hx.UserError, match=r"cannot be written, replaced.*Choose a disk or a gs://"
+    ):
         hx.train(tiny_config(), tmp_path / "runs/a", data="missing.npz")
     assert not list(tmp_path.iterdir())
