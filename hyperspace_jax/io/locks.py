@@ -2,10 +2,11 @@
 
 import contextlib
 import os
+import sys
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from hyperspace_jax.errors import UserError
@@ -21,6 +22,23 @@ class InUseError(UserError):
 
 def held(folder: Path) -> contextlib.AbstractContextManager[None]:
     return _locked(folder) if files.is_local(folder) and os.name == "posix" else _leased(folder)
+
+
+@contextlib.contextmanager
+def awaited(folder: Path, *, unless: Callable[[], bool], notice: str) -> Iterator[None]:
+    """As `held`, but waits however long it takes. Once `unless()` holds, it goes on unlocked."""
+    with contextlib.ExitStack() as stack:
+        while not unless():
+            if files.is_local(folder):
+                list(folder.iterdir())  # NFS would go on saying that there is no lease.
+            with contextlib.suppress(InUseError):
+                stack.enter_context(held(folder))
+                break
+            if notice:
+                print(notice, file=sys.stderr)
+                notice = ""
+            time.sleep(_BEAT_SECONDS)
+        yield
 
 
 @contextlib.contextmanager
