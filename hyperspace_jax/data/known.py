@@ -42,6 +42,13 @@ _ORIGINS = {
     "iSUN": _ODIN,
     **dict.fromkeys(("SUN", "Places", "iNaturalist"), _MOS),
 }
+# What TFDS's builders import as they prepare, besides TensorFlow and our own requirements.
+IMPORTS = {"caltech_birds2011": ("cv2",)}
+
+
+def awaits_fetching(path: Path) -> bool:
+    """Whether it is in a set that is fetched by hand, and that set is absent as a whole."""
+    return any(place.name in _ORIGINS and not place.exists() for place in (path, path.parent))
 
 
 def how_to_get(path: Path) -> str | None:

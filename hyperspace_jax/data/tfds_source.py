@@ -1,53 +1,55 @@
-"""TensorFlow Datasets by name. Only preparing one needs TensorFlow."""
+"""Reads TensorFlow Datasets by name. Only preparing one needs TensorFlow."""
 
 import contextlib
-import importlib.util
 import json
-import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from hyperspace_jax.data import tensorflow_devices, tfds_folders, tfds_preparing
 from hyperspace_jax.data.images import MOST_BYTES, Images
+from hyperspace_jax.data.tfds_preparing import IMAGENET100, INSTALL
 from hyperspace_jax.data.tfds_stream import Examples
-from hyperspace_jax.errors import UserError, listing, suggest
+from hyperspace_jax.errors import UserError, listing
 from hyperspace_jax.io import files
 from hyperspace_jax.trees.reading import leaves
 
 MOST_HELD_BYTES = 2**30  # Images of one size are held in memory up to this, and else streamed.
-IMAGENET100 = "imagenet100"
-_NEEDS_TENSORFLOW = (
-    'needs TensorFlow. Install the "tensorflow" extra (in a clone: pip install ".[tensorflow]")'
-)
 
 
 def read(name: str, tfds_dir: str | None) -> dict[str, Any]:
     """Reads `name[/config][:version]`, first downloading and preparing it if need be."""
-    if name == IMAGENET100:
-        return _imagenet100(read("imagenet2012", tfds_dir))
-    with _opened(name, tfds_dir) as builder:
-        return _read_splits(builder, name)
+    with tensorflow_devices.hidden(), _opened(name, tfds_dir) as builder:
+        arrays = _read_splits(builder, name)
+    return _imagenet100(arrays) if name == IMAGENET100 else arrays
 
 
 def read_unseen(name: str, tfds_dir: str | None) -> Images:
     """The images that `read` gives as test examples, or else those of the training split."""
-    with _opened(name, tfds_dir) as builder:
+    with tensorflow_devices.hidden(), _opened(name, tfds_dir) as builder:
         key = (builder.info.supervised_keys or ("image",))[0]
         if key not in builder.info.features or not _is_image(builder.info.features[key]):
             raise UserError(f'The TFDS data set "{name}" has no images. Save its examples as .npz.')
-        split = _test_split(builder) or "train"
-        return Images.of(Examples(builder, split, key))
+        is_part = name == IMAGENET100  # Which takes labels to pick.
+        choices = (_test_split(builder), "train", *(() if is_part else ("test",)))
+        examples = Examples(builder, _prepared_splits(builder, choices)[0], key)
+        if not is_part:
+            return Images.of(examples)
+        whole = {"x_test": Images.of(examples), "y_test": examples.labels("label")}
+        return _imagenet100(whole | {"class_names": builder.info.features["label"].names})["x_test"]
 
 
 @contextlib.contextmanager
 def _opened(name: str, tfds_dir: str | None) -> Iterator[Any]:
     import tensorflow_datasets as tfds  # Slow to import, and most runs do without.
 
-    root = files.any_path(tfds_dir or os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets"))
-    folder = _find_prepared(name, root) or _prepare(name, root)
+    tfds_preparing.prepare([name], [], tfds_dir)
+    root = tfds_folders.root_of(tfds_dir)
+    if not (folder := tfds_folders.find(tfds_preparing.stored_as(name), root)):
+        raise UserError(f'The folder of "{name}" in {root} is not whole. Remove it, and try again.')
     _refuse_foreign_features(folder)
     try:
         yield tfds.builder_from_directory(folder)
@@ -59,7 +61,9 @@ def _opened(name: str, tfds_dir: str | None) -> Iterator[Any]:
             "prepare it again there."
         ) from error
     except ImportError as error:
-        raise UserError(f'Reading the TFDS data set "{name}" {_NEEDS_TENSORFLOW}.') from error
+        raise UserError(
+            f'Reading the TFDS data set "{name}" needs TensorFlow. {INSTALL}.'
+        ) from error
     except (OSError, RuntimeError, ValueError) as error:
         if "Too many open files" in str(error):
             raise UserError(
@@ -68,47 +72,6 @@ def _opened(name: str, tfds_dir: str | None) -> Iterator[Any]:
         raise UserError(
             f"{folder} is damaged ({error}). Remove it, to prepare it again."
         ) from error
-
-
-def _find_prepared(name: str, root: Path) -> Path | None:
-    """The newest prepared version. TFDS's own look-up may ask its cloud bucket first."""
-    base, _, version = name.partition(":")
-    folder = root / base
-    if (metadata := folder / ".config" / "metadata.json").is_file():
-        folder /= files.read_json(metadata).get("default_config_name", "")
-    versions = [
-        found.parent
-        for found in folder.glob(f"{version or '*'}/features.json")
-        if re.fullmatch(r"\d+\.\d+\.\d+", found.parent.name)
-    ]
-    return max(versions, key=lambda path: tuple(map(int, path.name.split("."))), default=None)
-
-
-def _prepare(name: str, root: Path) -> Path:
-    import tensorflow_datasets as tfds
-
-    known = tfds.list_builders(with_community_datasets=False)
-    if re.split("[/:]", name)[0] not in known:
-        raise UserError(
-            f'"{name}" is neither a file nor a TFDS data set. {suggest(name, ["digits", *known])}'
-        )
-    by_hand = tfds.builder_cls(re.split("[/:]", name)[0]).MANUAL_DOWNLOAD_INSTRUCTIONS or ""
-    # Most builders import it only after a long download, so ask first.
-    if importlib.util.find_spec("tensorflow") is None:
-        raise UserError(
-            f'The TFDS data set "{name}" is not in {root}, and preparing it {_NEEDS_TENSORFLOW}, '
-            "or set data.tfds_dir to a folder where it is prepared."
-            + (by_hand and f" Its files go in {root}/downloads/manual: {' '.join(by_hand.split())}")
-        )
-    try:
-        builder = tfds.builder(name, data_dir=root, file_format="array_record")
-        builder.download_and_prepare()
-    except Exception as error:  # Each builder fails in its own way.
-        raise UserError(
-            f'Could not prepare the TFDS data set "{name}" in {root}: {error}\nPrepare it on a '
-            "machine that can download it, then set data.tfds_dir to a copy of that folder."
-        ) from error
-    return Path(builder.data_dir)
 
 
 def _refuse_foreign_features(folder: Path) -> None:
@@ -132,7 +95,7 @@ def _read_splits(builder: Any, name: str) -> dict[str, Any]:
         )
     inputs, labels = (info.features[key] for key in keys[:2])
     splits = {"train": "train", "validation": "val", _test_split(builder): "test"}
-    splits = {split: ours for split, ours in splits.items() if split in info.splits}
+    splits = {split: splits[split] for split in _prepared_splits(builder, splits)}
     count = sum(info.splits[split].num_examples for split in splits)
     has_one_shape = isinstance(inputs.shape, tuple) and inputs.shape and all(inputs.shape)
     size = np.inf
@@ -162,6 +125,15 @@ def _read_splits(builder: Any, name: str) -> dict[str, Any]:
     return arrays
 
 
+def _prepared_splits(builder: Any, wanted: Iterable[str]) -> list[str]:
+    if found := [split for split in wanted if split in builder.info.splits]:
+        return found
+    raise UserError(
+        f"{builder.data_dir} has no train, validation or labelled test split, only "
+        f"{listing(builder.info.splits)}. Prepare it again with one, or save its examples as .npz."
+    )
+
+
 def _is_image(feature: Any) -> bool:
     import tensorflow_datasets as tfds
 
@@ -183,7 +155,7 @@ def _imagenet100(whole: dict[str, Any]) -> dict[str, Any]:
     named = {name.partition("_")[0]: name for name in leaves(IMAGENET100)}
     names = np.array([named.get(wordnet_id, "") for wordnet_id in whole["class_names"]])
     arrays: dict[str, Any] = {}
-    for split in ("train", "test"):
+    for split in (split for split in ("train", "val", "test") if f"y_{split}" in whole):
         labels = names[whole[f"y_{split}"]]
         kept = labels != ""
         arrays |= {f"x_{split}": whole[f"x_{split}"][kept], f"y_{split}": labels[kept]}

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from hyperspace_jax.data import cache, streaming
+from hyperspace_jax.io import files
 
 _BLOCK = 256
 _SPARE_FILES = 1024
@@ -22,7 +23,7 @@ class Examples:
         raw = tfds.decode.DeserializeMethod.RAW_BYTES
         self._records = builder.as_data_source(split, deserialize_method=raw).data_source
         self._parse, self._key = tf_example_pb2.Example.FromString, key
-        self._folder, self._split = Path(builder.data_dir), split
+        self._folder, self._split = files.any_path(builder.data_dir), split
         _allow_open_files(len(self._shards()))
 
     def __len__(self) -> int:
@@ -35,11 +36,11 @@ class Examples:
         return f"{position} of the {self._split} split in {self._folder}"
 
     def signature(self) -> bytes:
-        return repr([path.stat().st_size for path in self._shards()]).encode()
+        return repr([_size_and_time(path)[0] for path in self._shards()]).encode()
 
     def labels(self, key: str) -> np.ndarray:
         """They lie between the images, so those of a large split are read once and cached."""
-        stamps = [(str(path), path.stat().st_mtime_ns) for path in self._shards()]
+        stamps = [(str(path), _size_and_time(path)[1]) for path in self._shards()]
         name = repr((key, stamps)).encode() + self.signature()
         if (known := cache.recall(name)) is not None:
             return known
@@ -55,6 +56,11 @@ class Examples:
 
     def _shards(self) -> list[Path]:
         return sorted(self._folder.glob(f"*-{self._split}.array_record*"))
+
+
+def _size_and_time(path: Path) -> tuple[int, int]:
+    stat: Any = path.stat()  # A bucket's has other names.
+    return (stat.st_size, stat.st_mtime_ns) if files.is_local(path) else (stat.length, stat.mtime)
 
 
 def _allow_open_files(shards: int) -> None:

@@ -10,13 +10,17 @@ import types
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
+from array_record.python import array_record_module
+from etils import epath
+from fsspec.implementations.memory import MemoryFileSystem
 from PIL import Image
 from tensorflow_datasets.core.features import image_feature
 from tensorflow_datasets.core.utils import gcs_utils
 from tensorflow_datasets.image_classification import mnist
 
 import hyperspace_jax as hx
-from hyperspace_jax.data import sources
+from hyperspace_jax.data import sources, tfds_preparing, tfds_source
+from hyperspace_jax.io import locks
 from tests.helpers import run_python, tiny_config
 
 RANDOM = np.random.default_rng(0)
@@ -113,6 +117,64 @@ def test_a_missing_data_set_is_prepared(tmp_path):
 def test_preparing_without_tensorflow_names_the_extra(tmp_path):
     with pytest.raises(hx.UserError, match=r'"cifar10".*\.\[tensorflow\]'):
         sources.read_source("cifar10", tfds_dir=tmp_path)
+
+
+@pytest.fixture
+def bucket(tmp_path, monkeypatch):
+    """fsspec's memory. ArrayRecord, which has its own client, reads a local copy of each shard."""
+
+    class Bucket(MemoryFileSystem):
+        protocol, store, pseudo_dirs, stale = "gs", {}, [""], set()
+
+        @classmethod
+        def _strip_protocol(cls, path):
+            return super()._strip_protocol(str(path).removeprefix("gs://"))
+
+        def glob(self, path):
+            """As in gcsfs, a listing is kept until it is invalidated, and has no leading slash."""
+            return [] if self.stale else [found[1:] for found in super().glob(path)]
+
+        def invalidate_cache(self, path=None):
+            self.stale.clear()
+
+    def reader(path, *rest, real=array_record_module.ArrayRecordReader, **options):
+        if "://" not in path:
+            return real(path, *rest, **options)
+        (copy := tmp_path / path.rpartition("/")[2]).write_bytes(Bucket().cat(path))
+        return real(str(copy), *rest, **options)
+
+    def writer(path, *rest, real=array_record_module.ArrayRecordWriter):
+        assert "://" not in path  # It has no client for buckets.
+        return real(path, *rest)
+
+    monkeypatch.setattr(epath.backend.fsspec_backend, "_get_filesystem", lambda name: Bucket())
+    monkeypatch.setattr("etils.epath.gpath._is_tf_installed", lambda: False)
+    monkeypatch.setattr(array_record_module, "ArrayRecordReader", reader)
+    monkeypatch.setattr(array_record_module, "ArrayRecordWriter", writer)
+    monkeypatch.setattr(locks, "_BEAT_SECONDS", 0.05)
+    return Bucket()
+
+
+def test_a_data_set_is_prepared_into_a_bucket_and_read_from_it(bucket, tmp_path, monkeypatch):
+    monkeypatch.setattr(tfds_preparing, "_is_installed", lambda module: True)
+    with local_archives(tmp_path):
+        assert_is_the_source(sources.read_source("fashion_mnist", tfds_dir="gs://bucket/tfds"))
+    assert list(bucket.store)[-1] == "/bucket/tfds/fashion_mnist/3.0.1/features.json"
+    assert all(name.startswith("/bucket/tfds/fashion_mnist/3.0.1/") for name in bucket.store)
+
+
+def test_a_run_streams_from_the_bucket_in_the_environment(
+    bucket, prepared_dir, tmp_path, monkeypatch
+):
+    for path in prepared_dir.glob("fashion_mnist/*/*"):
+        bucket.pipe(f"gs://bucket/tfds/{path.relative_to(prepared_dir)}", path.read_bytes())
+    bucket.stale.add("listing")
+    monkeypatch.setattr(tfds_source, "MOST_HELD_BYTES", 0)
+    monkeypatch.setenv("TFDS_DATA_DIR", "gs://bucket/tfds")
+    config = tiny_config({"epochs": 1})
+    run = hx.train(config, tmp_path / "run", data="fashion_mnist")
+    monkeypatch.setenv("TFDS_DATA_DIR", str(prepared_dir))  # The same data, wherever it lies.
+    assert run.evaluate() == pytest.approx(run.results, abs=1e-5)
 
 
 def test_a_misspelt_name_gets_the_nearest(tmp_path):

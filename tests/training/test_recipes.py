@@ -120,6 +120,31 @@ def test_imagenet100_is_the_trees_part_of_imagenet(tmp_path):
     assert sorted(dataset.test.labels) == [0, 1]
 
 
+@pytest.mark.parametrize("split", ["train", "validation"])
+def test_imagenet100_opens_with_one_split_and_as_an_ood_set(tmp_path, split):
+    formats.tfds_set(tmp_path, "imagenet2012", {split: 2, "test": 0}, (0, 6, 9))
+    ours = "train" if split == "train" else "test"
+    arrays = tfds_source.read("imagenet100", tmp_path)
+    assert {name: len(part) for name, part in arrays.items()} == {f"x_{ours}": 4, f"y_{ours}": 4}
+    assert len(tfds_source.read_unseen("imagenet100", tmp_path)) == 4
+
+
+@pytest.mark.parametrize("name", ["imagenet100", "imagenet2012"])
+def test_training_without_a_training_split_names_it(tmp_path, name):
+    formats.tfds_set(tmp_path, "imagenet2012", {"validation": 2}, (0, 6, 9))
+    settings = {"data.tfds_dir": tmp_path, "data.image_size": 8}
+    with pytest.raises(hx.UserError, match=f"{name} .*lacks x_train"):
+        labelled_dataset(settings, name)
+
+
+def test_a_split_with_no_labels_serves_only_as_an_ood_set(tmp_path):
+    formats.tfds_set(tmp_path, "imagenet2012", {"test": 0})
+    assert len(tfds_source.read_unseen("imagenet2012", tmp_path)) == 1
+    for read in (tfds_source.read, tfds_source.read_unseen):
+        with pytest.raises(hx.UserError, match="no train, validation or labelled test split"):
+            read("imagenet100", tmp_path)
+
+
 def test_a_streamed_set_is_the_one_in_memory_and_its_labels_are_read_once(tmp_path, monkeypatch):
     held = tfds_source.read("stl10", formats.tfds_set(tmp_path, "stl10", {"train": 3, "test": 1}))
     monkeypatch.setattr(tfds_source, "MOST_HELD_BYTES", 0)
