@@ -40,7 +40,7 @@ def after_training(
     """Checks them all. A `finished` run keeps its own evaluators, and its `stored` detectors."""
     config, ood, asked = manifest.config, manifest.config.ood, manifest.config.evaluation
     if not ood.detectors:
-        config.refuse_unless_default(["ood.keep", "ood.sets"], "ood.detectors names none.")
+        config.refuse_unless_default(["ood.keep"], "ood.detectors names none.")
     if not (asked.extra or any(getattr(asked, name) for name in _SWITCHED)):
         config.refuse_unless_default(["evaluation.metric"], "no evaluator that uses it is on.")
     chosen = of_splits(finished.evaluated_as(manifest, adds=True) if finished else manifest)

@@ -13,7 +13,7 @@ from hyperspace_jax.data.dataset import HELD_OUT, Dataset, without_classes
 from hyperspace_jax.data.images import Framing
 from hyperspace_jax.errors import UserError, listing, require, suggest
 from hyperspace_jax.io import files
-from hyperspace_jax.jobs import image_inputs
+from hyperspace_jax.jobs import fetching, image_inputs
 from hyperspace_jax.jobs.supervision import Supervision
 from hyperspace_jax.labels import Classes, as_labels
 from hyperspace_jax.models.registry import MODELS
@@ -59,6 +59,8 @@ def load_dataset(
     stored: Manifest | None = None,
 ) -> Dataset:
     """With a `stored` run, the data is read as it was for that run."""
+    if stored:
+        fetching.fetch_all(config, name_of(config, data))
     given, source = read_arrays(config, data, needs_labels=supervision.needs_labels)
     if stored:
         groups, integers = stored.groups, stored.integers

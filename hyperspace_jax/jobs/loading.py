@@ -10,7 +10,7 @@ from hyperspace_jax.data.dataset import Dataset
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.evaluation.registry import EVALUATORS
 from hyperspace_jax.io import files
-from hyperspace_jax.jobs import face_inputs, image_inputs, inputs, pair_inputs
+from hyperspace_jax.jobs import face_inputs, fetching, image_inputs, inputs, pair_inputs
 from hyperspace_jax.jobs.origin import Origin
 from hyperspace_jax.jobs.paired import FromPairs
 from hyperspace_jax.jobs.supervised import FromLabels, why_no_pairs
@@ -30,11 +30,15 @@ def load(
     pairs: pair_inputs.Given = None,
     *,
     origin: Origin | None = None,
+    stored: Manifest | None = None,
+    missing: fetching.Missing | None = None,
     load_dataset: Callable[..., Dataset] = inputs.load_dataset,
 ) -> tuple[Manifest, Dataset]:
+    """`stored` is the run that is resumed. Calls that share `missing` try no OOD set twice."""
     config = origin.inherited_by(config) if origin else config
     config = face_inputs.with_whole_paths(config.with_(_names(config, data, tree, pairs)))
     supervision = supervision_for(config, pairs)
+    config = fetching.with_sets_at_hand(config, stored, {} if missing is None else missing)
     dataset = load_dataset(config, data, supervision, origin and origin.framing_for(config))
     config = image_inputs.fitted_to_weights(config, dataset.train.inputs)
     dataset = supervision.completed(config, dataset, pairs)

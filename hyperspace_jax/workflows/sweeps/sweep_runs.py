@@ -16,7 +16,7 @@ from hyperspace_jax.distributed import hosts
 from hyperspace_jax.errors import DivergenceError, UserError
 from hyperspace_jax.io import files
 from hyperspace_jax.io.locks import InUseError
-from hyperspace_jax.jobs import inputs, job, loading, pair_inputs
+from hyperspace_jax.jobs import fetching, inputs, job, loading, pair_inputs
 from hyperspace_jax.jobs.supervision import Supervision
 from hyperspace_jax.models.registry import MODELS
 from hyperspace_jax.runs.finishing import Finisher
@@ -42,13 +42,22 @@ class Runner:
         self._loaded: dict[object, Dataset] = {}
         self._checked: dict[str, tuple[Manifest, Constraints | None]] = {}
         self._failed: set[str] = set()
+        self._missing: fetching.Missing = {}
 
     def check(
         self, name: str, settings: options.Settings, *, trace: bool = False, is_trial: bool = False
     ) -> None:
         config, folder = Config.of(settings), RunFolder(self.root / name)
         given, origin = (self.data, self.tree, self.pairs), origin_of(config, folder)
-        manifest, dataset = loading.load(config, *given, origin=origin, load_dataset=self._dataset)
+        stored = folder.manifest() if folder.manifest_path.exists() else None
+        manifest, dataset = loading.load(
+            config,
+            *given,
+            origin=origin,
+            stored=stored,
+            missing=self._missing,
+            load_dataset=self._dataset,
+        )
         self._checked[name] = manifest, dataset.pairs
         if is_trial and not (dataset.val or dataset.pairs):
             raise UserError("Tuning needs validation examples. Raise data.validation_fraction.")

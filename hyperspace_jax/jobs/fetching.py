@@ -1,0 +1,81 @@
+"""Gets the data sets that a config names, and leaves out the OOD sets that are not to be had."""
+
+import warnings
+from pathlib import Path
+
+from hyperspace_jax.config.manifest import Manifest
+from hyperspace_jax.config.table import Config
+from hyperspace_jax.data import known, sources, tfds_preparing
+from hyperspace_jax.distributed import hosts
+from hyperspace_jax.errors import UserError, listing
+from hyperspace_jax.jobs import meeting
+from hyperspace_jax.jobs.image_inputs import name_of_set
+
+Missing = dict[tuple[str, str | None], str]  # Why, by a set's name and `data.tfds_dir`.
+
+
+def with_sets_at_hand(config: Config, stored: Manifest | None, before: Missing) -> Config:
+    """Keeps those of `ood.sets` that every host has.
+
+    Args:
+        config: With the names that `sources.portable_name` gives.
+        stored: The run that is resumed, if any.
+        before: The sets that were given up already, and are not tried again. It gains the new ones.
+    """
+    sets, folder = config.ood.sets, config.data.tfds_dir
+    if not config.ood.detectors:
+        config.refuse_unless_default(["ood.sets"], "ood.detectors names none.")
+    short = [name_of_set(name) for name in sets]
+    if twice := [name for name in short if short.count(name) > 1]:
+        raise UserError(f'ood.sets: two OOD sets are named "{twice[0]}". Rename one.')
+    untried = [name for name in sets if (name, folder) not in before]
+    missing = _fetch([config.data.name] if config.data.name else [], untried, folder)
+    before |= {(name, folder): why for name, why in missing.items()}
+    lacking = {name: before[name, folder] for name in sets if (name, folder) in before}
+    if stored and stored.splits_fingerprint is None:
+        had = {*map(name_of_set, stored.config.ood.sets)}
+        if needed := {name: why for name, why in lacking.items() if name_of_set(name) in had}:
+            raise UserError(
+                "This run was started by an earlier release, which knows its data only together "
+                f"with all its OOD sets. Restore these, or choose a new workdir.{_reasons(needed)}"
+            )
+    if missing and hosts.is_writer():
+        warnings.warn(
+            f"Going on without the OOD sets {listing(map(name_of_set, missing))}. Once they are "
+            "there, repeat the command: it adds their metrics without training."
+            + _reasons(missing),
+            stacklevel=4,
+        )
+    return config.with_({"ood.sets": tuple(name for name in sets if name not in lacking)})
+
+
+def fetch_all(config: Config, data: str | None) -> None:
+    """For a stored run, which needs each set that it records."""
+    _fetch([*filter(None, [data]), *config.ood.sets], [], config.data.tfds_dir)
+
+
+def _reasons(missing: dict[str, str]) -> str:
+    return "".join(f"\n- {why}" for why in missing.values())
+
+
+def _fetch(needed: list[str], optional: list[str], tfds_dir: str | None) -> dict[str, str]:
+    """Returns why, for each `optional` set that some host lacks."""
+    hosts.count()  # It starts JAX's backend, for which the hosts wait only minutes for each other.
+    own = {}
+    for name in (*needed, *optional):  # A wrong path should show before a long download.
+        if name == sources.DIGITS or sources.is_tfds(name) or Path(name).exists():
+            continue
+        if name in needed or not known.awaits_fetching(Path(name)):
+            sources.read_source(name, needs_labels=False)  # It words the error.
+        else:
+            own[name] = f"{name} does not exist. {known.how_to_get(Path(name))}"
+    from_tfds = [[*filter(sources.is_tfds, names)] for names in (needed, optional)]
+    own |= tfds_preparing.prepare(from_tfds[0], from_tfds[1], tfds_dir)
+    if not (optional or from_tfds[0]):
+        return {}
+    each = meeting.from_each([own.get(name) for name in optional])
+    return {
+        name: next(filter(None, reasons))
+        for name, *reasons in zip(optional, *each, strict=True)
+        if any(reasons)
+    }
