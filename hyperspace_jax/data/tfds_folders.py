@@ -1,6 +1,5 @@
 """Where TFDS data sets lie, on a disk or in a bucket."""
 
-import contextlib
 import os
 import re
 from pathlib import Path
@@ -18,9 +17,9 @@ def find(name: str, root: Path) -> Path | None:
     """The newest prepared version. TFDS's own look-up may ask its cloud bucket first."""
     base, _, version = name.partition(":")
     folder = root / base
-    _refresh(root, root / base.partition("/")[0], folder, folder / ".config")
+    files.refresh(folder)  # Another host may have prepared it since we last looked.
     if (metadata := folder / ".config" / "metadata.json").exists():
-        _refresh(folder := folder / files.read_json(metadata).get("default_config_name", ""))
+        folder /= files.read_json(metadata).get("default_config_name", "")
     if not folder.exists():
         return None
     versions = [
@@ -29,16 +28,3 @@ def find(name: str, root: Path) -> Path | None:
         if re.fullmatch(r"\d+\.\d+\.\d+", found.parent.name)
     ]
     return max(versions, key=lambda path: tuple(map(int, path.name.split("."))), default=None)
-
-
-def _refresh(*folders: Path) -> None:
-    """NFS and gcsfs remember that a file was absent, though another host has written it since."""
-    for folder in folders:
-        if files.is_local(folder):
-            with contextlib.suppress(OSError):
-                list(folder.iterdir())
-        else:
-            from etils import epath
-
-            with contextlib.suppress(ImportError):  # TensorFlow reads buckets without gcsfs.
-                epath.backend.fsspec_backend.fs(str(folder)).invalidate_cache()

@@ -29,8 +29,6 @@ def awaited(folder: Path, *, unless: Callable[[], bool], notice: str) -> Iterato
     """As `held`, but waits however long it takes. Once `unless()` holds, it goes on unlocked."""
     with contextlib.ExitStack() as stack:
         while not unless():
-            if files.is_local(folder):
-                list(folder.iterdir())  # NFS would go on saying that there is no lease.
             with contextlib.suppress(InUseError):
                 stack.enter_context(held(folder))
                 break

@@ -6,9 +6,9 @@ from pathlib import Path
 from hyperspace_jax.config.manifest import Manifest
 from hyperspace_jax.config.table import Config
 from hyperspace_jax.data import known, sources, tfds_preparing
-from hyperspace_jax.distributed import hosts
+from hyperspace_jax.distributed import hosts, meeting
 from hyperspace_jax.errors import UserError, listing
-from hyperspace_jax.jobs import meeting
+from hyperspace_jax.io import files
 from hyperspace_jax.jobs.image_inputs import name_of_set
 
 Missing = dict[tuple[str, str | None], str]  # Why, by a set's name and `data.tfds_dir`.
@@ -60,12 +60,11 @@ def _reasons(missing: dict[str, str]) -> str:
 
 def _fetch(needed: list[str], optional: list[str], tfds_dir: str | None) -> dict[str, str]:
     """Returns why, for each `optional` set that some host lacks."""
-    hosts.count()  # It starts JAX's backend, for which the hosts wait only minutes for each other.
     own = {}
     for name in (*needed, *optional):  # A wrong path should show before a long download.
-        if name == sources.DIGITS or sources.is_tfds(name) or Path(name).exists():
+        if not sources.is_path(name) or files.any_path(name).exists():
             continue
-        if name in needed or not known.awaits_fetching(Path(name)):
+        if name in needed or not known.awaits_fetching(files.any_path(name)):
             sources.read_source(name, needs_labels=False)  # It words the error.
         else:
             own[name] = f"{name} does not exist. {known.how_to_get(Path(name))}"

@@ -7,6 +7,7 @@ from hyperspace_jax.config.manifest import Manifest
 from hyperspace_jax.config.table import PARTS, Config
 from hyperspace_jax.data import opening, sources
 from hyperspace_jax.data.dataset import Dataset
+from hyperspace_jax.distributed import meeting
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.evaluation.registry import EVALUATORS
 from hyperspace_jax.io import files
@@ -71,6 +72,7 @@ def load(
     )
     if origin:
         origin.check(manifest)
+    meeting.from_each(None)  # A collective would not wait for a slow disk.
     return manifest, dataset
 
 

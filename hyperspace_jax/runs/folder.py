@@ -46,6 +46,9 @@ class RunFolder(OutputFolder):
                 f"{self.manifest_path} is damaged ({error!r}). Restore it from a copy."
             ) from error
 
+    def stored(self) -> Manifest | None:
+        return self.manifest() if self.manifest_path.exists() else None
+
     def check_available(self, manifest: Manifest) -> None:
         """Refuses a folder that holds another run, or files that this run would overwrite."""
         if self.manifest_path.exists():

@@ -109,7 +109,7 @@ def _subjects(roots: Sequence[Path]) -> list[_Subject]:
         _Subject(
             "/".join(folder.path.parts[common:]),
             folder,
-            folder.manifest() if folder.manifest_path.exists() else None,
+            folder.stored(),
             _results(folder),
         )
         for folder in map(RunFolder, paths)

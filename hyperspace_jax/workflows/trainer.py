@@ -54,7 +54,8 @@ def train(
     folder, users = RunFolder(workdir), UsersCallbacks(callbacks)
     checked = changed_defaults.as_started(options.resolve(config), folder)
     look_around(checked, folder)
-    manifest, dataset = loading.load(checked, data, tree, pairs, origin=origin_of(checked, folder))
+    origin, stored = origin_of(checked, folder), folder.stored()
+    manifest, dataset = loading.load(checked, data, tree, pairs, origin=origin, stored=stored)
     folder.check_available(manifest)
     return train_on(manifest, dataset, folder, users)
 

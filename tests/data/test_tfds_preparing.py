@@ -131,7 +131,7 @@ def test_with_no_file_locks_a_live_lease_is_awaited_and_a_dead_one_taken(tmp_pat
 def test_a_folder_that_nfs_remembers_as_absent_is_found(tmp_path, monkeypatch):
     (folder := tmp_path / "mnist" / "3.0.1").mkdir(parents=True)
     (folder / "features.json").touch()
-    absent, stat, iterdir = {folder.parent, folder}, os.stat, Path.iterdir
+    absent, stat, scandir = {folder.parent, folder}, os.stat, os.scandir
 
     def cached_stat(path, **options):
         if path in absent:
@@ -139,11 +139,11 @@ def test_a_folder_that_nfs_remembers_as_absent_is_found(tmp_path, monkeypatch):
         return stat(path, **options)
 
     def listing(path):
-        absent.difference_update(children := list(iterdir(path)))
-        return iter(children)
+        absent.difference_update(Path(entry) for entry in scandir(path))
+        return scandir(path)
 
     monkeypatch.setattr(os, "stat", cached_stat)
-    monkeypatch.setattr(Path, "iterdir", listing)
+    monkeypatch.setattr(os, "scandir", listing)
     assert tfds_folders.find("mnist:3.0.1", tmp_path) == folder
 
 

@@ -10,9 +10,7 @@ import tensorflow_datasets as tfds
 from tensorflow_datasets.core.utils import gcs_utils
 
 import hyperspace_jax as hx
-from hyperspace_jax.config import options
 from hyperspace_jax.data import tfds_preparing
-from hyperspace_jax.jobs import loading
 from hyperspace_jax.runs.folder import RunFolder
 from tests import formats
 from tests.helpers import ROOT, TWO_DEVICES, free_address, loaded, rewound, started, tiny_config
@@ -154,8 +152,6 @@ def test_a_folder_of_the_first_release_needs_all_its_sets(tmp_path):
     with pytest.raises(hx.UserError, match=fault):
         hx.sweep(asked, "sweep", seeds=[0])
     with pytest.raises(hx.UserError, match=fault):
-        loading.load(options.checked(asked), None, stored=RunFolder(path.parent).manifest())
-    with pytest.raises(hx.UserError), pytest.warns(UserWarning):
         hx.train(asked, path.parent)
     assert json.loads(path.read_text()) == content
 
@@ -168,8 +164,8 @@ def test_hosts_with_a_disk_each_all_prepare_and_keep_the_sets_that_all_have(tmp_
     formats.tfds_set(tmp_path / "download", "dtd", {"test": 1})
     code = f"""
 import os, shutil, sys, time
-from hyperspace_jax.distributed import hosts
-hosts.connect("{free_address()}", 2, int(sys.argv[1]))
+from hyperspace_jax.distributed import launch
+launch.connect("{free_address()}", 2, int(sys.argv[1]))
 from jax.experimental import multihost_utils
 from tensorflow_datasets.core.utils import gcs_utils
 from hyperspace_jax.data import tfds_preparing

@@ -49,12 +49,11 @@ class Runner:
     ) -> None:
         config, folder = Config.of(settings), RunFolder(self.root / name)
         given, origin = (self.data, self.tree, self.pairs), origin_of(config, folder)
-        stored = folder.manifest() if folder.manifest_path.exists() else None
         manifest, dataset = loading.load(
             config,
             *given,
             origin=origin,
-            stored=stored,
+            stored=folder.stored(),
             missing=self._missing,
             load_dataset=self._dataset,
         )
