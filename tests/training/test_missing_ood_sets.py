@@ -164,7 +164,7 @@ def test_hosts_with_a_disk_each_all_prepare_and_keep_the_sets_that_all_have(tmp_
     formats.tfds_set(tmp_path / "download", "dtd", {"test": 1})
     code = f"""
 import os, shutil, sys, time
-from hyperspace_jax.distributed import launch
+from hyperspace_jax.distributed import hosts, launch
 launch.connect("{free_address()}", 2, int(sys.argv[1]))
 from jax.experimental import multihost_utils
 from tensorflow_datasets.core.utils import gcs_utils
