@@ -46,7 +46,7 @@ def test_a_csv_with_text_labels_trains_evaluates_and_is_listed(tmp_path, capsys)
     )
     printed = capsys.readouterr()
     assert "no test examples" in printed.out
-    assert "81/81" in printed.err and "rows/s" in printed.err
+    assert "81/81" in printed.err and "examples/s" in printed.err
     assert json.loads((tmp_path / "r/a/run.json").read_text())["config"]["seed"] == 1
 
     assert main(["evaluate", "r/a", "--data", "test.csv"]) == 0

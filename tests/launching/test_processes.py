@@ -1,5 +1,6 @@
 """Real processes on loopback, as the hosts of one job."""
 
+import inspect
 import sys
 
 import numpy as np
@@ -9,6 +10,7 @@ import hyperspace_jax as hx
 from tests.formats import class_folders
 from tests.helpers import (
     ROOT,
+    TINY,
     TWO_DEVICES,
     blobs,
     free_address,
@@ -18,14 +20,17 @@ from tests.helpers import (
     tiny_config,
 )
 
-START = """
+# It cannot import the helpers, which start JAX's backend.
+START = f"""
 import os, signal, sys, time
 import jax
 import hyperspace_jax as hx
-from tests.helpers import blobs, tiny_config
+import numpy as np
+TINY = {TINY}
+{inspect.getsource(blobs)}{inspect.getsource(tiny_config)}
 address, count, index = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
 def connect():
-    own = {"cluster_detection_method": "deactivate", "coordinator_bind_address": address}
+    own = dict(cluster_detection_method="deactivate", coordinator_bind_address=address)
     jax.distributed.initialize(address, count, index, heartbeat_timeout_seconds=20, **own)
 """
 
@@ -75,7 +80,6 @@ connect()
 config = tiny_config({{"num_devices": None, "head.shards": 2, "epochs": 2}})
 hx.sweep(config, "{tmp_path}", data=Data(blobs()))
 
-import numpy as np
 from hyperspace_jax.distributed import hosts, meshes
 devices = np.array(jax.devices())[[0, 2, 1, 3]].reshape(2, 2)
 for grid in (devices, devices.T, devices.reshape(1, 4)):

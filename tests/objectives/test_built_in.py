@@ -7,7 +7,7 @@ from flax import nnx
 
 import hyperspace_jax as hx
 from hyperspace_jax.objectives import registry
-from tests.helpers import assert_close
+from tests.helpers import assert_close, blobs, prepared, tiny_config
 
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.normal(size=(8, 4)).astype(np.float32), np.arange(8) % 3
@@ -94,4 +94,4 @@ def test_distarc_learns_radii_and_a_margin_that_only_a_reward_holds_up():
 )
 def test_an_option_out_of_range_is_named(name, options):
     with pytest.raises(hx.UserError, match=f"loss.{next(iter(options))} is"):
-        built(name, **options)
+        prepared(tiny_config({"loss": {"name": name, **options}}), blobs())
