@@ -5,7 +5,7 @@ import hashlib
 import importlib.metadata
 import json
 import platform
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -179,24 +179,23 @@ class Manifest:
             if (before := then.get(name, option.default)) != now[name]
             and not name.startswith(_INCIDENTAL + EVALUATING)
         ]
+        return found or list(self._other_differences(stored))[:1]
+
+    def _other_differences(self, stored: "Manifest") -> Iterator[str]:
         same_splits = self.splits_fingerprint == stored.splits_fingerprint
-        others = {
-            "the data differs": not same_splits
-            and self.data_fingerprint != stored.data_fingerprint,
-            "the pairs differ, or the examples' ids do": self.pairs_fingerprint
-            != stored.pairs_fingerprint,
-            "the label tree differs": self.tree != stored.tree,
-            "the weights of init_from differ": self.origin != stored.origin,
-        }
-        ours, theirs = (
-            {f"loss/{self.config.loss.name}": run.loss_fingerprint} | run.parts
-            for run in (self, stored)
-        )
-        for part in ours | theirs:
-            others['the code of the {} "{}" differs'.format(*part.split("/", 1))] = ours.get(
-                part
-            ) != theirs.get(part)
-        return found or [fault for fault, differs in others.items() if differs][:1]
+        if not same_splits and self.data_fingerprint != stored.data_fingerprint:
+            yield "the data differs"
+        if self.pairs_fingerprint != stored.pairs_fingerprint:
+            yield "the pairs differ, or the examples' ids do"
+        if self.tree != stored.tree:
+            yield "the label tree differs"
+        if self.origin != stored.origin:
+            yield "the weights of init_from differ"
+        if self.loss_fingerprint != stored.loss_fingerprint:
+            yield f'the code of the loss "{self.config.loss.name}" differs'
+        for part, _ in sorted(self.parts.items() ^ stored.parts.items()):
+            kind, _, name = part.partition("/")
+            yield f'the code of the {kind} "{name}" differs'
 
     def evaluated_as(self, asked: "Manifest", *, adds: bool) -> Self:
         """This run, with the evaluation that is asked for, in place of its own or added to it."""

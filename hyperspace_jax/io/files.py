@@ -123,7 +123,7 @@ def opened(path: PathLike) -> BinaryIO:
         if is_local(path):
             return Path(path).open("rb")
         if not (remote := any_path(path)).is_file():  # Each client has its own error for that.
-            raise FileNotFoundError(errno.ENOENT, "No such object")
+            raise FileNotFoundError(errno.ENOENT, "No such file")
         return io.BytesIO(remote.read_bytes())
 
 
@@ -134,7 +134,7 @@ def reading(path: PathLike) -> Iterator[None]:
         yield
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
         raise UserError(
-            f"Cannot read {path}: {error.strerror or 'No such object'}. Check the path."
+            f"Cannot read {path}: {error.strerror or 'No such file'}. Check the path."
         ) from error
 
 

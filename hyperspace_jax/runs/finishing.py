@@ -31,10 +31,8 @@ class Finisher:
         record = folder.manifest().evaluated_as(asked, adds=True)
         subject = job.subject(state, folder if finished else None)
         subject.fingerprint, subject.metric = record.fingerprint(), record.config.evaluation.metric
-        chosen, earlier = (
-            [Curves(folder.history()), *self._evaluators],
-            folder.results() if finished else None,
-        )
+        chosen = [Curves(folder.history()), *self._evaluators]
+        earlier = folder.results() if finished else None
         with folder.for_outputs() as subject.out:
             results = evaluate(subject, chosen, plots=record.config.logging.plots, earlier=earlier)
         folder.record_evaluation(asked, adds=True)

@@ -61,28 +61,19 @@ class RunFolder(OutputFolder):
                     f"run.{further * is_longer}"
                 )
             return
-        ours = (
-            "metrics.jsonl",
-            "checkpoints",
-            "stopped.json",
-            *OUTPUTS,
-            *supervision_of(manifest).own_files,
-        )
-        refuse_taken(self.path, ours, "a run")
+        of_training = self.metrics_path.name, self.checkpoints_path.name, self.stop_path.name
+        refuse_taken(self.path, of_training + OUTPUTS + supervision_of(manifest).own_files, "a run")
 
     def finished(self) -> Manifest | None:
         """The stored run, if it has its results. All hosts get the writer's answer."""
         files.refresh(self.path, depth=0)
-        return self.manifest() if hosts.from_writer(self.results_path.exists()) else None
+        return self.stored() if hosts.from_writer(self.results_path.exists()) else None
 
     def has_all_of(self, manifest: Manifest) -> bool:
         """Whether the run has finished, and has every metric, detector and plot that is asked."""
         stored = self.finished()
-        return bool(
-            hosts.from_writer(
-                stored is not None and stored.evaluated_as(manifest, adds=True) is stored
-            )
-        )
+        has_all = stored is not None and stored.evaluated_as(manifest, adds=True) is stored
+        return bool(hosts.from_writer(has_all))
 
     def record_evaluation(self, manifest: Manifest, *, adds: bool) -> None:
         if hosts.is_writer():

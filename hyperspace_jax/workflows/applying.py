@@ -45,10 +45,10 @@ def predict_rows(
 ) -> str:
     """Writes a table of all that the model says of each example, and returns a report."""
     table = new_file(out, ".csv")
-    rows, ids = read_rows(model._network.reader, data, array, skip=skip, roles=roles)
-    columns = _of_run(model, rows) if isinstance(model, Run) else _of_backbone(model, rows)
+    inputs, ids = read_rows(model._network.reader, data, array, skip=skip, roles=roles)
+    columns = _of_run(model, inputs) if isinstance(model, Run) else _of_backbone(model, inputs)
     write_rows(table, ids, columns)
-    return f"Saved the {', '.join(columns)} of {len(rows)} examples as {table}."
+    return f"Saved the {', '.join(columns)} of {len(inputs)} examples as {table}."
 
 
 def embed_rows(
@@ -61,24 +61,24 @@ def embed_rows(
     given = sources.read_source(data, tfds_dir=tfds_dir, needs_labels=False, roles=roles)
     given = _opened(network.reader, given, skip)
     inputs = {
-        name: network.reader.checked(rows, f"{data}: {name}")
-        for name, rows in given.items()
+        name: network.reader.checked(x, f"{data}: {name}")
+        for name, x in given.items()
         if name.startswith("x_")
     }
     if not inputs:
         raise UserError(f"{data} has no examples to embed. Save them as x_train.")
     kept = {name: part for name, part in given.items() if name.startswith(("y_", "id_", "class_"))}
-    embedded = {name: network.embed(rows) for name, rows in inputs.items()}
+    embedded = {name: network.embed(x) for name, x in inputs.items()}
     npz.write(path, kept | embedded)
-    counts = ", ".join(f"{name} ({len(rows)} examples)" for name, rows in inputs.items())
+    counts = ", ".join(f"{name} ({len(x)} examples)" for name, x in inputs.items())
     return f"Saved {counts} in {next(iter(embedded.values())).shape[1]} dimensions as {path}."
 
 
 def read_rows(
     reader: Reader, data: str, array: str | None, *, skip: bool, roles: tabular.Roles
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    rows, ids = sources.read_rows(data, array, roles.after(reader.roles))
-    given = _opened(reader, {"x_rows": rows} | ({} if ids is None else {"id_rows": ids}), skip)
+    inputs, ids = sources.read_rows(data, array, roles.after(reader.roles))
+    given = _opened(reader, {"x_rows": inputs} | ({} if ids is None else {"id_rows": ids}), skip)
     return reader.checked(given["x_rows"], data), given.get("id_rows")
 
 
@@ -88,13 +88,13 @@ def _opened(reader: Reader, given: dict, skip: bool) -> dict:
     return reader.opened(given, skip=skip)
 
 
-def _of_backbone(model: Backbone, rows: np.ndarray) -> Columns:
+def _of_backbone(model: Backbone, inputs: np.ndarray) -> Columns:
     names = model.class_names
-    return backbone.predictions_of(model, rows).columns(range(len(names)), names)
+    return backbone.predictions_of(model, inputs).columns(range(len(names)), names)
 
 
-def _of_run(run: Run, rows: np.ndarray) -> Columns:
-    embeddings = run.embed(rows)
+def _of_run(run: Run, inputs: np.ndarray) -> Columns:
+    embeddings = run.embed(inputs)
     columns = run._predictor.columns(embeddings)
     for name, detector in run.detectors.items():
         if detector.threshold is not None:

@@ -34,18 +34,18 @@ def flag_rows(
     if model and not network:
         raise UserError("--model has no effect, since no run embeds the examples. Leave it out.")
     if network:
-        rows, ids = read_rows(network._network.reader, data, array, skip=skip, roles=roles)
+        inputs, ids = read_rows(network._network.reader, data, array, skip=skip, roles=roles)
     elif skip or files.any_path(data).is_dir():
         raise UserError(
             f"{detector_path} takes embeddings, not images. Make them with `hyperspace embed`."
         )
     else:
         fitted_on = tabular.Roles(features=origin_of(detector).feature_names)
-        rows, ids = sources.read_rows(data, array, roles.after(fitted_on))
-    rows = checked_queries(network.embed(rows) if network else rows, detector.dim, data)
+        inputs, ids = sources.read_rows(data, array, roles.after(fitted_on))
+    inputs = checked_queries(network.embed(inputs) if network else inputs, detector.dim, data)
 
-    found = detector.explain(rows) if has_cones(detector) else None
-    scores = detector.score(rows) if found is None else found.scores
+    found = detector.explain(inputs) if has_cones(detector) else None
+    scores = detector.score(inputs) if found is None else found.scores
     columns: dict[str, Sequence[object]]
     columns = {"score": scores.tolist(), "is_ood": (scores > threshold).astype(int).tolist()}
     if found is not None:
@@ -54,7 +54,7 @@ def flag_rows(
     write_rows(table, ids, columns)
     flagged = int((scores > threshold).sum())
     return (
-        f"{detector.name} flags {flagged} of {len(rows)} examples ({flagged / len(rows):.1%}), "
+        f"{detector.name} flags {flagged} of {len(inputs)} examples ({flagged / len(inputs):.1%}), "
         f"where about {1 - detector.keep:.1%} of in-distribution examples would be.\nSaved as "
         f"{table}."
     )
