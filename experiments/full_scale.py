@@ -39,8 +39,8 @@ def command(name: str, flags: argparse.Namespace) -> list[str]:
     words += [f"--workdir={flags.workdir / name}", "--config.num_devices=1"]
     if name == "sphere_pair":
         return [*words, f"--data={data_file('cifar100_features')}"]
-    if flags.unfamiliar is not None and name.startswith(("hac_ood", "hypstructure")):
-        words.append(f"--config.ood.sets=[{','.join(flags.unfamiliar)}]")
+    if flags.ood_sets is not None and name.startswith(("hac_ood", "hypstructure")):
+        words.append(f"--config.ood.sets=[{','.join(flags.ood_sets)}]")
     return [*words, f"--data={flags.data}"] if flags.data else words
 
 
@@ -76,7 +76,7 @@ def main() -> int:
     parser.add_argument("--workdir", type=Path, default=ROOT / "runs" / "full_scale")
     parser.add_argument("--only", nargs="+", choices=RUNS, default=list(RUNS), metavar="RUN")
     parser.add_argument("--data", help="CIFAR-100 as an .npz file, in place of TFDS's")
-    parser.add_argument("--unfamiliar", nargs="*", help="in place of the papers' sets; may be none")
+    parser.add_argument("--ood-sets", nargs="*", help="in place of the papers' sets; may be none")
     flags, overrides = parser.parse_known_args()
     if flags.minutes < 1:
         parser.error("--minutes must be at least 1, to leave time for starting and saving.")
@@ -88,7 +88,7 @@ def main() -> int:
             print(f"{name} is not finished. Run the same command again.")
             return UNFINISHED
     rows = [row(flags.workdir / name) for name in flags.only]
-    if overrides or flags.unfamiliar is not None or len(rows) < len(RUNS):
+    if overrides or flags.ood_sets is not None or len(rows) < len(RUNS):
         print(page("Not the whole of the papers' settings", rows))
     else:
         report("CIFAR-100 at full scale", METHOD, rows)

@@ -37,7 +37,7 @@ python experiments/full_scale.py    # Ten minutes' worth. Repeat it until its st
 
 This trains each paper's CIFAR-100 recipe on one GPU, then three baselines, and writes
 `experiments/results/full_scale.md`. Each piece saves its step before its time is up. With no
-network, give `--data cifar100.npz --unfamiliar`. It has been stopped and resumed on a CPU, but has
+network, give `--data cifar100.npz --ood-sets`. It has been stopped and resumed on a CPU, but has
 never run on a GPU, or to its end.
 """
 HEADINGS = ("Claim", "The paper", "Ours", "Our setting", "Command", "Verdict")

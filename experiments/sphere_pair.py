@@ -58,7 +58,7 @@ def runs_of(
     ]
 
 
-def judged(clusterings: list[np.ndarray], labels: np.ndarray) -> dict[str, str]:
+def evaluated(clusterings: list[np.ndarray], labels: np.ndarray) -> dict[str, str]:
     return {
         name: summary.show(
             name, [getattr(hx.metrics, name)(found, labels) for found in clusterings]
@@ -92,7 +92,7 @@ def accuracy_row(name: str, recipe: str, pairs: int, count: int | None, **more: 
 
 @functools.cache
 def baseline(name: str) -> str:
-    return judged(plain_kmeans(load(name)), load(name)["y_test"])["cluster_accuracy"]
+    return evaluated(plain_kmeans(load(name)), load(name)["y_test"])["cluster_accuracy"]
 
 
 def counts(runs: list[hx.Run]) -> str:
@@ -136,10 +136,10 @@ def uneven_rows() -> list[dict]:
         )
         for seed in SEEDS
     ]
-    ours = judged([run.predict(data["x_test"]) for run in runs], data["y_test"])
+    ours = evaluated([run.predict(data["x_test"]) for run in runs], data["y_test"])
     return [
         {"method": "SpherePair", "K": counts(runs), **ours},
-        {"method": "k-means", "K": "10, given", **judged(plain_kmeans(data), data["y_test"])},
+        {"method": "k-means", "K": "10, given", **evaluated(plain_kmeans(data), data["y_test"])},
     ]
 
 

@@ -104,7 +104,7 @@ def write_tables(folder: Path) -> None:
     csv.write_csv(table, folder / "rows.csv")
 
 
-def judge(kind: str, folder: Path) -> None:
+def evaluate(kind: str, folder: Path) -> None:
     if command(["evaluate", f"{folder}/rows.{kind}", f"--out={folder}/{kind}"]):
         raise SystemExit(f"Evaluating the {kind} file failed.")
 
@@ -135,7 +135,7 @@ LOADS = {
     ),
     "judging_memory": Load(
         "`hyperspace evaluate` on 200,000 x 128 embeddings in 100 classes, with plots and report.",
-        {f"Judging a .{kind} file": partial(judge, kind) for kind in ("npz", "parquet", "csv")},
+        {f"Judging a .{kind} file": partial(evaluate, kind) for kind in ("npz", "parquet", "csv")},
         write_tables,
         lambda _: 3e9,
     ),

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from typing import Any
 
 import jax
@@ -89,18 +90,20 @@ def own_gpus() -> list[int] | None:
     return list(range(place * each, (place + 1) * each)) or None
 
 
-def description(mesh: Mesh) -> str:
+def describe(mesh: Mesh) -> None:
     device, slices = mesh.devices.flat[0], len({*map(meshes.slice_of, mesh.devices.flat)})
     size = (
         "the host's"
         if device.platform == "cpu"
         else f"{memory.capacity() / 2**30:.1f} GiB per device"
     )
-    return (
+    line = (
         f"hosts: {hosts.count()}, slices: {slices}, devices: {mesh.size} of {jax.device_count()} "
         f"({device.device_kind}), mesh: {mesh.shape[meshes.DATA]} data x "
         f"{mesh.shape[meshes.CLASSES]} classes, memory: {size}"
     )
+    if hosts.is_writer():
+        print(f"hyperspace: {line}", file=sys.stderr, flush=True)
 
 
 def _tasks_in_step() -> int:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from hyperspace_jax.config import table
-from hyperspace_jax.distributed import hosts, preemption
+from hyperspace_jax.distributed import hosts, launch, preemption
 from hyperspace_jax.errors import DivergenceError, UserError
 from hyperspace_jax.jobs.job import Job
 from hyperspace_jax.jobs.selecting import criterion_of
@@ -78,6 +78,8 @@ def fit(job: Job, folder: RunFolder, users: Callback) -> TrainState:
     if has_ended:
         return state
     folder.mark_stop(None)
+    if config.logging.progress and hosts.count() == 1:
+        launch.describe(job.regime.inference.mesh)
     with (
         preemption.watched() as is_preempted,
         checkpoints.Checkpoints(path, keep=config.checkpoint.keep) as store,

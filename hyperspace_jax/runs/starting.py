@@ -1,7 +1,5 @@
 """What can be said and checked of a launch before any data is read."""
 
-import sys
-
 from hyperspace_jax.config.table import Config
 from hyperspace_jax.distributed import hosts, launch, meshes
 from hyperspace_jax.io import files
@@ -11,6 +9,6 @@ from hyperspace_jax.runs.folder import RunFolder
 def look_around(config: Config, folder: RunFolder) -> None:
     if folder.finished() is None:
         mesh = meshes.make_mesh(config.num_devices, config.head.shards)
-        if hosts.is_writer() and (config.logging.progress or hosts.count() > 1):
-            print(f"hyperspace: {launch.description(mesh)}", file=sys.stderr, flush=True)
+        if hosts.count() > 1:  # One host says it as training begins, so that a mistake is one line.
+            launch.describe(mesh)
         files.check_writable(folder.path)

@@ -65,6 +65,7 @@ launch.connect("{free_address()}", 2, int(sys.argv[1]))
     with started([*command, "0"], [*command, "1"], cwd=tmp_path / "two", env=TWO_DEVICES) as both:
         (first, errors), (second, _) = (process.communicate(timeout=400) for process in both)
         assert [process.returncode for process in both] == [0, 0], errors
+    assert "hyperspace: hosts: 2, slices: 1, devices: 4 of 4 (cpu), mesh: 4 data x 1" in errors
     run, tuned = (hx.load_run(tmp_path / "two/runs" / name) for name in ("own", "tuned"))
     assert (first.count("'step'"), second.count("'step'")) == (len(run.history), 0)
     assert run.step == 100 and min(run.results["val/accuracy"], tuned.results["val/accuracy"]) > 0.9

@@ -93,9 +93,9 @@ def test_the_tasks_of_a_step_may_share_a_sweep(under, tmp_path):
 
 
 @needs_eight_devices
-def test_the_first_line_says_what_is_seen_before_the_data_is_read(tmp_path, capsys, monkeypatch):
-    flags = "--config=distarc:vectors", "--config.head.shards=2", "--data=missing.npz"
-    assert main(["train", *flags, f"--workdir={tmp_path}"]) == 2
+def test_the_first_line_says_what_is_seen(tmp_path, capsys):
+    chosen = {"num_devices": None, "head.shards": 2, "logging.progress": True, "epochs": 1}
+    hx.train(tiny_config(chosen | {"loss.name": "arcface"}), tmp_path, data=blobs())
     assert capsys.readouterr().err.startswith(
         "hyperspace: hosts: 1, slices: 1, devices: 8 of 8 (cpu), mesh: 4 data x 2 classes, memory: "
     )
