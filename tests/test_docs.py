@@ -12,6 +12,7 @@ from hyperspace_jax.workflows.sweeps import sweep_files, sweep_plan
 from tests.helpers import ONE_DEVICE, ROOT, run_python
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+NOTEBOOKS, SLOW_NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb")), ("hypstructure", "hac_ood")
 NEED_FILES = {"--data", "--pairs", "verify"}
 NO_EXAMPLES = ("api", "architecture", "citing", "images", "predicting", "results", "scale")
 
@@ -75,7 +76,11 @@ def test_the_api_page_lists_exactly_the_public_names():
     assert listed == set(public(hx, "hx"))
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "path",
+    [pytest.param(p, marks=[pytest.mark.long] * (p.stem in SLOW_NOTEBOOKS)) for p in NOTEBOOKS],
+    ids=lambda p: p.name,
+)
 def test_the_notebooks_run_and_show_pictures(path, tmp_path):
     notebook = nbformat.read(path, as_version=4)
     nbclient.NotebookClient(notebook, kernel_name="python3").execute(cwd=tmp_path, env=ONE_DEVICE)

@@ -92,7 +92,7 @@ class Reporter:
             raise _diverged(f"A weight is not finite after step {step}")
         validated = record.validation() if record.validation else {}
         for name in filter(lambda name: math.isnan(validated[name]), validated):
-            raise _diverged(f"Validation gives NaN for {name} after step {step}")
+            raise _diverged(f"Validation gives NaN after step {step}, for {name}")
         seconds = max(time.monotonic() - self._start, 1e-9)
         line = {
             "step": step,

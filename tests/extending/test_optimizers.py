@@ -157,6 +157,7 @@ def test_the_moving_average_is_what_is_evaluated_and_it_resumes_exactly(tmp_path
 
 @needs_eight_devices
 @pytest.mark.parametrize("name", ["adafactor", "muon"])
+@pytest.mark.long
 def test_other_optimizers_train_a_sharded_head_and_resume(tmp_path, name):
     chosen = {"optimizer.name": name, "num_devices": 8, "head.shards": 2, "optimizer.ema": 0.5}
     chosen |= {"epochs": 2, "checkpoint.every_steps": 5, "checkpoint.keep": 9}

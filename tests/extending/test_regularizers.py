@@ -19,7 +19,9 @@ PAIRS = PAIR_TINY | {"pairs.count": 99, "clusters.count": 4}
             ["orthogonal_projection(gamma=0.2)"],
             {"loss.name": "orthogonal_projection", "loss.gamma": 0.2},
         ),
-        (["hyp_cpcc", "hyp_center"], {"tree_loss.name": "hypstructure"}),
+        pytest.param(
+            ["hyp_cpcc", "hyp_center"], {"tree_loss.name": "hypstructure"}, marks=pytest.mark.long
+        ),
         (["l2_cpcc(weight=2)"], {"tree_loss.name": "l2_cpcc", "tree_loss.cpcc_weight": 2}),
     ],
 )

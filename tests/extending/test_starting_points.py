@@ -72,6 +72,7 @@ def test_as_many_other_classes_get_a_new_head(finished_run, tmp_path):
     assert_same_bits(*(learnt(tmp_path / name, 0, "objective") for name in ("fresh", "tuned")))
 
 
+@pytest.mark.long
 def test_image_files_are_framed_as_they_were(tmp_path):
     class_folders(tmp_path / "photos")
     chosen = {"epochs": 1, "batch_size": 4}
@@ -150,12 +151,13 @@ def test_own_models_export_for_any_batch_size(tmp_path, model, data):
     [
         {"model.name": "cnn", "model.input_size": 12},
         {"model.name": "vit", "model.patch_size": 4, "model.width": 64, "model.depth": 1},
-        pytest.param({"model.name": "vgg", "model.depth": 1}, marks=pytest.mark.long),
-        pytest.param({"model.name": "resnet18"}, marks=pytest.mark.long),
-        pytest.param({"model.name": "iresnet50"}, marks=pytest.mark.long),
+        {"model.name": "vgg", "model.depth": 1},
+        {"model.name": "resnet18"},
+        {"model.name": "iresnet50"},
     ],
     ids=lambda chosen: chosen["model.name"],
 )
+@pytest.mark.long
 def test_image_networks_export_and_take_pixels(tmp_path, chosen):
     pixels = np.random.default_rng(0).integers(256, size=(8, 8, 8, 3), dtype=np.uint8)
     quick = {"epochs": 1, "batch_size": 8, "logging.plots": False, "logging.progress": False}

@@ -53,6 +53,7 @@ def test_it_is_killed_and_resumes_bit_for_bit(tmp_path):
         assert_same_bits(stored_arrays(killed / run), stored_arrays(whole / run))
 
 
+@pytest.mark.long
 def test_on_two_hosts_only_the_writer_calls_back_and_its_word_stops_both(tmp_path):
     start = f"""
 import sys

@@ -46,7 +46,8 @@ def statuses(processes):
     return [process.returncode for process in processes]
 
 
-@pytest.mark.parametrize("when", ["reading", pytest.param("before train", marks=pytest.mark.long)])
+@pytest.mark.parametrize("when", ["reading", "before train"])
+@pytest.mark.long
 def test_a_sigterm_while_a_resumed_run_starts_stops_every_host(tmp_path, when):
     chosen = {"epochs": 10**5, "num_devices": None, "logging.validate_every_epochs": 10**5}
     run = hx.train(tiny_config(chosen), tmp_path / "run", data=blobs(), callbacks=[lambda _: True])

@@ -56,6 +56,7 @@ def test_a_run_folder_in_a_bucket_is_written_opened_and_refused_to_another_run(b
         hx.train(tiny_config({"seed": 1}), "gs://bucket/run", data=blobs())
 
 
+@pytest.mark.long
 def test_every_command_reads_and_writes_in_a_bucket(bucket, tmp_path, capsys):
     np.savez(tmp_path / "blobs.npz", **blobs(), x_ood_far=blobs(seed=1)["x_test"])
     np.save(tmp_path / "new.npy", blobs()["x_test"])

@@ -106,6 +106,7 @@ def test_a_dinov2_whose_classifier_reads_the_patches_only_embeds(tmp_path):
         backbone.predict(picture(8, 8)[None])
 
 
+@pytest.mark.long
 def test_a_resnet_classifies_and_fine_tunes(tmp_path):
     folder = saved(tmp_path / "weights", resnet18_shapes(), RESNET, CONVNEXT)
     backbone, given = hx.load_backbone(folder), load_file(folder / "model.safetensors")
