@@ -159,6 +159,7 @@ class Ood:  # Fitted after training.
     detectors: tuple[str, ...] = ()  # Such as ("hac(k=50)", "knn"), or "all".
     keep: Between = 0.95  # The fraction of in-distribution examples that their thresholds accept.
     sets: tuple[str, ...] = ()  # Further OOD sets, each named as data is. Their test split is used.
+    near: tuple[str, ...] = ()  # The OOD sets that are near, as OpenOOD has it. The others are far.
 
 
 @dataclass(frozen=True)
