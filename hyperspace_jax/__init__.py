@@ -8,7 +8,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hyperspace_jax import clustering, geometry, losses, metrics, ood, plots
+    from hyperspace_jax import clustering, geometry, losses, metrics, miners, ood, plots
     from hyperspace_jax.config.recipes import get_config
     from hyperspace_jax.data.augment import register_augmentation
     from hyperspace_jax.errors import DivergenceError, UserError
@@ -53,7 +53,7 @@ _HOMES = {
     "workflows.sweeps.sweeping": ("sweep",),
     "workflows.trainer": ("train",),
 }
-__all__ = ["clustering", "geometry", "losses", "metrics", "ood", "plots"]
+__all__ = ["clustering", "geometry", "losses", "metrics", "miners", "ood", "plots"]
 __all__ += [name for names in _HOMES.values() for name in names]
 
 

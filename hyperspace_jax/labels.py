@@ -40,8 +40,16 @@ class Classes:
             )
         return cls(tuple(range(len(given))), tuple(given))
 
+    def take(self, indices: np.ndarray) -> Self:
+        return type(self)(
+            *(tuple(part[at] for at in indices) for part in (self.labels, self.names))
+        )
+
     def __len__(self) -> int:
         return len(self.labels)
+
+    def __add__(self, others: Self) -> Self:
+        return type(self)(self.labels + others.labels, self.names + others.names)
 
     def encode(self, labels: np.ndarray, where: str) -> np.ndarray:
         """The class index of each checked label."""
@@ -51,7 +59,8 @@ class Classes:
             raise UserError(
                 f"{where}, row {unknown[0]}: the label {labels[unknown[0]].item()!r} is not among "
                 f"the training labels ({listing(map(repr, self.labels))}). Correct it, or add "
-                "training examples of that class."
+                "training examples of that class. To evaluate on classes that training never saw, "
+                "train with evaluation.retrieval=true."
             )
         return indices
 

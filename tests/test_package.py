@@ -19,7 +19,7 @@ LAYERS = [
     "registry distributed",
     "io tables",
     "geometry trees",
-    "losses",
+    "losses miners",
     "metrics ood clustering",
     "data models optim plots",
     "objectives",

@@ -61,6 +61,8 @@ _OPTIONAL = (
     "input_dtype",
     "splits_fingerprint",
     "identity",
+    "has_unseen_classes",
+    "validates_unseen",
 )
 
 
@@ -89,6 +91,8 @@ class Manifest:
     input_dtype: str = "float32"
     splits_fingerprint: str | None = None  # That of the data without `ood.sets`, if it is known.
     identity: str | None = None  # What `fingerprint` was before the evaluation changed.
+    has_unseen_classes: bool = False  # Whether any split has classes that training never sees,
+    validates_unseen: bool = False  # and whether the validation split has.
 
     @property
     def task(self) -> Task:

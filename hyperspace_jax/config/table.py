@@ -12,6 +12,7 @@ from typing import Annotated, Any, ClassVar, Self
 from hyperspace_jax.clustering.assignment import METHODS
 from hyperspace_jax.data.augment import AUGMENTATIONS
 from hyperspace_jax.errors import UserError
+from hyperspace_jax.evaluation.evaluator import DISTANCES
 from hyperspace_jax.models.encoder import STANDARDIZATIONS
 from hyperspace_jax.models.registry import MODELS
 from hyperspace_jax.objectives.registry import LOSSES
@@ -58,6 +59,8 @@ class Data:
     id_column: str | None = None  # Of a table. None is any that is named or looks so.
     validation_fraction: BelowOne = 0.1  # Without x_val. 0 trains on x_val too.
     split_seed: Seed = 0  # Chooses those examples, so that `seed` does not.
+    validation_by_class: bool = False  # Holds out that fraction of the classes, whole.
+    test_class_fraction: BelowOne = 0.0  # The last classes are never trained on, and alone tested.
     ood_classes: tuple[str, ...] = ()  # Kept from training, and evaluated as an OOD set.
     group_by: str | None = None  # A label tree, whose top groups replace the labels.
     standardize: Annotated[str, one_of(*STANDARDIZATIONS)] = "feature"  # Each feature or channel.
@@ -66,6 +69,11 @@ class Data:
     center_crop: UpToOne | None = None  # What it keeps of the shorter side.
     skip_unreadable: bool = False
     on_device: bool | None = None  # Copies the data to every device. None does if it fits.
+
+
+@dataclass(frozen=True)
+class Sampler:
+    per_class: Count | None = None  # A batch holds this many examples of each of its classes.
 
 
 @dataclass(frozen=True)
@@ -149,8 +157,9 @@ class Pretrain:  # Of a denoising autoencoder.
 class Evaluation:  # Further final metrics.
     probes: bool = False  # k-NN and linear probes.
     kmeans: bool = False  # How well k-means on the embeddings finds the classes.
-    retrieval: bool = False  # Recall@k and MAP@R.
-    metric: Annotated[str, one_of("cosine", "euclidean")] = "cosine"  # For those three.
+    retrieval: bool = False  # Recall@k, MAP@R and others. It allows classes that training lacks.
+    metric: Annotated[str, one_of(*DISTANCES)] = "cosine"  # For those three.
+    curvature: Positive | None = None  # c, for "poincare". None is the loss's, or else the tree's.
     extra: tuple[str, ...] = ()  # Your own evaluators, such as ("norms", "spread(k=5)").
 
 
@@ -196,7 +205,7 @@ class Schedule(Part):
 @dataclass(frozen=True)
 class Selection:
     # The val/ metric for early stopping and the best checkpoint. "min:" or "max:" may lead it.
-    metric: str | None = None  # None is val/accuracy, or val/loss/pairs.
+    metric: str | None = None  # None is val/accuracy, val/map@r or val/loss/pairs.
 
 
 @dataclass(frozen=True)
@@ -239,6 +248,7 @@ class Config:
     init_from: str | None = None  # A run folder, whose weights and input scaling are the start.
 
     data: Data = Data()
+    sampler: Sampler = Sampler()
     augment: Augment = Augment()
     model: Model = Model()
     loss: Loss = Loss()

@@ -2,21 +2,22 @@
 
 import contextlib
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
 
-from hyperspace_jax.data.dataset import Dataset, Split, hold_out
+from hyperspace_jax.data.dataset import NO_CLASSES, SPLITS, Dataset, Split, with_validation
 from hyperspace_jax.data.images import Images
 from hyperspace_jax.errors import UserError, listing, suggest
 from hyperspace_jax.labels import Classes, as_labels
 
 Arrays = Mapping[str, Any]
 
-_NAMES = ("x_train", "y_train", "x_val", "y_val", "x_test", "y_test", "class_names")
-_EXTRAS = ("head_weights", "head_bias", "id_train", "id_val", "id_test")
-LABELS = ("y_train", "y_test", "y_val")
+_NAMES = (*(f"{kind}_{split}" for split in SPLITS for kind in "xy"), "class_names")
+_EXTRAS = ("head_weights", "head_bias", *(f"id_{split}" for split in SPLITS))
+LABELS = ("y_train", "y_test", "y_val", "y_gallery")
 _OOD = "x_ood_"
 
 
@@ -55,6 +56,7 @@ def build_dataset(
     needs_labels: bool = True,
     classes: Classes | None = None,
     integers: bool = False,
+    allows_unseen: bool = False,
 ) -> Dataset:
     """Checks selected arrays, and holds out validation examples if they have none."""
     if classes is None:
@@ -66,19 +68,19 @@ def build_dataset(
             "Training needs at least two classes."
         )
     shape = train.inputs.shape[1:]
+    unseen = unseen_in(arrays, classes, source) if allows_unseen else NO_CLASSES
     val, test = (
-        read_split(arrays, name, source, classes, shape, needs_labels, integers)
+        read_split(arrays, name, source, classes + unseen, shape, needs_labels, integers)
         for name in ("val", "test")
     )
-    if val is None and (held := hold_out(train.labels, validation_fraction, split_seed)).any():
-        train, val = train.take(~held), train.take(held)
+    gallery = read_gallery(arrays, source, classes + unseen, test, integers)
     names = tuple(map(str, arrays.get("feature_names", ())))
     ood_sets, doubt = (
         read_ood_sets(arrays, source, shape, integers),
         str(arrays.get("id_doubt", "")),
     )
     skipped = arrays.get("skipped")
-    return Dataset(
+    dataset = Dataset(
         classes,
         train,
         val,
@@ -88,7 +90,10 @@ def build_dataset(
         id_doubt=doubt,
         skipped=skipped,
         integers=integers,
+        gallery=gallery,
+        unseen=unseen,
     )
+    return with_validation(dataset, validation_fraction, split_seed)
 
 
 def with_validation_in_training(arrays: Arrays, source: str, integers: bool) -> Arrays:
@@ -115,8 +120,41 @@ def classes_in(arrays: Arrays, names: Sequence[str], source: str) -> Classes:
     """The classes of the named label arrays together, as far as those exist."""
     parts = [as_labels(arrays[name], f"{source}: {name}") for name in names if name in arrays]
     if not sum(map(len, parts)):
-        return Classes((), ())
+        return NO_CLASSES
     return Classes.find(np.concatenate(parts), arrays.get("class_names"), source)
+
+
+def unseen_in(arrays: Arrays, classes: Classes, source: str) -> Classes:
+    """The labels that are not among `classes`."""
+    known, found = set(classes.labels), set[Any]()
+    for name in filter(arrays.__contains__, LABELS):
+        own = set(np.unique(as_labels(arrays[name], f"{source}: {name}")).tolist())
+        if len({isinstance(label, str) for label in (*own, *classes.labels[:1])}) > 1:
+            raise UserError(
+                f"{source}: one of {name} and the training labels is text, and the other numbers. "
+                "Give both in one form."
+            )
+        if (new := own - known) and own & known:
+            warnings.warn(
+                f"{source}: {name} has training classes, and also {listing(sorted(new))}, which "
+                "training never sees. So it gets no accuracy. If those are misspelt, correct them.",
+                stacklevel=2,
+            )
+        found |= new
+    return Classes(tuple(sorted(found)), tuple(map(str, sorted(found))))
+
+
+def read_gallery(
+    arrays: Arrays, source: str, classes: Classes, queries: Split | None, integers: bool
+) -> Split | None:
+    if not {"x_gallery", "y_gallery"} & set(arrays):
+        return None
+    if queries is None or not queries.is_labelled:
+        raise UserError(f"{source} has a gallery, but no queries. Save those as x_test and y_test.")
+    gallery = _split(arrays, "gallery", source, classes, queries.inputs.shape[1:], True, integers)
+    if not np.isin(queries.labels, gallery.labels).any():
+        raise UserError(f"{source}: no label of y_test is in y_gallery. Label both alike.")
+    return gallery
 
 
 def read_ood_sets(

@@ -99,6 +99,44 @@ class ShuffledBatches(Batches):
         return {"inputs": inputs, "labels": self.tables["labels"][indices].repeat(views)}
 
 
+class BalancedBatches(ShuffledBatches):
+    """Batches of `per_class` examples from each of several classes, which pair losses need.
+
+    In each round every class has a turn, in a new order, apart from a few that fill no batch. At
+    its turn a class gives its next examples, in an order that is new each epoch. With too few
+    classes for a batch, each has several turns in it.
+    """
+
+    def __init__(self, split: Split, *, per_class: int, microbatches: int, **shared: Any) -> None:
+        super().__init__(split, **shared)
+        self._per_class, self._microbatches = per_class, microbatches
+        _, codes, self._sizes = np.unique(split.labels, return_inverse=True, return_counts=True)
+        self._starts, count = np.cumsum(self._sizes) - self._sizes, len(self._sizes)
+
+        def by_class(epoch: int) -> np.ndarray:
+            order = self._order(epoch)
+            return order[np.argsort(codes[order], kind="stable")]
+
+        self._by_class = functools.lru_cache(maxsize=2)(by_class)
+        self._turns = functools.lru_cache(maxsize=2)(
+            lambda round_: np.random.RandomState([self._seed, round_, 2]).permutation(count)
+        )
+
+    def rows(self, step: int, steps: int = 1) -> np.ndarray:
+        return np.concatenate([self._batch(at) for at in range(step, step + steps)])
+
+    def _batch(self, step: int) -> np.ndarray:
+        count, each = len(self._sizes), self._per_class
+        groups = self.batch_size // each
+        round_, place = divmod(step, max(count // groups, 1))
+        repeat, turn = np.divmod(place * groups + np.arange(groups), count)
+        classes, most_turns = self._turns(round_)[turn, None], -(-groups // count)
+        epoch, earlier = divmod(round_, -(-self._size // (count * each * most_turns)))
+        within = each * (earlier * most_turns + repeat[:, None]) + np.arange(each)
+        rows = self._by_class(epoch)[self._starts[classes] + within % self._sizes[classes]]
+        return rows.reshape(self._microbatches, -1).T.ravel()  # The step deals them out as cards.
+
+
 class PairBatches(Batches):
     """Batches of pairs. Each pair brings along some examples from a stream of them all."""
 

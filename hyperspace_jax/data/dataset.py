@@ -11,7 +11,8 @@ from hyperspace_jax.data.images import Images
 from hyperspace_jax.data.pairs import Constraints
 from hyperspace_jax.labels import Classes
 
-HELD_OUT = "held_out_classes"  # The name of the OOD set that such classes make.
+SPLITS = ("train", "val", "test", "gallery")
+NO_CLASSES = Classes((), ())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +47,19 @@ class Dataset:
     pairs: Constraints | None = None
     skipped: int | None = None  # Unreadable images, where they may be skipped.
     integers: bool = False  # Whether the inputs are integers that are to stay so.
+    gallery: Split | None = None  # What the test examples are searched against, if not each other.
+    unseen: Classes = NO_CLASSES  # Those outside training. Their indices follow those of `classes`.
+
+    @property
+    def all_classes(self) -> Classes:
+        return self.classes + self.unseen
+
+    def has_unseen_classes(self, split: Split | None) -> bool:
+        """Whether a classifier could not know them. A rare class with a name is no such case."""
+        if not (split and split.is_labelled and len(self.classes)):
+            return False
+        is_apart = len(self.train) and not np.isin(split.labels, self.train.labels).any()
+        return bool(is_apart or split.labels.max() >= len(self.classes))
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -59,10 +73,11 @@ class Dataset:
         arrays = {
             f"x_ood_{name}": inputs for name, inputs in self.ood_sets.items() if name not in without
         }
-        for name, split in (("train", self.train), ("val", self.val), ("test", self.test)):
-            if split is not None:
+        for name in SPLITS:
+            if (split := getattr(self, name)) is not None:
                 arrays |= {f"x_{name}": split.inputs, f"y_{name}": split.labels}
-        digest = hashlib.sha256(json.dumps([self.classes.labels, self.classes.names]).encode())
+        classes = self.all_classes
+        digest = hashlib.sha256(json.dumps([classes.labels, classes.names]).encode())
         for name, array in sorted(arrays.items()):
             digest.update(f"{name} {array.dtype} {array.shape}".encode())
             digest.update(content_of(array))
@@ -74,31 +89,12 @@ def content_of(inputs: np.ndarray | Images) -> bytes | memoryview:
     return inputs.digest() if isinstance(inputs, Images) else np.ascontiguousarray(inputs).data
 
 
-def without_classes(dataset: Dataset, held: np.ndarray) -> Dataset:
-    """Drops the classes of these indices. Their test examples, or else all, become OOD."""
-    kept = np.setdiff1d(np.arange(len(dataset.classes)), held)
-    index = np.full(len(dataset.classes) + 1, -1, np.int32)
-    index[kept] = np.arange(len(kept))
-
-    def rest(split: Split) -> Split:
-        remaining = split.take(~np.isin(split.labels, held))
-        return dataclasses.replace(remaining, labels=index[remaining.labels])
-
-    sources = [dataset.test] if dataset.test else filter(None, (dataset.train, dataset.val))
-    inputs = np.concatenate([split.inputs[np.isin(split.labels, held)] for split in sources])
-    val, test = ((split and rest(split)) or None for split in (dataset.val, dataset.test))
-    classes = Classes(
-        *(tuple(part[at] for at in kept) for part in dataclasses.astuple(dataset.classes))
-    )
-    ood_sets = dataset.ood_sets | ({HELD_OUT: inputs} if len(inputs) else {})
-    return dataclasses.replace(
-        dataset,
-        classes=classes,
-        train=rest(dataset.train),
-        val=val,
-        test=test,
-        ood_sets=ood_sets,
-    )
+def with_validation(dataset: Dataset, fraction: float, seed: int) -> Dataset:
+    """Holds out training examples, unless there are validation examples already."""
+    train = dataset.train
+    if dataset.val or not (held := hold_out(train.labels, fraction, seed)).any():
+        return dataset
+    return dataclasses.replace(dataset, train=train.take(~held), val=train.take(held))
 
 
 def hold_out(labels: np.ndarray, fraction: float, seed: int) -> np.ndarray:

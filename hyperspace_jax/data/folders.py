@@ -68,13 +68,13 @@ def read(root: Path, *, needs_labels: bool) -> dict[str, Any]:
     arrays: dict[str, Any] = {}
     for top in tops:
         inside = [path for path in paths if path.startswith(f"{top}/")]
-        split = _SPLITS.get(top.lower())
+        split = (_SPLITS | {"gallery": "gallery"}).get(top.lower())
         if split is None and top.lower().startswith("ood_"):
             arrays[f"x_ood_{top[4:]}"] = Images.of(Files(root, inside))
         elif split is None or f"x_{split}" in arrays:
             raise UserError(
-                f'{root} has "{top}" beside its splits. Keep one each of train, val and test '
-                "there, and any OOD sets as ood_NAME."
+                f'{root} has "{top}" beside its splits. Keep one each of train, val, test and '
+                "gallery there, and any OOD sets as ood_NAME."
             )
         elif split != "train" and needs_labels and all(p.count("/") == 1 for p in inside):
             warnings.warn(f"{root / top} has no class folders, so it is left out.", stacklevel=2)

@@ -5,7 +5,7 @@ import inspect
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
 import jax
 import numpy as np
@@ -17,6 +17,7 @@ from hyperspace_jax.errors import UserError
 
 DATA, CLASSES = "data", "classes"  # Batches are split over both axes, and class weights over one.
 Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 def make_mesh(num_devices: int | None = None, class_shards: int = 1) -> Mesh:
@@ -111,16 +112,20 @@ def placed_freely(function: Callable[[Any], Any], arrays: Any, rows: Any) -> Any
         return jax.sharding.auto_axes(function, out_sharding=results)(arrays)
 
 
-def on_any_mesh(loss: Callable[Arguments, jax.Array]) -> Callable[Arguments, jax.Array]:
-    """Has a loss `placed_freely`."""
+def on_any_mesh(loss: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Has a loss or a miner `placed_freely`."""
     signature = inspect.signature(loss)
 
     @functools.wraps(loss)
-    def placed(*arguments: Arguments.args, **options: Arguments.kwargs) -> jax.Array:
+    def placed(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
         if not _mesh_of((arguments, options)).explicit_axes:
             return loss(*arguments, **options)
         given = signature.bind(*arguments, **options).arguments
-        arrays = {name: value for name, value in given.items() if isinstance(value, jax.Array)}
+        arrays = {
+            name: value
+            for name, value in given.items()
+            if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value))
+        }
         return placed_freely(
             lambda own: cast(Any, loss)(**(given | own)), arrays, given["embeddings"]
         )

@@ -1,8 +1,8 @@
 """How well an objective's classes fit labelled embeddings."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import NoReturn, Self
 
 import jax
 import numpy as np
@@ -11,12 +11,14 @@ from hyperspace_jax import metrics, plots
 from hyperspace_jax.clustering.assignment import sample
 from hyperspace_jax.data.dataset import Split
 from hyperspace_jax.distributed import hosts
+from hyperspace_jax.errors import UserError
 from hyperspace_jax.evaluation import confidence
 from hyperspace_jax.evaluation.evaluator import Evaluator, Metrics, Plots, Predictor, Subject
 from hyperspace_jax.labels import Classes
 from hyperspace_jax.models.inference import Inference
 from hyperspace_jax.objectives import Objective, outcomes
 from hyperspace_jax.objectives.heads import MOST_GATHERED
+from hyperspace_jax.objectives.spaces import curvature_of
 from hyperspace_jax.training.selection import of_validation
 from hyperspace_jax.trees import LabelTree
 
@@ -35,7 +37,8 @@ class Classifier(Predictor):
 
     def fitted_to(self, subject: Subject) -> Self:
         """The temperature is fitted on a sample of validation data, whose logits the host holds."""
-        if self.temperature or len(self.classes) > MOST_GATHERED or subject.val is None:
+        is_known = not subject.dataset.has_unseen_classes(subject.dataset.val)
+        if self.temperature or len(self.classes) > MOST_GATHERED or not (is_known and subject.val):
             return self
         most = max(_LOGIT_VALUES // len(self.classes), 256)
         few = subject.val.take(sample(len(subject.val), most, seed=0))
@@ -67,12 +70,37 @@ class Classifier(Predictor):
     def head(self) -> tuple[np.ndarray, np.ndarray | None] | None:
         return jax.tree.map(hosts.fetched, self.objective.head())
 
+    def curvature(self) -> float | None:
+        return jax.tree.map(float, curvature_of(self.objective))
+
+
+@dataclasses.dataclass(frozen=True)
+class Embedder(Predictor):
+    """For a loss that predicts no classes."""
+
+    objective: Callable[[], Objective]
+    loss: str
+
+    def fitted_to(self, subject: Subject) -> Self:
+        return self
+
+    def predict(self, embeddings: np.ndarray) -> NoReturn:
+        raise UserError(
+            f'The loss "{self.loss}" predicts no classes. Embed the examples, and search labelled '
+            "ones for their neighbours with hx.geometry.neighbors.nearest."
+        )
+
+    probabilities = columns = predict
+
+    def curvature(self) -> float | None:
+        return jax.tree.map(float, curvature_of(self.objective()))
+
 
 class Classification(Evaluator):
-    """Accuracy and calibration. With no classifier, it only draws the classes."""
+    """Accuracy and calibration. With no classifier for the classes, it only draws them."""
 
     def on_split(self, subject: Subject, split: Split) -> Metrics:
-        if not (classifier := subject.predictor):
+        if not (classifier := _classifier_for(subject, split)):
             return {}
         labelled, temperature = (split.inputs, split.labels), classifier.temperature
         found = classifier.inference.map(outcomes.of, classifier.objective, labelled)
@@ -81,15 +109,18 @@ class Classification(Evaluator):
             own |= classifier.predictions(split.inputs).against(
                 split.labels, classes=len(classifier.classes), is_scaled=bool(temperature)
             )
-            if temperature and split is (subject.test or subject.val):
+            if temperature and (
+                split is subject.test or not _classifier_for(subject, subject.test)
+            ):
                 own["temperature"] = temperature
         return own
 
     def plots(self, subject: Subject, results: Mapping[str, float]) -> Plots:
-        (split, title), classifier = subject.shown(results), subject.predictor
+        split, title = subject.shown(results)
         if not split.is_labelled:
             return
-        points, names, extras = (split.inputs, split.labels), subject.dataset.classes.names, {}
+        classifier = _classifier_for(subject, split)
+        points, names, extras = (split.inputs, split.labels), subject.dataset.all_classes.names, {}
         if classifier and len(names) <= MOST_GATHERED:
             extras["proxies"] = jax.tree.map(hosts.fetched, classifier.objective.proxies())
         if classifier and len(names) <= _MOST_REGIONS:
@@ -105,4 +136,10 @@ class Classification(Evaluator):
 
     def advice(self, subject: Subject, results: Mapping[str, float]) -> str | None:
         validation = of_validation(results)
-        return subject.predictor.objective.advice(validation) if validation else None
+        return subject.predictor.objective.advice(validation) if "accuracy" in validation else None
+
+
+def _classifier_for(subject: Subject, split: Split | None) -> Classifier | None:
+    """The subject's, if it has one that can know the split's classes."""
+    is_known = split and not subject.dataset.has_unseen_classes(split)
+    return subject.predictor if is_known and isinstance(subject.predictor, Classifier) else None

@@ -36,7 +36,7 @@ class Clustering(Evaluator):
     def plots(self, subject: Subject, results: Mapping[str, float]) -> Plots:
         (split, title), partition = subject.shown(results), subject.predictor.partition
         count = int(partition.facts["num_clusters"])
-        labels, names = split.labels, subject.dataset.classes.names
+        labels, names = split.labels, subject.dataset.all_classes.names
         if not split.is_labelled:
             labels = subject.predictor.predict(split.inputs)
             names = tuple(f"cluster {number}" for number in range(count))

@@ -17,12 +17,15 @@ from hyperspace_jax.metrics.probes import fit_linear_head
 from hyperspace_jax.models.inference import Network
 from hyperspace_jax.plots import canvas
 from hyperspace_jax.training.selection import VALIDATION
+from hyperspace_jax.trees.ball import Ball
 
 Metrics = dict[str, float]
 Plots = Iterator[tuple[str, Figure]]
+DISTANCES = ("cosine", "euclidean", "poincare")
 MOST_CLASSES = 2_000  # For a linear probe or k-means.
 _MOST_PROBED = 50_000
 _MOST_DRAWN = 10_000
+CURVATURE_SAMPLE = 4096
 
 
 class Predictor:
@@ -49,6 +52,10 @@ class Predictor:
     def head(self) -> tuple[np.ndarray, np.ndarray | None] | None:
         return None
 
+    def curvature(self) -> float | None:
+        """c, if the loss works in the Poincaré ball."""
+        return None
+
 
 @dataclasses.dataclass
 class Subject:
@@ -63,6 +70,8 @@ class Subject:
     fingerprint: str | None = None  # Of the run that embeds.
     reports_validation: bool = True
     whole: Split | None = None  # The embeddings that the test split was cut from, if it was.
+    curvature: float | None = None  # For "poincare". With None, it is the loss's, or else
+    ball: Ball = dataclasses.field(default_factory=Ball)  # what this chooses.
 
     @functools.cached_property
     def train(self) -> Split:
@@ -75,6 +84,19 @@ class Subject:
     @functools.cached_property
     def test(self) -> Split | None:
         return self.dataset.test and self._embedded(self.dataset.test)
+
+    @functools.cached_property
+    def gallery(self) -> Split | None:
+        return self.dataset.gallery and self._embedded(self.dataset.gallery)
+
+    @functools.cached_property
+    def distance(self) -> dict[str, Any]:
+        """The options of a search."""
+        if self.metric != "poincare":
+            return {"metric": self.metric}
+        c = self.curvature or (self.trained and self.trained.curvature())
+        c = c or float(self.ball.curvature_for(self.train_sample(CURVATURE_SAMPLE).inputs))
+        return {"metric": self.metric, "c": c}
 
     @functools.cached_property
     def embedded(self) -> Dataset:
@@ -117,6 +139,8 @@ class Subject:
         kind = {"": "test", VALIDATION: "validation", "train/": "training"}[prefix]
         correct = results.get(f"{prefix}accuracy", results.get(f"{prefix}cluster_accuracy"))
         score = f", {correct:.1%} correct" if self.trained and correct is not None else ""
+        if self.trained and correct is None and f"{prefix}map@r" in results:
+            score = f", MAP@R {results[f'{prefix}map@r']:.1%}"
         return split or self.train_sample(_MOST_DRAWN), f"{self.name}: {kind} examples{score}"
 
     def _embedded(self, split: Split) -> Split:

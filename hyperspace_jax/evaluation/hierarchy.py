@@ -8,13 +8,12 @@ import numpy as np
 
 from hyperspace_jax import metrics, plots
 from hyperspace_jax.data.dataset import Split
-from hyperspace_jax.evaluation.evaluator import Evaluator, Metrics, Plots, Subject
+from hyperspace_jax.evaluation.evaluator import CURVATURE_SAMPLE, Evaluator, Metrics, Plots, Subject
 from hyperspace_jax.losses.prototypes import clipped
 from hyperspace_jax.trees import LabelTree, layout
 from hyperspace_jax.trees.ball import Ball
 
 _DISTANCES = ("poincare", "euclidean")
-_CURVATURE_SAMPLE = 4096
 
 
 @dataclasses.dataclass
@@ -24,6 +23,8 @@ class Hierarchy(Evaluator):
     curvature: float | None = None  # With None, it follows the training embeddings.
 
     def on_split(self, subject: Subject, split: Split) -> Metrics:
+        if split.labels.max() >= len(self.tree.class_names):  # The tree has only training classes.
+            return {}
         x, labels, c, found = split.inputs, self._names(split.labels), self._c(subject), {}
         predicted = subject.predictor.classes_of(x) if subject.predictor else subject.probed(split)
         if predicted is not None:
@@ -50,7 +51,7 @@ class Hierarchy(Evaluator):
 
     def plots(self, subject: Subject, results: Mapping[str, float]) -> Plots:
         split, title = subject.shown(results)
-        if split.is_labelled:
+        if split.is_labelled and split.labels.max() < len(self.tree.class_names):
             tangents, c = np.asarray(clipped(split.inputs, self.ball.max_norm)), self._c(subject)
             nodes = tangents, self._names(split.labels), self.tree
             yield "poincare_disk", plots.poincare_disk(*nodes, c=c, title=title)
@@ -59,7 +60,7 @@ class Hierarchy(Evaluator):
 
     def _c(self, subject: Subject) -> float:
         if not self.curvature:
-            few = subject.train_sample(_CURVATURE_SAMPLE)
+            few = subject.train_sample(CURVATURE_SAMPLE)
             self.curvature = float(self.ball.curvature_for(few.inputs))
         return self.curvature
 

@@ -60,7 +60,7 @@ class Function(Evaluator):
     needs_labels = False
 
     def on_split(self, subject: Subject, split: Split) -> Metrics:
-        labels = subject.dataset.classes.decode(split.labels) if split.is_labelled else None
+        labels = subject.dataset.all_classes.decode(split.labels) if split.is_labelled else None
         found = self.function(np.array(split.inputs), labels)  # A copy, which it may change.
         wrong = None if isinstance(found, Mapping) else described(found)
         for name, value in {} if wrong else found.items():

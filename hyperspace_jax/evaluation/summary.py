@@ -15,6 +15,7 @@ _RATES = (
     "/tar@",
     "recall@",
     "map@r",
+    "r_precision",
     "identification/",
     PREFIX,
 )
@@ -39,13 +40,13 @@ class Results(dict[str, float]):
 
 
 def is_rate(name: str) -> bool:
-    return any(word in name for word in _RATES) or "ece" in name.split("/")
+    return any(word in name for word in _RATES) or bool({"ece", "map", "mrr"} & {*name.split("/")})
 
 
 def show(name: str, values: Sequence[float]) -> str:
     """The mean, with the sample standard deviation if there are several values."""
     style = ".3g" if name.endswith(("curvature", "temperature")) else ".3f"
-    if name.startswith(_COUNTS):
+    if name.startswith(_COUNTS) or name.endswith("queries_without_match"):
         style = ".1f" if len(values) > 1 else ".0f"
     numbers = [statistics.fmean(values), *([statistics.stdev(values)] if len(values) > 1 else [])]
     text = " ± ".join(

@@ -63,7 +63,10 @@ def _stand_ins(
     if config.tree.name:
         names = reading.leaves(config.tree.name)
     classes, batch = Classes(names, names), config.batch_size
-    train = Split(np.zeros((batch, *shape), np.uint8 if shape[1:] else "f"), np.zeros(batch, "i"))
+    train = Split(
+        np.zeros((batch, *shape), np.uint8 if shape[1:] else "f"),
+        np.arange(batch, dtype="i") // 2 % count,
+    )
     if not (config.data.image_size or config.model.input_size):
         config = image_inputs.fitted_to_weights(config, train.inputs)
     pairs = Pairs(np.zeros((batch, 2), int), np.zeros(batch, bool))
@@ -76,7 +79,7 @@ def _stand_ins(
         loss_fingerprint=None,
         tree=inputs.load_tree(config, classes, None),
         supervision=supervision.name,
-        num_clusters=None if supervision.needs_labels else count,
+        num_clusters=count if supervision.finds_clusters else None,
         on_sphere=getattr(config.loss.chosen().part, "on_sphere", False),
     )
     return manifest, Dataset(classes, train, None, None, {}, pairs=Constraints(pairs, pairs))

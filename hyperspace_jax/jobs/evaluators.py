@@ -2,9 +2,11 @@
 
 import warnings
 from pathlib import Path
+from typing import Any
 
 from hyperspace_jax.config.manifest import Manifest
 from hyperspace_jax.data.dataset import Dataset
+from hyperspace_jax.errors import UserError
 from hyperspace_jax.evaluation import detectors, registry
 from hyperspace_jax.evaluation.detection import Detection
 from hyperspace_jax.evaluation.evaluator import Evaluator
@@ -21,7 +23,7 @@ def of_splits(manifest: Manifest, curvature: float | None = None) -> list[Evalua
     asked, chosen = manifest.config.evaluation, [supervision_of(manifest).evaluator]
     if manifest.tree:
         chosen.append(Hierarchy(manifest.tree, manifest.task.ball, curvature))
-    switched = [name for name in _SWITCHED if getattr(asked, name) and name not in asked.extra]
+    switched = [name for name in _switched(manifest) if name not in asked.extra]
     chosen += [EVALUATORS.built_in[name]() for name in switched]
     for spec in asked.extra:
         if EVALUATORS.known(EVALUATORS.parse(spec)[0]):
@@ -29,6 +31,19 @@ def of_splits(manifest: Manifest, curvature: float | None = None) -> list[Evalua
         else:
             warnings.warn(f'The evaluator "{spec}" is left out. Register it first.', stacklevel=2)
     return chosen
+
+
+def distances(manifest: Manifest) -> dict[str, Any]:
+    """The fields of a `Subject` that say how its embeddings are compared."""
+    asked = manifest.config.evaluation
+    return {"metric": asked.metric, "curvature": asked.curvature, "ball": manifest.task.ball}
+
+
+def _switched(manifest: Manifest) -> list[str]:
+    """Retrieval is always on where there is no accuracy."""
+    is_needed = manifest.has_unseen_classes or supervision_of(manifest).retrieves
+    asked = vars(manifest.config.evaluation) | ({"retrieval": True} if is_needed else {})
+    return [name for name in _SWITCHED if asked[name]]
 
 
 def after_training(
@@ -41,8 +56,17 @@ def after_training(
     config, ood, asked = manifest.config, manifest.config.ood, manifest.config.evaluation
     if not ood.detectors:
         config.refuse_unless_default(["ood.keep"], "ood.detectors names none.")
-    if not (asked.extra or any(getattr(asked, name) for name in _SWITCHED)):
+    if not (asked.extra or _switched(manifest)):
         config.refuse_unless_default(["evaluation.metric"], "no evaluator that uses it is on.")
+    if asked.metric != "poincare":
+        config.refuse_unless_default(["evaluation.curvature"], "evaluation.metric is not poincare.")
+    if not dataset.train.is_labelled and not (dataset.test and dataset.test.is_labelled):
+        config.refuse_unless_default(["evaluation.retrieval"], "the data has no labels.")
+    if ood.detectors and len(dataset.classes) and len(dataset.unseen):
+        raise UserError(
+            "ood.detectors needs validation and test examples of the training classes, and these "
+            "have others. To take classes as OOD examples, name them in data.ood_classes."
+        )
     chosen = of_splits(finished.evaluated_as(manifest, adds=True) if finished else manifest)
     for evaluator in chosen:
         evaluator.rehearse(dataset, config.model.embedding_dim)

@@ -8,13 +8,13 @@ import numpy as np
 
 from hyperspace_jax.config.manifest import Manifest, roles_in
 from hyperspace_jax.config.table import Config
-from hyperspace_jax.data import arrays, opening, sources
-from hyperspace_jax.data.dataset import HELD_OUT, Dataset, without_classes
+from hyperspace_jax.data import arrays, class_splits, opening, sources
+from hyperspace_jax.data.dataset import NO_CLASSES, Dataset, with_validation
 from hyperspace_jax.data.images import Framing
 from hyperspace_jax.errors import UserError, listing, require, suggest
 from hyperspace_jax.io import files
 from hyperspace_jax.jobs import fetching, image_inputs
-from hyperspace_jax.jobs.supervision import Supervision
+from hyperspace_jax.jobs.supervision import BY_CLASS, Supervision
 from hyperspace_jax.labels import Classes, as_labels
 from hyperspace_jax.models.registry import MODELS
 from hyperspace_jax.registry import values
@@ -67,11 +67,12 @@ def load_dataset(
     else:
         is_users = MODELS.is_users(config.model.name)
         groups, integers = None, is_users and arrays.holds_integers(given.get("x_train"))
-    if "x_val" in given and not config.data.validation_fraction:
+    by_class = config.data.validation_by_class
+    if "x_val" in given and (by_class or not config.data.validation_fraction):
         given = arrays.with_validation_in_training(given, source, integers)
     if "x_val" in given and supervision.holds_out:
         config.refuse_unless_default(
-            ("data.validation_fraction", "data.split_seed"),
+            ("data.validation_fraction", "data.split_seed", "data.validation_by_class"),
             f"{source} has validation examples of its own. Leave the option out, or move x_val and "
             "y_val into the training examples.",
         )
@@ -79,17 +80,27 @@ def load_dataset(
     if config.data.group_by:
         groups = groups or _groups(given, config.data.group_by, source)
         given = _grouped(given, groups, source)
-    classes = None if supervision.needs_labels else arrays.classes_in(given, arrays.LABELS, source)
+    classes = (
+        arrays.classes_in(given, arrays.LABELS, source) if supervision.finds_clusters else None
+    )
+    if not (supervision.needs_labels or supervision.finds_clusters or "y_train" in given):
+        config.refuse_unless_default(BY_CLASS, f"{source} has no training labels.")
+        classes = NO_CLASSES
+    fraction = config.data.validation_fraction * supervision.holds_out
     dataset = arrays.build_dataset(
         given,
         source,
-        validation_fraction=config.data.validation_fraction * supervision.holds_out,
+        validation_fraction=0 if any(config.flat()[name] for name in BY_CLASS) else fraction,
         split_seed=config.data.split_seed,
         needs_labels=supervision.needs_labels,
         classes=classes,
         integers=integers,
+        allows_unseen=_allows_unseen(config, supervision)
+        or bool(stored and stored.has_unseen_classes),
     )
-    dataset = dataclasses.replace(dataset, groups=groups)
+    if dataset.gallery and not _allows_unseen(config, supervision):
+        raise UserError(f"{source} has a gallery, for retrieval. Set evaluation.retrieval=true.")
+    dataset = _with_classes_apart(dataclasses.replace(dataset, groups=groups), config)
     held, names = config.data.ood_classes, dataset.classes.names
     for name in held:
         if name not in names:
@@ -98,7 +109,25 @@ def load_dataset(
             )
     leaves_enough = not held or len(set(held)) <= len(names) - 2
     require(leaves_enough, "data.ood_classes", held, "such that two classes remain")
-    return without_classes(dataset, np.array([names.index(n) for n in held])) if held else dataset
+    indices = np.array([names.index(name) for name in held])
+    return class_splits.as_ood(dataset, indices) if held else dataset
+
+
+def _allows_unseen(config: Config, supervision: Supervision) -> bool:
+    """Otherwise a label that training lacks is more likely a mistake."""
+    is_asked = config.evaluation.retrieval or "retrieval" in config.evaluation.extra
+    return is_asked or supervision.retrieves or any(config.flat()[name] for name in BY_CLASS)
+
+
+def _with_classes_apart(dataset: Dataset, config: Config) -> Dataset:
+    data = config.data
+    if data.test_class_fraction:
+        dataset = class_splits.for_testing(dataset, data.test_class_fraction)
+    if data.validation_by_class:
+        return class_splits.for_validation(dataset, data.validation_fraction, data.split_seed)
+    if data.test_class_fraction:
+        return with_validation(dataset, data.validation_fraction, data.split_seed)
+    return dataset
 
 
 def _groups(given: arrays.Arrays, tree_name: str, source: str) -> dict[str, str]:
@@ -171,10 +200,15 @@ def load_test_split(manifest: Manifest, data: Data, supervision: Supervision) ->
     given = manifest.reader.opened(given, skip=manifest.config.data.skip_unreadable)
     given = _with_ood_classes_apart(given, name, manifest, source)
     classes = manifest.classes
-    if not (supervision.needs_labels or manifest.tree):  # Clusters take any labels.
+    if supervision.finds_clusters and not manifest.tree:  # Clusters take any labels.
         classes = arrays.classes_in(given, arrays.LABELS, source)
+    unseen = NO_CLASSES
+    if manifest.has_unseen_classes or _allows_unseen(manifest.config, supervision):
+        unseen = arrays.unseen_in(
+            {n: given[n] for n in (f"y_{name}", "y_gallery") if n in given}, classes, source
+        )
     split = arrays.read_split(
-        given, name, source, classes, manifest.input_shape, True, manifest.integers
+        given, name, source, classes + unseen, manifest.input_shape, True, manifest.integers
     )
     if split is None:
         remedy = (
@@ -182,7 +216,9 @@ def load_test_split(manifest: Manifest, data: Data, supervision: Supervision) ->
         )
         raise UserError(f"{source} has no x_test and y_test. {remedy}.")
     ood_sets = arrays.read_ood_sets(given, source, manifest.input_shape, manifest.integers)
-    return Dataset(classes, split.take(np.arange(0)), None, split, ood_sets)
+    gallery = arrays.read_gallery(given, source, classes + unseen, split, manifest.integers)
+    empty = split.take(np.arange(0))
+    return Dataset(classes, empty, None, split, ood_sets, gallery=gallery, unseen=unseen)
 
 
 def _with_ood_classes_apart(
@@ -201,6 +237,6 @@ def _with_ood_classes_apart(
     )
     names = dict(zip(classes.labels, classes.names, strict=True))
     is_held = np.array([names.get(label) in held for label in labels.tolist()], bool)
-    apart = {f"x_ood_{HELD_OUT}": inputs[is_held]} if is_held.any() else {}
+    apart = {f"x_ood_{class_splits.HELD_OUT}": inputs[is_held]} if is_held.any() else {}
     rest = {name: array for name, array in given.items() if name != f"id_{split}"}
     return rest | {x: inputs[~is_held], y: labels[~is_held], **apart}

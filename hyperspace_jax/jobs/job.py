@@ -14,8 +14,8 @@ from hyperspace_jax.data.dataset import Dataset
 from hyperspace_jax.distributed import meshes
 from hyperspace_jax.evaluation.evaluator import Subject
 from hyperspace_jax.io.outputs import OutputFolder
+from hyperspace_jax.jobs import evaluators, selecting
 from hyperspace_jax.jobs import learner as learners
-from hyperspace_jax.jobs import selecting
 from hyperspace_jax.jobs.loading import supervision_of
 from hyperspace_jax.jobs.origin import Origin
 from hyperspace_jax.models.inference import Network
@@ -56,7 +56,7 @@ class Job:
         terms = [config.tree_loss.name, *(spec.partition("(")[0] for spec in config.regularizers)]
         name = " + ".join([config.loss.name, *(term for term in terms if term != "none")])
         network = Network(learner.encoder, inference, manifest.reader)
-        return Subject(self.dataset, network, trained, name, config.evaluation.metric)
+        return Subject(self.dataset, network, trained, name, **evaluators.distances(manifest))
 
 
 def prepare(manifest: Manifest, dataset: Dataset, origin: Origin | None = None) -> Job:

@@ -14,14 +14,20 @@ from hyperspace_jax.io import files
 from hyperspace_jax.jobs import face_inputs, fetching, image_inputs, inputs, pair_inputs
 from hyperspace_jax.jobs.origin import Origin
 from hyperspace_jax.jobs.paired import FromPairs
+from hyperspace_jax.jobs.similarities import FromSimilarities
 from hyperspace_jax.jobs.supervised import FromLabels, why_no_pairs
 from hyperspace_jax.jobs.supervision import Supervision
-from hyperspace_jax.objectives.registry import LOSSES, takes_pairs
+from hyperspace_jax.objectives.pairwise import NTXent
+from hyperspace_jax.objectives.registry import LOSSES, predicts_classes, takes_pairs
 from hyperspace_jax.objectives.regularizers import REGULARIZERS
 from hyperspace_jax.registry import Registry, values
 from hyperspace_jax.trees import LabelTree
 
-_SUPERVISIONS = FromLabels(), FromPairs(are_given=False), FromPairs(are_given=True)
+_SUPERVISIONS = (
+    FromLabels(),
+    *(FromSimilarities(needs_labels=needs) for needs in (True, False)),
+    *(FromPairs(are_given=given) for given in (True, False)),
+)
 
 
 def load(
@@ -69,6 +75,8 @@ def load(
         integers=dataset.integers,
         input_dtype="int32" if dataset.integers else str(dataset.train.inputs.dtype),
         splits_fingerprint=dataset.fingerprint(without=added) if added else fingerprint,
+        has_unseen_classes=any(map(dataset.has_unseen_classes, (dataset.val, dataset.test))),
+        validates_unseen=dataset.has_unseen_classes(dataset.val),
     )
     if origin:
         origin.check(manifest)
@@ -78,10 +86,12 @@ def load(
 
 def supervision_for(config: Config, pairs: pair_inputs.Given = None) -> Supervision:
     are_given = pairs is not None or config.pairs.name is not None
-    on_pairs = takes_pairs(config.loss.chosen().part)
+    on_pairs = takes_pairs(loss := config.loss.chosen().part)
     if are_given and not on_pairs:
         raise UserError(f"The pairs have no effect, since {why_no_pairs(config)}")
     supervision = FromPairs(are_given=are_given) if on_pairs else FromLabels()
+    if not predicts_classes(loss):
+        supervision = FromSimilarities(needs_labels=loss is not NTXent)
     supervision.check(config)
     return supervision
 

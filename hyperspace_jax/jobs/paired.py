@@ -20,7 +20,7 @@ from hyperspace_jax.evaluation.partitions import Clusterer
 from hyperspace_jax.io.outputs import CLUSTER_OUTPUTS, OutputFolder
 from hyperspace_jax.jobs import pair_inputs, pretraining
 from hyperspace_jax.jobs.augmenting import Augmenter, make_augmenter
-from hyperspace_jax.jobs.supervision import LEAST_EPOCHS, Lazy, Supervision, steps_for
+from hyperspace_jax.jobs.supervision import BY_CLASS, LEAST_EPOCHS, Lazy, Supervision, steps_for
 from hyperspace_jax.objectives import Batch, PairObjective
 from hyperspace_jax.objectives.pair_protocol import assigns_clusters
 from hyperspace_jax.training.stages import Phase
@@ -34,7 +34,7 @@ _SAMPLING = ("pairs.count", "pairs.extra_unlinked", "pairs.flip_fraction")
 
 
 class FromPairs(Supervision):
-    evaluator, selects_by, needs_labels = Clustering(), "val/loss/pairs", False
+    evaluator, needs_labels, finds_clusters = Clustering(), False, True
     own_files = CLUSTER_OUTPUTS
 
     def __init__(self, *, are_given: bool) -> None:
@@ -45,11 +45,15 @@ class FromPairs(Supervision):
         loss, refuse = f'the loss "{config.loss.name}"', config.refuse_unless_default
         refuse(["tree_loss.name"], f"{loss} learns from pairs, and the tree terms need labels.")
         refuse(["evaluation.kmeans"], f"{loss} learns from pairs, and its clusters are evaluated.")
+        refuse(["sampler.per_class", *BY_CLASS], f"{loss} learns from pairs, not from classes.")
         if config.loss.chosen().part.on_sphere:
             refuse(["model.output_scale"], f"{loss} scales embeddings to length 1.")
         if self.are_given:
             reason = "the pairs are given, and may name any training example. Leave the option out."
             refuse((*_SAMPLING, "data.validation_fraction", "data.ood_classes"), reason)
+
+    def selects_by(self, manifest: Manifest) -> str:
+        return "val/loss/pairs"
 
     def completed(self, config: Config, dataset: Dataset, pairs: Any) -> Dataset:
         if not dataset.train.is_labelled:

@@ -17,7 +17,9 @@ from hyperspace_jax.training.validation import Started
 
 
 def criterion_of(manifest: Manifest) -> Criterion:
-    return Criterion.of(manifest.config.selection.metric or supervision_of(manifest).selects_by)
+    return Criterion.of(
+        manifest.config.selection.metric or supervision_of(manifest).selects_by(manifest)
+    )
 
 
 def with_selected_metric(
@@ -38,7 +40,7 @@ def with_selected_metric(
 
     def evaluated(state: TrainState, chosen: slice) -> Metrics:
         subject = subject_at(state)
-        subject.dataset = dataclasses.replace(subject.dataset, test=None)
+        subject.dataset = dataclasses.replace(subject.dataset, test=None, gallery=None)
         with warnings.catch_warnings(action="ignore"):  # The final evaluation gives them.
             return evaluate(subject, evaluators.of_splits(manifest)[chosen])
 

@@ -1,22 +1,28 @@
 """Training from labels: augment, embed, ask the objective, and add the regularisers."""
 
-from typing import Any
+import dataclasses
+import math
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import Mesh
 
 from hyperspace_jax.config.manifest import Manifest
 from hyperspace_jax.config.table import DEFAULTS, Config
-from hyperspace_jax.data.batches import ShuffledBatches
 from hyperspace_jax.data.dataset import Dataset, Split
 from hyperspace_jax.distributed import meshes
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.evaluation.classification import Classification, Classifier
+from hyperspace_jax.evaluation.evaluator import Predictor
+from hyperspace_jax.evaluation.extras.retrieval import retrieved
 from hyperspace_jax.io.outputs import OutputFolder
-from hyperspace_jax.jobs.augmenting import Augmenter, crops_on_host, make_augmenter
+from hyperspace_jax.jobs import sampling
+from hyperspace_jax.jobs.augmenting import Augmenter, make_augmenter
 from hyperspace_jax.jobs.supervision import Lazy, Supervision, steps_for
 from hyperspace_jax.objectives import Batch, Task, heads, outcomes
+from hyperspace_jax.objectives.spaces import curvature_of
 from hyperspace_jax.training.selection import VALIDATION, fitted_value
 from hyperspace_jax.training.stages import Phase
 from hyperspace_jax.training.state import Learner
@@ -27,7 +33,7 @@ _LEAST_STEPS = 800
 
 
 class FromLabels(Supervision):
-    name, evaluator, selects_by = "labels", Classification(), "val/accuracy"
+    name, evaluator = "labels", Classification()
 
     def check(self, config: Config) -> None:
         unused = (
@@ -35,29 +41,29 @@ class FromLabels(Supervision):
         )
         config.refuse_unless_default(unused, why_no_pairs(config))
 
+    def selects_by(self, manifest: Manifest) -> str:
+        return "val/map@r" if self.retrieves or manifest.validates_unseen else "val/accuracy"
+
     def phases(
         self, manifest: Manifest, dataset: Dataset, learner: Learner, mesh: Mesh
     ) -> list[Phase]:
-        config, inputs = manifest.config, dataset.train.inputs
-        batches = ShuffledBatches(
-            dataset.train,
-            batch_size=config.batch_size,
-            seed=config.seed,
-            views=learner.objective.views,
-            crop_area=config.augment.crop_area if crops_on_host(inputs) else None,
-        )
+        config, inputs, validation = manifest.config, dataset.train.inputs, None
+        batches = sampling.batches_for(config, dataset.train, learner.objective.views)
+        if dataset.val and dataset.val.is_labelled:
+            by_accuracy = self.selects_by(manifest) == "val/accuracy"
+            validation = (_by_accuracy if by_accuracy else _by_retrieval)(manifest, dataset.val)
         only = Phase(
             loss=_make_loss(manifest, make_augmenter(config, learner.encoder, inputs), mesh),
             batches=batches,
             steps=steps_for(config, batches, least=_LEAST_STEPS),
             is_validated=True,
-            validation=_validation(dataset.val) if dataset.val else None,
+            validation=validation,
         )
         return [only]
 
     def predictor(
         self, manifest: Manifest, objective: Lazy, mesh: Mesh, stored: OutputFolder | None
-    ) -> Classifier:
+    ) -> Predictor:
         temperature = fitted_value("temperature", stored.results() if stored else None)
         return Classifier(
             objective(), manifest.inference(mesh), manifest.classes, manifest.tree, temperature
@@ -68,7 +74,7 @@ def why_no_pairs(config: Config) -> str:
     return f'the loss "{config.loss.name}" learns from labels. Use a sphere_pair recipe.'
 
 
-def _validation(split: Split) -> Validation:
+def _by_accuracy(manifest: Manifest, split: Split) -> Validation:
     def metrics(found: outcomes.Outcomes) -> dict[str, float]:
         return {VALIDATION + name: v for name, v in outcomes.metrics(found, split.labels).items()}
 
@@ -79,6 +85,28 @@ def _classified(learner: Learner, block: Any, mesh: Mesh) -> outcomes.Outcomes:
     embedded = learner.encoder(block[0]), block[1]
     embedded = jax.lax.with_sharding_constraint(embedded, meshes.beside_classes(mesh))
     return outcomes.of(learner.objective, embedded)
+
+
+def _by_retrieval(manifest: Manifest, split: Split) -> Validation | None:
+    asked = manifest.config.evaluation
+
+    def metrics(found: tuple[np.ndarray, np.ndarray]) -> dict[str, float]:
+        (embeddings, of_loss), distance = found, dict[str, Any](metric=asked.metric)
+        if not np.isfinite(embeddings).all():
+            return {"val/map@r": math.nan}
+        if asked.metric == "poincare":
+            c = asked.curvature or of_loss[0] or manifest.task.ball.curvature_for(embeddings)
+            distance["c"] = float(c)
+        scores = retrieved(Split(embeddings, split.labels), **distance)
+        return {VALIDATION + name: value for name, value in scores.items()}
+
+    has_queries = np.bincount(split.labels).max() > 1
+    return Validation(_embedded, split.inputs, metrics) if has_queries else None
+
+
+def _embedded(learner: Learner, block: Any, mesh: Mesh) -> tuple[jax.Array, jax.Array]:
+    c = curvature_of(learner.objective)
+    return learner.encoder(block), jnp.full(len(block), 0.0 if c is None else c)
 
 
 def _make_loss(manifest: Manifest, augment: Augmenter, mesh: Mesh) -> LossFunction:
@@ -100,7 +128,11 @@ def _make_loss(manifest: Manifest, augment: Augmenter, mesh: Mesh) -> LossFuncti
         objective, seen = heads.facing(learner.objective, batch, config.head.sample_fraction, mesh)
         losses = objective.loss(seen)
         _check_objective(config.loss.name, learner, batch, losses, task)
-        return learner.regularizers.added_to(jnp.mean(losses), batch)
+        if not len(manifest.classes):
+            batch = dataclasses.replace(batch, labels=cast(Any, None))
+        total, logged = learner.regularizers.added_to(jnp.mean(losses), batch)
+        c = curvature_of(objective)
+        return total, logged | ({} if c is None else {"curvature/loss": c})
 
     return loss
 
@@ -115,6 +147,8 @@ def _check_objective(
         raise UserError(
             f'The loss "{name}" returned {found}. Return one value per example, ({size},).'
         )
+    if not learner.objective.predicts_classes:
+        return
     scores = jax.eval_shape(learner.objective.scores, batch.embeddings)
     if scores.shape != (size, task.num_classes):
         raise UserError(

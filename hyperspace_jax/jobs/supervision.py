@@ -16,19 +16,25 @@ from hyperspace_jax.training.stages import Phase
 from hyperspace_jax.training.state import Learner
 
 LEAST_EPOCHS = 10
+BY_CLASS = ("data.test_class_fraction", "data.validation_by_class")
 Lazy = Callable[[], Any]  # A stored run opens its objective only if it is needed.
 
 
 class Supervision:
     name: str  # In `run.json`.
     evaluator: Evaluator
-    selects_by: str  # The validation metric that marks the best checkpoint.
     needs_labels = True
+    finds_clusters = False
+    retrieves = False  # Whether its runs are evaluated by retrieval, asked or not.
     holds_out = True  # Whether training examples may be set aside for validation.
     own_files: tuple[str, ...] = ()  # Those that it adds to the run folder.
 
     def check(self, config: Config) -> None:
         """Refuses the options that would have no effect."""
+
+    def selects_by(self, manifest: Manifest) -> str:
+        """The validation metric that marks the best checkpoint."""
+        raise NotImplementedError
 
     def completed(self, config: Config, dataset: Dataset, pairs: Any) -> Dataset:
         """With whatever else is learnt from."""

@@ -1,5 +1,7 @@
 """Softmax losses that change the true class's cosine. They differ only in how."""
 
+import math
+import numbers
 from collections.abc import Callable
 
 import jax
@@ -73,11 +75,7 @@ def arcface(
 
     m is in radians. Past θ = π − m, where that would rise again, it is s (cos θ − m sin m).
     """
-
-    def target(theta: jax.Array) -> jax.Array:
-        fallback = jnp.cos(theta) - margin * jnp.sin(margin)
-        return jnp.where(theta <= jnp.pi - margin, jnp.cos(theta + margin), fallback)
-
+    target = widened(margin)
     return _margin_softmax(embeddings, weights, labels, target, precision, scale, unit_weights=True)
 
 
@@ -146,6 +144,19 @@ def noisy_softmax(
     return _margin_softmax(
         embeddings, weights, labels, lambda theta: (1 + drop) * jnp.cos(theta) - drop, precision
     )
+
+
+def widened(margin: ArrayLike) -> Target:
+    """ArcFace's ψ. A margin in degrees is refused, or gives NaN if it is traced."""
+    if isinstance(margin, numbers.Real) and not abs(margin) <= math.pi:
+        raise ValueError(f"margin must be in radians, but is {margin}. Use math.radians({margin}).")
+
+    def target(theta: jax.Array) -> jax.Array:
+        fallback = jnp.cos(theta) - margin * jnp.sin(margin)
+        psi = jnp.where(theta <= jnp.pi - margin, jnp.cos(theta + margin), fallback)
+        return jnp.where(jnp.abs(margin) <= jnp.pi, psi, jnp.nan)
+
+    return target
 
 
 def _multiplied(margin: int, blend: ArrayLike) -> Target:

@@ -7,7 +7,7 @@ from jax.typing import ArrayLike
 from hyperspace_jax.distributed.meshes import on_any_mesh
 from hyperspace_jax.geometry import sphere
 from hyperspace_jax.losses import blocks
-from hyperspace_jax.losses.classes import checked
+from hyperspace_jax.losses.classes import checked, unless_unknown
 from hyperspace_jax.losses.products import products
 
 
@@ -55,7 +55,7 @@ def sphereface2(
     others = blocks.over_classes(of_others, directions, weights).sum(axis=0)
     own = errors(jnp.sum(directions * sphere.normalize(weights[known]), axis=-1), -1)
     losses = (positive_weight * own + (1 - positive_weight) * others) / scale
-    return jnp.where(labels == known, losses, jnp.nan)
+    return unless_unknown(losses, labels, len(weights))
 
 
 def adjusted(cosines: ArrayLike, power: float) -> jax.Array:

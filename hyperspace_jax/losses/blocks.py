@@ -18,15 +18,18 @@ _BLOCK_LOGITS = 2**24
 _FEWEST_CLASSES = 512  # In a block, since each block also reads the whole batch.
 
 
-def over_classes(function: Callable[[Any, jax.Array], Any], batch: jax.Array, tables: Any) -> Any:
+def over_classes(
+    function: Callable[[Any, jax.Array], Any], batch: jax.Array, tables: Any, *, cost: int = 1
+) -> Any:
     """Stacks `function(part of each table, classes)` over the blocks.
 
     Args:
         function: Also gets the class of each row of its parts, or −1 for a row to leave out.
         batch: `[..., dim]`, the embeddings that will meet each block.
         tables: A pytree of `[classes, ...]` arrays.
+        cost: The memory that an example and a class take, as a multiple of a plain softmax's.
     """
-    count, examples = len(jax.tree.leaves(tables)[0]), math.prod(batch.shape[:-1])
+    count, examples = len(jax.tree.leaves(tables)[0]), cost * math.prod(batch.shape[:-1])
     axes = meshes.automatic_axes(batch, tables)
     devices = math.prod(axes.values())
     if examples * count <= _MOST_WHOLE_LOGITS * devices:

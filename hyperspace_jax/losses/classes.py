@@ -39,3 +39,22 @@ def checked_labels(embeddings: jax.Array, labels: ArrayLike) -> jax.Array:
 def of_label(per_class: jax.Array, labels: jax.Array) -> jax.Array:
     """Each label's entry of `per_class`; NaN where plain indexing would pick another class."""
     return per_class.at[labels].get(mode="fill", wrap_negative_indices=False)
+
+
+def checked_centers(
+    embeddings: ArrayLike, weights: ArrayLike, labels: ArrayLike
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """As `checked`, for several weight vectors per class."""
+    shape, dim = jnp.shape(weights), jnp.shape(embeddings)[-1]
+    if len(shape) != 3 or shape[2] != dim:
+        raise ValueError(
+            f"weights must be [classes, centres, {dim}] to match the embeddings, but have shape "
+            f"{shape}."
+        )
+    embeddings, flat, labels = checked(embeddings, jnp.reshape(weights, (-1, dim)), labels)
+    return embeddings, flat.reshape(shape), labels
+
+
+def unless_unknown(losses: jax.Array, labels: jax.Array, classes: int) -> jax.Array:
+    """NaN for a label out of range, which may be padding that the caller masks."""
+    return jnp.where((labels >= 0) & (labels < classes), losses, jnp.nan)

@@ -5,9 +5,12 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from hyperspace_jax.distributed.meshes import on_any_mesh
+from hyperspace_jax.geometry import sphere
 from hyperspace_jax.geometry.euclidean import norm
-from hyperspace_jax.losses import negatives
-from hyperspace_jax.losses.classes import checked, of_label
+from hyperspace_jax.geometry.numerics import safe_sqrt
+from hyperspace_jax.losses import any_logits, blocks, negatives
+from hyperspace_jax.losses.classes import checked, of_label, unless_unknown
+from hyperspace_jax.losses.products import products
 
 
 @on_any_mesh
@@ -42,7 +45,7 @@ def cross_entropy(
     biases = jnp.full(len(weights), 0 if bias is None else bias, embeddings.dtype)
     others = negatives.of(embeddings, weights, known, negatives.Form(class_bias=biases), precision)
     losses = jax.nn.softplus(others.logsumexp(-others.own_along - biases[known]))
-    return jnp.where(labels == known, losses, jnp.nan)
+    return unless_unknown(losses, labels, len(weights))
 
 
 @on_any_mesh
@@ -76,3 +79,39 @@ def virtual_softmax(
     virtual_logit = norm(own_weights) * norm(embeddings)
     others = negatives.of(embeddings, weights, labels, negatives.Form(), precision)
     return jnp.logaddexp(others.logsumexp(-true_logit), jax.nn.softplus(virtual_logit - true_logit))
+
+
+@on_any_mesh
+def logit_norm(
+    embeddings: ArrayLike,
+    weights: ArrayLike,
+    labels: ArrayLike,
+    *,
+    bias: ArrayLike | None = None,
+    temperature: float = 0.04,
+    precision: str = "float32",
+) -> jax.Array:
+    """LogitNorm (Wei et al., ICML 2022): cross-entropy on l / (T |l|), with l_j = w_j·x + b_j.
+
+    Longer logits gain nothing, so the network does not grow overconfident. The other arguments and
+    the result are those of `cross_entropy`.
+
+    Example:
+        >>> loss = logit_norm(jnp.array([[900.0, 0.0]]), jnp.eye(2), jnp.array([0]), temperature=1)
+        >>> round(float(loss[0]), 4)  # log(1 + 1/e)
+        0.3133
+    """
+    embeddings, weights, labels = checked(embeddings, weights, labels)
+    tables = weights, jnp.full(len(weights), 0 if bias is None else bias, embeddings.dtype)
+
+    def logits_of(x: jax.Array, part: tuple[jax.Array, jax.Array]) -> jax.Array:
+        return products(x, part[0], precision) + part[1]
+
+    def squares(part: tuple[jax.Array, jax.Array], classes: jax.Array) -> jax.Array:
+        return jnp.sum(logits_of(embeddings, part) ** 2, axis=-1, where=classes >= 0)
+
+    length = safe_sqrt(blocks.over_classes(squares, embeddings, tables, cost=2).sum(axis=0))
+    gain = sphere.inverse_length(length).reshape(-1, 1) / temperature
+    return any_logits.cross_entropy(
+        lambda x, part: gain * logits_of(x, part), embeddings, tables, labels
+    )

@@ -43,10 +43,12 @@ class Objective(nnx.Module):
     Attributes:
         views: How many separately augmented copies of each example a batch holds, side by side.
         allows_sampling: Whether `loss` works with only the class weights of `batch.classes`.
+        predicts_classes: If false, it needs no `scores`, and its runs are evaluated by retrieval.
     """
 
     views: int = 1
     allows_sampling: bool = False
+    predicts_classes: bool = True
 
     def loss(self, batch: Batch) -> jax.Array:
         """`[examples]` losses, which the loop averages, or one scalar for the whole batch."""

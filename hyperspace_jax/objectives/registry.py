@@ -13,6 +13,8 @@ from hyperspace_jax.objectives import (
     contrastive,
     pair_centers,
     pair_heads,
+    pairwise,
+    proxies,
     radial,
     softmax,
     sphere_pair,
@@ -20,6 +22,7 @@ from hyperspace_jax.objectives import (
 from hyperspace_jax.objectives.function import FunctionObjective
 from hyperspace_jax.objectives.pair_protocol import PairObjective
 from hyperspace_jax.objectives.protocol import Objective
+from hyperspace_jax.objectives.spaces import InSpace
 from hyperspace_jax.registry import Registry, source, values
 
 Loss = Callable[..., Any]  # A subclass of `Objective` or `PairObjective`, or a plain function.
@@ -39,6 +42,18 @@ BUILT_IN: dict[str, Loss] = {
     "orthogonal_projection": softmax.OrthogonalProjection,
     "supcon": contrastive.SupCon,
     "virtual_softmax": softmax.VirtualSoftmax,
+    "logit_norm": softmax.LogitNorm,
+    "cider": contrastive.CIDER,
+    "proxy_anchor": proxies.ProxyAnchor,
+    "proxy_nca": proxies.ProxyNCA,
+    "soft_triple": proxies.SoftTriple,
+    "subcenter_arcface": proxies.SubCenterArcFace,
+    "hyperbolic_softmax": proxies.HyperbolicSoftmax,
+    "contrastive": pairwise.Contrastive,
+    "triplet": pairwise.Triplet,
+    "multi_similarity": pairwise.MultiSimilarity,
+    "circle": pairwise.Circle,
+    "ntxent": pairwise.NTXent,
     "sphere_pair": sphere_pair.SpherePair,
     "vanilla_dcc": pair_heads.VanillaDCC,
     "volmax_dcc": pair_heads.VolMaxDCC,
@@ -52,7 +67,9 @@ BUILT_IN: dict[str, Loss] = {
 class _Losses(Registry):
     def parameters(self, part: Any) -> list[inspect.Parameter] | None:
         if _is_objective(part):
-            return values.parameters_after(part, 2)
+            own = values.parameters_after(part, 2)
+            is_passed_on = issubclass(part, InSpace) and inspect.getfullargspec(part).varkw
+            return [*own, *(self.parameters(part.__base__) or ())] if own and is_passed_on else own
         return None if inspect.isclass(part) else super().parameters(part)
 
     def fingerprint_of(self, part: Any) -> str:
@@ -61,7 +78,8 @@ class _Losses(Registry):
     def check(self, name: str, part: Any) -> None:
         super().check(name, part)
         base = PairObjective if takes_pairs(part) else Objective
-        for method in ("pair_loss",) if takes_pairs(part) else ("loss", "scores"):
+        of_labels = ("loss", "scores") if predicts_classes(part) else ("loss",)
+        for method in ("pair_loss",) if takes_pairs(part) else of_labels:
             if getattr(part, method, None) is getattr(base, method):
                 raise UserError(f'The loss "{name}" has no method "{method}". Define it.')
 
@@ -99,6 +117,10 @@ def build(loss: Loss, task: Task, rngs: nnx.Rngs, options: Mapping[str, Any]) ->
 
 def takes_pairs(loss: Loss) -> bool:
     return inspect.isclass(loss) and issubclass(loss, PairObjective)
+
+
+def predicts_classes(loss: Loss) -> bool:
+    return getattr(loss, "predicts_classes", True)
 
 
 def _is_objective(loss: Loss) -> bool:

@@ -119,7 +119,7 @@ class Regularizers(nnx.Module):
         total, logged = jnp.zeros(()), {"loss/base": base} if self.names else {}
         for name, weight, term in zip(self.names, self.weights, self.terms, strict=True):
             if batch.labels is None and getattr(term, "needs_labels", False):
-                raise UserError(f'The regularizer "{name}" needs labels, and this loss uses pairs.')
+                raise UserError(f'The regularizer "{name}" needs labels, and this run has none.')
             value = term(batch)
             logged |= term.logs(batch) if hasattr(term, "logs") else {}
             if getattr(value, "shape", None) not in ((), batch.embeddings.shape[:1]):

@@ -10,7 +10,7 @@ from hyperspace_jax.geometry import sphere
 from hyperspace_jax.geometry.numerics import inner_products
 from hyperspace_jax.models.task import Task
 from hyperspace_jax.objectives.protocol import Batch, Objective
-from hyperspace_jax.registry.limits import Count, Fraction, NotNegative
+from hyperspace_jax.registry.limits import Count, Fraction, NotNegative, Positive
 
 
 class CrossEntropy(Objective):
@@ -35,6 +35,27 @@ class CrossEntropy(Objective):
 
     def head(self) -> tuple[jax.Array, jax.Array | None]:
         return self.weights[...], None if self.bias is None else self.bias[...]
+
+
+class LogitNorm(CrossEntropy):
+    """Cross-entropy on logits of one length. It predicts by the plain logits, as in the paper."""
+
+    allows_sampling = False
+
+    def __init__(self, task: Task, rngs: nnx.Rngs, *, temperature: Positive = 0.04) -> None:
+        super().__init__(task, rngs)
+        self.temperature = temperature
+
+    def loss(self, batch: Batch) -> jax.Array:
+        weights, bias = self.head()
+        return losses.logit_norm(
+            batch.embeddings,
+            weights,
+            batch.labels,
+            bias=bias,
+            temperature=self.temperature,
+            precision=batch.precision,
+        )
 
 
 class _Unbiased(Objective):

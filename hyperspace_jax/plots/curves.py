@@ -12,7 +12,7 @@ History = Sequence[Mapping[str, float]]
 
 
 def training_curves(history: History, *, title: str = "") -> Figure:
-    """Draws the training loss and, where it was measured, validation accuracy.
+    """Draws the training loss and, where it was measured, validation accuracy or retrieval.
 
     Args:
         history: The records of `metrics.jsonl`, as `Run.history` gives them.
@@ -23,6 +23,8 @@ def training_curves(history: History, *, title: str = "") -> Figure:
     names = dict.fromkeys(name for record in history for name in record)
     losses = [name for name in names if name.startswith(("loss", "val/loss"))]
     accuracies = [name for name in names if name.startswith("val/") and "accuracy" in name]
+    kind = "accuracy" if accuracies else "retrieval"
+    accuracies = accuracies or [name for name in ("val/recall@1", "val/map@r") if name in names]
     count = 1 + bool(before) + bool(accuracies)
     figure = Canvas(5 * count, 3.8)
     panels = iter(figure.subplots(1, count, squeeze=False)[0])
@@ -30,7 +32,7 @@ def training_curves(history: History, *, title: str = "") -> Figure:
         _draw(next(panels), before, ["loss"], "step", "Pretraining loss")
     _draw(next(panels), history, losses, "epoch", "Training loss")
     if accuracies:
-        _draw(axes := next(panels), history, accuracies, "epoch", "Validation accuracy")
+        _draw(axes := next(panels), history, accuracies, "epoch", f"Validation {kind}")
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     figure.suptitle(title, **LITERAL)
     return figure
@@ -38,7 +40,11 @@ def training_curves(history: History, *, title: str = "") -> Figure:
 
 def compared(histories: Mapping[str, History]) -> Canvas:
     """Draws several runs' curves over each other. The legend names up to 20."""
-    labels = {"loss": "Training loss", "val/accuracy": "Validation accuracy"}
+    labels = {
+        "loss": "Training loss",
+        "val/accuracy": "Validation accuracy",
+        "val/map@r": "Validation MAP@R",
+    }
     known = {name for history in histories.values() for record in history for name in record}
     names = [name for name in labels if name in known] or ["loss"]
     named = len(histories) if len(histories) <= 20 else 0

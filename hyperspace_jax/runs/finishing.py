@@ -1,5 +1,6 @@
 """Evaluates a trained run into its folder, for the first time or to add to what is there."""
 
+import dataclasses
 import warnings
 
 from hyperspace_jax.config.manifest import Manifest
@@ -30,7 +31,9 @@ class Finisher:
             folder.record_evaluation(asked, adds=False)
         record = folder.manifest().evaluated_as(asked, adds=True)
         subject = job.subject(state, folder if finished else None)
-        subject.fingerprint, subject.metric = record.fingerprint(), record.config.evaluation.metric
+        subject = dataclasses.replace(
+            subject, fingerprint=record.fingerprint(), **evaluators.distances(record)
+        )
         chosen = [Curves(folder.history()), *self._evaluators]
         earlier = folder.results() if finished else None
         with folder.for_outputs() as subject.out:

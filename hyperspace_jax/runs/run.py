@@ -23,6 +23,7 @@ from hyperspace_jax.errors import UserError
 from hyperspace_jax.evaluation import detectors, summary
 from hyperspace_jax.evaluation.detection import Detection
 from hyperspace_jax.evaluation.evaluator import Subject, evaluate
+from hyperspace_jax.evaluation.extras.retrieval import CURVATURE
 from hyperspace_jax.io import files
 from hyperspace_jax.jobs import evaluators, face_inputs, inputs
 from hyperspace_jax.jobs import learner as learners
@@ -204,7 +205,7 @@ class Run:
                 manifest, tree=inputs.load_tree(config, manifest.classes, tree)
             )
         # Pairs name the examples of the run's own data.
-        if data is None or (not self._supervision.needs_labels and self._is_own(data)):
+        if data is None or (self._supervision.finds_clusters and self._is_own(data)):
             dataset, chosen = self._dataset(data), evaluators.of_splits(manifest)
         else:
             dataset = inputs.load_test_split(manifest, data, self._supervision)
@@ -216,9 +217,9 @@ class Run:
         return summary.Results(evaluate(self._subject(dataset), chosen))
 
     def _subject(self, dataset: Dataset) -> Subject:
-        return Subject(
-            dataset, self._network, self._predictor, metric=self._manifest.config.evaluation.metric
-        )
+        distances = evaluators.distances(self._manifest)
+        distances["curvature"] = fitted_value(CURVATURE, self.results) or distances["curvature"]
+        return Subject(dataset, self._network, self._predictor, **distances)
 
     @functools.cached_property
     def _predictor(self) -> Any:

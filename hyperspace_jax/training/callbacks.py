@@ -17,7 +17,7 @@ from hyperspace_jax.training.selection import Criterion
 from hyperspace_jax.training.state import TrainState
 
 Record = Mapping[str, float]  # A line of the metrics log.
-_SHOWN = {"loss": ".4g", "val/accuracy": ".1%", "rows_per_second": ",.0f"}
+_SHOWN = {"loss": ".4g", "val/accuracy": ".1%", "val/map@r": ".1%", "rows_per_second": ",.0f"}
 
 
 class Moment(NamedTuple):

@@ -14,6 +14,7 @@ from hyperspace_jax.errors import UserError
 from hyperspace_jax.evaluation import summary
 from hyperspace_jax.evaluation.registry import EVALUATORS
 from hyperspace_jax.io import files, formatting
+from hyperspace_jax.objectives.pairwise import MINERS
 from hyperspace_jax.objectives.regularizers import REGULARIZERS
 from hyperspace_jax.ood.registry import DETECTORS
 from hyperspace_jax.registry.values import Option, as_flag
@@ -21,7 +22,15 @@ from hyperspace_jax.runs.folder import runs_below
 from hyperspace_jax.runs.run import Run
 from hyperspace_jax.trees.reading import shipped_names
 
-_LISTED = ("accuracy", "coarse_accuracy", "cluster_accuracy", "num_clusters", "pair_correlation")
+_LISTED = (
+    "accuracy",
+    "map@r",
+    "coarse_accuracy",
+    "cluster_accuracy",
+    "num_clusters",
+    "pair_correlation",
+)
+_BY_SPEC = {"loss.miner": MINERS, "regularizers": REGULARIZERS, "evaluation.extra": EVALUATORS}
 
 
 def describe_library() -> str:
@@ -38,7 +47,7 @@ def describe_library() -> str:
         if len(own) == 1:  # Only a user's could be chosen.
             continue
         tables.append([{f"{section}.name": n, "its options": text} for n, text in own.items()])
-    for option, parts in {"regularizers": REGULARIZERS, "evaluation.extra": EVALUATORS}.items():
+    for option, parts in _BY_SPEC.items():
         tables.append(
             [{option: n, "its options": _listed(parts.options(n))} for n in parts.names()]
         )

@@ -33,14 +33,17 @@ def compare_runs(first: Run, second: Run, data: inputs.Data | None) -> str:
 
 def _outcomes(run: Run, data: inputs.Data | None) -> tuple[bytes, list[str], np.ndarray]:
     """A hash of the test inputs, their classes' names, and whether the run gets each right."""
-    if not run._supervision.needs_labels:
-        raise UserError(f"{run.workdir} finds clusters. McNemar's test needs two classifiers.")
+    if (supervision := run._supervision).finds_clusters or supervision.retrieves:
+        fault = "finds clusters" if supervision.finds_clusters else "predicts no classes"
+        raise UserError(f"{run.workdir} {fault}. McNemar's test needs two classifiers.")
     if data is None:
-        test = run._dataset(None).test
+        dataset = run._dataset(None)
     else:
-        test = inputs.load_test_split(run._manifest, data, run._supervision).test
-    if test is None:
-        raise UserError(f"{run.workdir} has no test examples. Pass --data with some.")
+        dataset = inputs.load_test_split(run._manifest, data, supervision)
+    if (test := dataset.test) is None or dataset.has_unseen_classes(test):
+        raise UserError(
+            f"{run.workdir} has no test examples of its classes. Pass --data with some."
+        )
     is_right = run._predictor.classes_of(run.embed(test.inputs)) == test.labels
     given: np.ndarray | Images = test.inputs
     if isinstance(given, Images):  # Two runs may frame the same files in two ways.

@@ -11,8 +11,8 @@ import numpy as np
 
 from hyperspace_jax import plots
 from hyperspace_jax.config.table import Config
-from hyperspace_jax.data import arrays, sources
-from hyperspace_jax.data.dataset import Dataset, without_classes
+from hyperspace_jax.data import arrays, class_splits, sources
+from hyperspace_jax.data.dataset import Dataset
 from hyperspace_jax.errors import UserError, listing, require
 from hyperspace_jax.evaluation import summary
 from hyperspace_jax.evaluation.detection import Detection
@@ -161,7 +161,7 @@ def _with_classes_held_out(dataset: Dataset, count: int, seed: int) -> Dataset:
             "classes, and two must remain. Lower it, or give an x_ood_NAME array instead."
         )
     held = np.random.RandomState(seed).permutation(len(dataset.classes))[:count]
-    return without_classes(dataclasses.replace(dataset, test=None, ood_sets={}), held)
+    return class_splits.as_ood(dataclasses.replace(dataset, test=None, ood_sets={}), held)
 
 
 def _study(dataset: Dataset) -> dict[tuple[int, float], float]:

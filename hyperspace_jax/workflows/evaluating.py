@@ -5,6 +5,7 @@ import dataclasses
 import hashlib
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 from numpy.typing import ArrayLike
 
@@ -15,12 +16,13 @@ from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.evaluation import detectors, evaluator, summary
 from hyperspace_jax.evaluation.classification import Classification
 from hyperspace_jax.evaluation.detection import Detection
-from hyperspace_jax.evaluation.evaluator import Evaluator, Subject
+from hyperspace_jax.evaluation.evaluator import DISTANCES, Evaluator, Subject
 from hyperspace_jax.evaluation.hierarchy import Hierarchy
 from hyperspace_jax.evaluation.registry import EVALUATORS, build
 from hyperspace_jax.io import files, outputs
 from hyperspace_jax.jobs import inputs
 from hyperspace_jax.registry import values
+from hyperspace_jax.registry.limits import Positive
 from hyperspace_jax.tables.tabular import Roles
 from hyperspace_jax.trees.ball import Ball
 from hyperspace_jax.workflows import reports
@@ -36,6 +38,7 @@ def evaluate(
     *,
     tree: inputs.Tree | None = None,
     metric: str = "cosine",
+    curvature: float | None = None,
     extra: Sequence[str] = (),
     out: files.PathLike | None = None,
     label_column: str | None = None,
@@ -44,15 +47,17 @@ def evaluate(
     """Evaluates embeddings by probes, retrieval, clustering, a tree and detectors, as inputs allow.
 
     The evaluated examples are `x_test`, or else `x_val`, or else a fixed fifth of each class.
-    Probes and detectors learn from the training examples. Retrieval is within the evaluated
-    examples if they were given apart, and otherwise within all.
+    Probes and detectors learn from the training examples. Retrieval searches any `x_gallery`. With
+    none, it is within the evaluated examples if they were given apart, and otherwise within all.
 
     Args:
         data: `[examples, dim]` embeddings, a data frame, a file, or a dict of arrays named as in an
             `.npz` file. Any `x_ood_NAME` there is an OOD set.
         labels: `[examples]`, of any type, if the data has none of its own.
         tree: A label tree to evaluate against: a file, a shipped tree's name, or a `LabelTree`.
-        metric: "cosine" or "euclidean", for neighbours, retrieval and clustering.
+        metric: "cosine", "euclidean" or "poincare", for neighbours, retrieval and clustering. The
+            last takes the embeddings as tangent vectors.
+        curvature: c, for "poincare". By default it is `poincare.curvature_for` the embeddings.
         extra: Further evaluators, by the names that `register_evaluator` gave them.
         out: Gets `results.json`, `plots/` and `report.html`. By default nothing is written.
         label_column: A table's column of labels, if it is not `label`.
@@ -66,10 +71,12 @@ def evaluate(
         >>> evaluate(examples, list("aaabbb"))["recall@1"]
         1.0
     """
-    require(metric in ("cosine", "euclidean"), "metric", metric, "cosine or euclidean")
+    require(metric in DISTANCES, "metric", metric, "cosine, euclidean or poincare")
+    curvature = values.coerce("curvature", curvature, Positive | None)
+    require(not curvature or metric == "poincare", "metric", metric, "poincare with a curvature")
     whole = _read(data, labels, Roles(label_column, id_column), not extra)
     dataset = _with_test_split(whole)
-    subject = Subject(dataset, metric=metric, reports_validation=False)
+    subject = Subject(dataset, metric=metric, curvature=curvature, reports_validation=False)
     subject.whole = whole.test or whole.val or whole.train
     loaded, chosen = (
         inputs.load_tree(Config(), dataset.classes, tree),
@@ -82,7 +89,8 @@ def evaluate(
     chosen += [build(spec) for spec in further if spec not in _OF_LABELS]
     if out is not None:
         of_tree = loaded and hashlib.sha256(repr(dataclasses.astuple(loaded)).encode()).hexdigest()
-        asked = {"data": whole.fingerprint(), "tree": of_tree, "metric": metric}
+        asked: dict[str, Any] = {"data": whole.fingerprint(), "tree": of_tree, "metric": metric}
+        asked |= {"curvature": curvature} if curvature else {}
         subject.out = outputs.claimed(out, "evaluation", asked)
     results = evaluator.evaluate(
         subject,
@@ -102,7 +110,9 @@ def _read(data: inputs.Data, labels: ArrayLike | None, roles: Roles, needs_label
         if "y_train" in given:
             raise UserError(f"{source} has labels of its own. Leave labels out.")
         given = {**given, "y_train": labels}
-    if "x_train" not in given:  # Test examples alone are one table.
+    if "x_train" not in given and "x_gallery" in given:  # The probes learn from the gallery.
+        given = {n.replace("_gallery", "_train"): part for n, part in given.items()} | dict(given)
+    elif "x_train" not in given:  # Test examples alone are one table.
         given = {name.replace("_test", "_train"): part for name, part in given.items()}
     is_images = opening.has_images(given)
     if not is_images:

@@ -15,7 +15,9 @@ class KMeans(Evaluator):
         if (count := len(np.unique(split.labels))) > MOST_CLASSES:
             warnings.warn(f"k-means is left out above {MOST_CLASSES:,} classes.", stacklevel=2)
             return {}
-        found = clustering.fit(split.inputs, count, metric=subject.metric)
+        # k-means has no form for the ball, so there it takes the tangent vectors.
+        metric = "euclidean" if subject.metric == "poincare" else subject.metric
+        found = clustering.fit(split.inputs, count, metric=metric)
         return agreement.against_labels(found.assign(split.inputs), split.labels)
 
 

@@ -22,7 +22,7 @@ class Probes(Evaluator):
         # More neighbours than a class has examples would outvote it.
         k = min(_NEIGHBORS, int(np.median(np.unique(train.labels, return_counts=True)[1])))
         both = train.inputs, train.labels, split.inputs, split.labels
-        found = {"knn_accuracy": metrics.knn_accuracy(*both, k=k, metric=subject.metric)}
+        found = {"knn_accuracy": metrics.knn_accuracy(*both, k=k, **subject.distance)}
         if (predicted := subject.probed(split)) is not None:
             return found | {"linear_probe_accuracy": float(np.mean(predicted == split.labels))}
         warnings.warn(f"The linear probe is left out above {MOST_CLASSES:,} classes.", stacklevel=2)

@@ -1,4 +1,6 @@
-"""Recall@k and MAP@R, with each example as a query against the others."""
+"""How well each example finds its class: in the gallery, or else among the others of its split."""
+
+from typing import Any
 
 import numpy as np
 
@@ -6,16 +8,28 @@ from hyperspace_jax import metrics
 from hyperspace_jax.data.dataset import Split
 from hyperspace_jax.evaluation.evaluator import Evaluator, Metrics, Subject
 
+CURVATURE = "retrieval_curvature"
 _MOST_QUERIES = 5_000
 
 
 class Retrieval(Evaluator):
     def on_split(self, subject: Subject, split: Split) -> Metrics:
-        searched = subject.whole or split
-        if np.bincount(searched.labels).max() < 2:
-            return {}
-        labelled = searched.inputs, searched.labels
-        return metrics.retrieval(*labelled, metric=subject.metric, most_queries=_MOST_QUERIES)
+        gallery = subject.gallery if split is subject.test else None
+        found = retrieved(subject.whole or split, gallery, **subject.distance)
+        return found | ({CURVATURE: subject.distance["c"]} if "c" in subject.distance else {})
+
+
+def retrieved(queries: Split, gallery: Split | None = None, **distance: Any) -> Metrics:
+    if not gallery and np.bincount(queries.labels).max() < 2:
+        return {}
+    found = metrics.retrieval(
+        queries.inputs,
+        queries.labels,
+        gallery=gallery and (gallery.inputs, gallery.labels),
+        most_queries=_MOST_QUERIES,
+        **distance,
+    )
+    return {name: value for name, value in found.items() if value or "queries" not in name}
 
 
 EVALUATOR = Retrieval

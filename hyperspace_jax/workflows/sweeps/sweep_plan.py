@@ -68,7 +68,8 @@ class Setting(NamedTuple):
 
     def refitted(self, has_given_pairs: bool) -> "Setting":
         on_pairs = has_given_pairs or self.settings["pairs.name"]
-        change = {f"{'pairs' if on_pairs else 'data'}.validation_fraction": 0.0}
+        change: dict[str, Any] = {f"{'pairs' if on_pairs else 'data'}.validation_fraction": 0.0}
+        change |= {name: False for name in ["data.validation_by_class"] if self.settings[name]}
         return Setting(self.chosen | change, self.tuned, self.settings | change)
 
 

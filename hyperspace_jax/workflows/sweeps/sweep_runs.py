@@ -122,6 +122,7 @@ class Runner:
         key = (
             config.data,
             config.ood.sets,
+            config.evaluation,
             config.model.pretrained,
             MODELS.is_users(config.model.name),
             kind.name,

@@ -18,7 +18,14 @@ from hyperspace_jax.training.selection import VALIDATION
 from hyperspace_jax.workflows.sweeps.sweep_plan import Study
 
 Metrics = Mapping[str, float]
-_LEADING = ("accuracy", "cluster_accuracy", "val/accuracy", "val/pair_correlation")
+_LEADING = (
+    "accuracy",
+    "cluster_accuracy",
+    "map@r",
+    "val/accuracy",
+    "val/pair_correlation",
+    "val/map@r",
+)
 _MOST_PANELS = 3
 RECORD, FORMAT_VERSION = "sweep.json", 1
 _OUTPUTS = ("summary.md", "summary.tex", "summary.csv", "trials.csv", "plots")

@@ -34,7 +34,7 @@ from hyperspace_jax.workflows.sweeps.sweep_plan import (
 from hyperspace_jax.workflows.sweeps.sweep_runs import Runner
 from hyperspace_jax.workflows.sweeps.sweep_tables import Group, Table, Trial
 
-_SELECTED = ("val/accuracy", "val/pair_correlation")
+_SELECTED = ("val/accuracy", "val/pair_correlation", "val/map@r")
 
 
 class Outcome(NamedTuple):
@@ -75,7 +75,7 @@ def sweep(
         tune: Values by dotted name, or a list of each trial's options. For each row, all are tried
             at the first seed, and the best on validation data gets the other seeds.
         select: The `val/` metric that chooses, which `min:` or `max:` may lead. By default it is
-            `val/accuracy`, or `val/pair_correlation`.
+            `val/accuracy`, or else `val/pair_correlation` or `val/map@r`.
         refit: Trains the rows' final runs on the validation examples too.
         seeds: By default, the config's own.
         metrics: The names to show, in which `*` stands for anything. The first is tested.

@@ -1,4 +1,4 @@
-"""Losses that compare the examples of a batch with each other."""
+"""SupCon, which draws all the examples of a class together at once."""
 
 from collections.abc import Hashable
 
