@@ -7,21 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hyperspace_jax.distributed import blocks, memory
-from hyperspace_jax.errors import UserError, listing, require
-from hyperspace_jax.geometry import euclidean, sphere
-from hyperspace_jax.geometry.numerics import checked_anywhere, inner_products
+from hyperspace_jax.distributed import blocks
+from hyperspace_jax.errors import UserError, require
+from hyperspace_jax.geometry import candidates, euclidean, spaces, sphere, tangents
+from hyperspace_jax.geometry.numerics import checked_anywhere
 
 __all__ = ["Neighbors", "nearest"]
 
-METRICS = ("euclidean", "cosine", "inner_product")
+METRICS = ("euclidean", "cosine", "inner_product", "poincare")
 # Products only choose candidates. These spare ones cover points that their rounding misplaced.
 _SPARE = 8
-_NEVER = -1e37
-_LARGEST_GROUP = 32
-_FEWEST_QUERIES = 512  # In a product, which with fewer is bound by reading the stored points.
-
-Best = tuple[jax.Array, jax.Array]  # The closeness and index of each query's candidates.
 
 
 class Neighbors(NamedTuple):
@@ -32,7 +27,12 @@ class Neighbors(NamedTuple):
 
 
 def nearest(
-    queries: ArrayLike, stored: ArrayLike | None = None, *, k: int, metric: str = "euclidean"
+    queries: ArrayLike,
+    stored: ArrayLike | None = None,
+    *,
+    k: int,
+    metric: str = "euclidean",
+    c: ArrayLike | None = None,
 ) -> Neighbors:
     """Finds each query's `k` nearest stored points, in float32.
 
@@ -44,7 +44,9 @@ def nearest(
         stored: `[points, dim]`. If None, the queries are searched against themselves, and each
             passes over its own index, though not its duplicates.
         k: How many neighbours.
-        metric: "euclidean"; "cosine", for 1 − cos; or "inner_product", for −x·y.
+        metric: "euclidean"; "cosine" or "sphere", for 1 − cos; "inner_product", for −x·y; or
+            "poincare", for `poincare.distance_from_tangents` of tangent vectors at any norm.
+        c: For "poincare" alone, whose ball has the curvature −c. The default is 1.
 
     Example:
         >>> nearest([[0.0], [1.0], [5.0]], k=1).indices.tolist()
@@ -54,7 +56,7 @@ def nearest(
     queries = checked_anywhere(queries, "queries")
     stored = queries if stored is None else checked_anywhere(stored, "stored")
     available = len(stored) - within
-    require(metric in METRICS, "metric", metric, f"one of {listing(METRICS)}")
+    c, metric = spaces.checked_curvature(c, metric), spaces.checked_metric(metric, METRICS)
     require(0 < k <= available, "k", k, f"from 1 to the {available} points that can be neighbours")
     if queries.shape[1] != stored.shape[1]:
         raise UserError(
@@ -64,79 +66,26 @@ def nearest(
 
     own = np.arange(len(queries), dtype=np.int32) if within else np.full(len(queries), -1, np.int32)
     size = blocks.size_for(len(queries), 4 * max(queries.shape[1], k))
-    return blocks.map_rows(_search, stored, (queries, own), size=size, k=k, metric=metric)
+    return blocks.map_rows(_search, (stored, c), (queries, own), size=size, k=k, metric=metric)
 
 
-def _search(
-    stored: jax.Array, block: tuple[jax.Array, jax.Array], *, k: int, metric: str
-) -> Neighbors:
-    queries, own = block
+def _search(space: Any, block: tuple[jax.Array, jax.Array], *, k: int, metric: str) -> Neighbors:
+    (stored, c), (queries, own) = space, block
     count = min(k + 1 + _SPARE, len(stored))
-    rows = queries, own, _candidates(queries, stored, count, metric)
+    if metric == "poincare":  # One more than k, since a query may find itself.
+        best = candidates.in_the_ball(queries, stored, count, c, k + 1)
+    else:
+        best = candidates.by_products(queries, stored, count, metric)
     size = blocks.size_for(len(queries), count * stored.shape[1], gathered=True)
-    return blocks.map_rows(_ranked, stored, rows, size=size, k=k, metric=metric)
-
-
-def _candidates(queries: jax.Array, stored: jax.Array, count: int, metric: str) -> Best:
-    most = max(memory.block_values() // max(_FEWEST_QUERIES, stored.shape[1]), 2 * count)
-    size = -(-len(stored) // -(-len(stored) // most))
-    # Centring keeps a common offset from swamping the products.
-    centre = stored[:: -(-len(stored) // 1024)].mean(axis=0) * (metric == "euclidean")
-    extended = jnp.pad(queries - centre, [(0, 0), (0, 1)], constant_values=1)
-    at_once = blocks.size_for(len(queries), size)
-
-    def closest_from(start: Any) -> Best:
-        keys, first = _keys(stored, centre, start, size, metric)
-        top, at = blocks.map_rows(_closest, keys, extended, size=at_once, count=count)
-        return top, first + at
-
-    def merged(best: Best, start: jax.Array) -> tuple[Best, None]:
-        closeness, indices = map(jnp.hstack, zip(best, closest_from(start), strict=True))
-        top, kept = jax.lax.top_k(closeness, count)
-        return (top, jnp.take_along_axis(indices, kept, axis=1)), None
-
-    best = closest_from(0)
-    if size == len(stored):
-        return best
-    return jax.lax.scan(merged, best, jnp.arange(size, len(stored), size, jnp.int32))[0]
-
-
-def _keys(
-    stored: jax.Array, centre: jax.Array, start: Any, size: int, metric: str
-) -> tuple[jax.Array, jax.Array]:
-    """A block of rows, in whole groups. Each ends in a term of its closeness."""
-    first = jnp.minimum(start, len(stored) - size)  # The last block overlaps the one before.
-    rows = jax.lax.dynamic_slice_in_dim(stored, first, size) - centre
-    rows = sphere.normalize(rows) if metric == "cosine" else rows
-    rows = jnp.pad(rows, [(0, -size % _LARGEST_GROUP), (0, 1)])
-    places = jnp.arange(len(rows))
-    offsets = -jnp.sum(rows**2, axis=1) / 2 if metric == "euclidean" else jnp.float32(0)
-    offsets = jnp.where((first + places < start) | (places >= size), _NEVER, offsets)
-    return rows.at[:, -1].set(offsets), first  # In place, where joining them would copy.
-
-
-def _closest(keys: jax.Array, queries: jax.Array, *, count: int) -> Best:
-    """The best lie in the groups with the best maxima, which spares `top_k` most of a long row."""
-    closeness = inner_products(queries, keys)
-    size = min(
-        1 << (len(keys) // count).bit_length() // 2, _LARGEST_GROUP
-    )  # Both searches are as long.
-    if size < 8:
-        top, at = jax.lax.top_k(closeness, count)
-        return top, at
-    groups = closeness.reshape(len(queries), -1, size)
-    _, chosen = jax.lax.top_k(groups.max(axis=2), count)
-    members = jnp.take_along_axis(groups, chosen[..., None], axis=1, mode="promise_in_bounds")
-    top, at = jax.lax.top_k(jax.lax.collapse(members, 1), count)
-    return top, size * jnp.take_along_axis(chosen, at // size, axis=1) + at % size
+    return blocks.map_rows(_ranked, space, (queries, own, best), size=size, k=k, metric=metric)
 
 
 def _ranked(
-    stored: jax.Array, block: tuple[jax.Array, jax.Array, Best], *, k: int, metric: str
+    space: Any, block: tuple[jax.Array, jax.Array, candidates.Best], *, k: int, metric: str
 ) -> Neighbors:
-    queries, own, (closeness, indices) = block
+    (stored, c), (queries, own, (closeness, indices)) = space, block
     distances = (
-        -closeness if metric == "inner_product" else _direct(queries, stored[indices], metric)
+        -closeness if metric == "inner_product" else _direct(queries, stored[indices], metric, c)
     )
     distances = jnp.where(indices == own[:, None], jnp.inf, distances)
     distances, indices = jax.lax.sort((distances, indices), num_keys=2)
@@ -144,9 +93,11 @@ def _ranked(
     return Neighbors(jnp.where(is_finite, distances[:, :k], jnp.nan), indices[:, :k])
 
 
-def _direct(queries: jax.Array, candidates: jax.Array, metric: str) -> jax.Array:
+def _direct(queries: jax.Array, points: jax.Array, metric: str, c: jax.Array) -> jax.Array:
     """Distances from differences, which are exact for close points."""
     if metric == "euclidean":
-        return euclidean.distance(queries[:, None], candidates)
-    x, y = sphere.normalize(queries)[:, None], sphere.normalize(candidates)
+        return euclidean.distance(queries[:, None], points)
+    if metric == "poincare":
+        return tangents.distance_from_tangents(queries[:, None], points, c)
+    x, y = sphere.normalize(queries)[:, None], sphere.normalize(points)
     return jnp.where(x.any(axis=-1) & y.any(axis=-1), jnp.sum((x - y) ** 2, axis=-1) / 2, 1)

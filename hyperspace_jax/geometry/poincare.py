@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from hyperspace_jax.geometry import euclidean
 from hyperspace_jax.geometry.numerics import as_floats, odd_ratio, twice_asinh_of_root
 from hyperspace_jax.geometry.tangents import (
+    curvature_for,
     curvature_root,
     distance_from_tangents,
     midpoint_from_tangents,
@@ -19,6 +20,7 @@ from hyperspace_jax.geometry.tangents import (
 )
 
 __all__ = [
+    "curvature_for",
     "distance",
     "distance_from_tangents",
     "einstein_midpoint",

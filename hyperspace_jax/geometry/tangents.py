@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from hyperspace_jax.errors import require
 from hyperspace_jax.geometry import euclidean, sphere
 from hyperspace_jax.geometry.numerics import (
     as_floats,
@@ -32,6 +33,25 @@ def curvature_root(c: ArrayLike, like: jax.Array) -> jax.Array:
     if isinstance(c, numbers.Real) and not 0 < c < math.inf:
         raise ValueError(f"c must be above 0 (the ball's curvature is −c), but is {c}.")
     return jnp.sqrt(jnp.asarray(c, like.dtype))
+
+
+def curvature_for(embeddings: ArrayLike, typical_norm: float = 0.5) -> jax.Array:
+    """The c at which √c |v| has the root mean square `typical_norm`. Runs choose c in this way.
+
+    Losses give norms from below 1 to 100. At a fixed c, the large ones all lie at the edge.
+
+    Args:
+        embeddings: `[examples, dim]` tangent vectors.
+        typical_norm: At 0.5 the ball is nearly flat, and at 2.5 strongly curved.
+
+    Example:
+        >>> round(float(curvature_for(jnp.array([[3.0, 4.0], [0.0, 5.0]]))), 4)
+        0.01
+    """
+    if isinstance(typical_norm, numbers.Real):
+        require(0 < typical_norm < math.inf, "typical_norm", typical_norm, "above 0")
+    mean_square = jnp.mean(euclidean.norm(embeddings) ** 2)
+    return typical_norm**2 / jnp.maximum(mean_square, 1e-12)
 
 
 def distance_from_tangents(u: ArrayLike, v: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
@@ -74,16 +94,33 @@ def pairwise_distance_from_tangents(u: ArrayLike, v: ArrayLike, c: ArrayLike = 1
     """
     u, v = euclidean.checked_matrices(u, v)
     root = curvature_root(c, u)
+    p, q, chord_squared = _polar(u, v, root)
+    equal = same_rows(u, v) & (chord_squared <= 1e-5)
+    return jnp.where(equal, 0, _from_polar(p, q, chord_squared)) * (1 / root)
+
+
+def pairwise_lower_bound(u: jax.Array, v: jax.Array, c: ArrayLike) -> jax.Array:
+    """`pairwise_distance_from_tangents`, less what the rounding of norms and directions may add."""
+    root, slack = curvature_root(c, u), 8 * jnp.finfo(u.dtype).eps
+    p, q, chord_squared = _polar(u, v, root)
+    least = _from_polar(p, q, jax.nn.relu(safe_sqrt(chord_squared) - slack) ** 2)
+    return jax.nn.relu(least - slack * (p + q)) * (1 / root)
+
+
+def _polar(u: jax.Array, v: jax.Array, root: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """√c |u| as a column, √c |v| as a row, and |û − v̂|² for all pairs."""
     p, q = root * euclidean.norm(u, keepdims=True), root * euclidean.norm(v, keepdims=True).T
-    chord_squared = euclidean.pairwise_squared_distance(sphere.normalize(u), sphere.normalize(v))
+    return p, q, euclidean.pairwise_squared_distance(sphere.normalize(u), sphere.normalize(v))
+
+
+def _from_polar(p: jax.Array, q: jax.Array, chord_squared: jax.Array) -> jax.Array:
+    """√c d, from the parts that `_polar` gives."""
     # Every exponential is a point's own, so that a pair costs only products and one logarithm.
     (excess_u, sinh_p, decay_p, sinh_a), (excess_v, sinh_q, decay_q, sinh_b) = map(_factors, (p, q))
     squared_sinh = (sinh_p * decay_q - decay_p * sinh_q) ** 2 + sinh_a * sinh_b * chord_squared / 4
     apart = twice_asinh_of_root(squared_sinh) + 2 * (excess_u + excess_v)
-
-    equal = same_rows(u, v) & (chord_squared <= 1e-5)
-    collinear = chord_squared <= 8 * jnp.finfo(u.dtype).eps ** 1.5
-    return jnp.where(equal, 0, jnp.where(collinear, 2 * jnp.abs(p - q), apart)) * (1 / root)
+    collinear = chord_squared <= 8 * jnp.finfo(p.dtype).eps ** 1.5
+    return jnp.where(collinear, 2 * jnp.abs(p - q), apart)
 
 
 def _factors(p: jax.Array) -> tuple[jax.Array, ...]:

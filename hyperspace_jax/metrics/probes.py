@@ -20,18 +20,19 @@ def knn_accuracy(
     *,
     k: int = 10,
     metric: str = "cosine",
+    c: ArrayLike | None = None,
 ) -> float:
     """The accuracy of a vote among the `k` nearest training examples. The nearer class wins a tie.
 
     With no `test`, each training example is classified by the others. Labels may be of any type.
-    `metric` is as in `geometry.neighbors.nearest`.
+    `metric` and `c` are as in `geometry.neighbors.nearest`.
     """
     train, train_labels = checks.labelled(train, train_labels, "train")
     if test is None:
-        found, truth = neighbors.nearest(train, k=k, metric=metric), train_labels
+        found, truth = neighbors.nearest(train, k=k, metric=metric, c=c), train_labels
     else:
         test, truth = checks.labelled(test, np.asarray(test_labels), "test")
-        found = neighbors.nearest(test, train, k=k, metric=metric)
+        found = neighbors.nearest(test, train, k=k, metric=metric, c=c)
     classes, codes = np.unique(train_labels, return_inverse=True)
     votes = codes[found.indices]
     support = np.stack([(votes == vote[:, None]).sum(axis=1) for vote in votes.T], axis=1)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from hyperspace_jax.distributed import blocks
 from hyperspace_jax.errors import UserError, require
-from hyperspace_jax.geometry import euclidean, sphere
+from hyperspace_jax.geometry import euclidean, spaces, sphere
 from hyperspace_jax.metrics.checks import aligned, labelled
 
 FOLDS = 10
@@ -82,7 +82,7 @@ def match_ranks(
         >>> match_ranks([[1.0, 0.2]], ["b"], [[1, 0], [1, 0.1], [0, 1]], ["a", "a", "b"]).tolist()
         [2]
     """
-    require(metric in METRICS, "metric", metric, '"cosine" or "euclidean"')
+    metric = spaces.checked_metric(metric, METRICS)
     probes, asked = labelled(probes, probe_labels, "probes")
     gallery, known = labelled(gallery, gallery_labels, "gallery")
     require(

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from hyperspace_jax.geometry import euclidean
+from hyperspace_jax.geometry import poincare
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,11 +18,7 @@ class Ball:
     max_norm: float | None = None
 
     def curvature_for(self, embeddings: ArrayLike) -> jax.Array:
-        """The given c, or the one at which √c |v| has the root mean square `typical_norm`.
-
-        Losses give norms from below 1 to 100. At a fixed c, the large ones all lie at the edge.
-        """
+        """The given c, or the one at which √c |v| has the root mean square `typical_norm`."""
         if self.curvature is not None:
             return jnp.asarray(self.curvature, jnp.float32)
-        mean_square = jnp.mean(euclidean.norm(embeddings) ** 2)
-        return self.typical_norm**2 / jnp.maximum(mean_square, 1e-12)
+        return poincare.curvature_for(embeddings, self.typical_norm)

@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -5,13 +7,14 @@ from scipy.spatial.distance import cdist
 
 import hyperspace_jax as hx
 from hyperspace_jax.geometry import neighbors
+from tests.geometry.exact import ball_distances
 from tests.helpers import assert_close, on_a_small_device
 
 pytestmark = pytest.mark.backend
 RANDOM = np.random.default_rng(0)
 
 
-@pytest.mark.parametrize("metric", neighbors.METRICS)
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product"])
 @pytest.mark.parametrize(("queries", "stored", "k"), [(13, 9, 9), (70, 30_001, 5), (9000, 50, 1)])
 def test_neighbours_match_a_full_sort_of_scipys_distances(metric, queries, stored, k):
     x, y = RANDOM.normal(size=(queries, 6)), RANDOM.normal(size=(stored, 6))
@@ -34,9 +37,11 @@ def test_a_traced_search_in_many_blocks_finds_the_same_neighbours(metric):
     assert_close(found.distances[:-1], expected.distances[:-1])
 
 
-def test_a_traced_search_never_holds_a_value_per_query_and_stored_point():
+@pytest.mark.parametrize("metric", ["euclidean", "poincare"])
+def test_a_traced_search_never_holds_a_value_per_query_and_stored_point(metric):
     points = jax.ShapeDtypeStruct((200_000, 64), "float32")
-    compiled = jax.jit(lambda points: neighbors.nearest(points, k=10)).lower(points).compile()
+    search = jax.jit(lambda points: neighbors.nearest(points, k=10, metric=metric))
+    compiled = search.lower(points).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < 0.05 * 4 * 200_000**2
 
 
@@ -69,3 +74,75 @@ def test_no_queries_give_no_neighbours():
 def test_bad_searches_are_refused(queries, k, message):
     with pytest.raises(hx.UserError, match=message):
         neighbors.nearest(queries, np.eye(3), k=k)
+
+
+def hard_tangents(kind):
+    random = np.random.default_rng(1)
+    rows = random.normal(size=(400, 8)) / 8**0.5
+    centres = np.repeat(rows[:4], 100, axis=0)  # Each has far more copies than there are spares.
+    return np.float32(
+        {
+            "small": 1e-3 * rows,
+            "large": 80 * rows,
+            "mixed": rows * np.r_[0, 0, 10 ** random.uniform(-3, 2, 398)][:, None],
+            "near duplicates": centres + 1e-6 * rows,
+            "far near duplicates": 30 * (centres + 1e-6 * rows),
+            "tight classes": 5 * (centres + 1e-4 * rows),
+            "duplicates": 30 * centres,
+        }[kind]
+    )
+
+
+@jax.jit
+def in_the_ball(points, c):
+    with on_a_small_device(2**21):
+        return neighbors.nearest(points, k=5, metric="poincare", c=c)
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "small",
+        "large",
+        "mixed",
+        "near duplicates",
+        "far near duplicates",
+        "tight classes",
+        "duplicates",
+    ],
+)
+def test_poincare_neighbours_match_a_brute_force_in_long_doubles(kind):
+    points = hard_tangents(kind)
+    full = ball_distances(points, points, 0.7) + np.diag(np.full(len(points), np.inf))
+    for found in (
+        neighbors.nearest(points, k=5, metric="poincare", c=0.7),
+        in_the_ball(points, 0.7),
+    ):
+        indices = np.asarray(found.indices)
+        np.testing.assert_allclose(found.distances, np.sort(full)[:, :5], rtol=3e-5)
+        np.testing.assert_allclose(np.take_along_axis(full, indices, 1), found.distances, rtol=3e-5)
+        assert all(len(set(row)) == 5 for row in indices)
+
+
+def test_the_knn_probe_votes_by_the_poincare_distance():
+    train, test = 2 * RANDOM.normal(size=(2, 60, 3))
+    labels = RANDOM.integers(0, 3, 60)
+    truth = labels[ball_distances(test, train, 2.0).argmin(axis=1)]
+    accuracy = functools.partial(hx.metrics.knn_accuracy, train, labels, test, truth, k=1)
+    assert accuracy(metric="poincare", c=2) == 1 > accuracy(metric="poincare", c=1e-3)
+    assert accuracy(metric="sphere") == accuracy(metric="cosine") < 1
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"c": 1.0}, 'c has no effect with the metric "euclidean"'),
+        ({"metric": "poincare", "c": -1}, "c is -1, but must be one number above 0"),
+        ({"metric": "poincare", "c": np.nan}, "c is nan"),
+        ({"metric": "poincare", "c": [1, 2]}, "one number"),
+        ({"metric": "hyperbolic"}, "metric is 'hyperbolic'.*poincare"),
+    ],
+)
+def test_a_bad_metric_or_curvature_is_refused(options, message):
+    with pytest.raises(hx.UserError, match=message):
+        neighbors.nearest(np.eye(3), k=1, **options)

@@ -208,3 +208,12 @@ def test_a_negative_curvature_argument_is_refused():
 def test_products_ask_for_the_highest_precision():
     for function in (poincare.pairwise_distance, poincare.pairwise_distance_from_tangents):
         assert_highest_precision(function, tangents(0), tangents(1))
+
+
+def test_the_chosen_curvature_gives_the_typical_norm():
+    v = tangents(0, norm=30)
+    c = float(poincare.curvature_for(v, typical_norm=1.5))
+    assert np.sqrt(np.mean(c * np.sum(v**2, axis=1))) == pytest.approx(1.5)
+    assert_finite(jax.value_and_grad(poincare.curvature_for)(0 * v))
+    with pytest.raises(ValueError, match="typical_norm is -1"):
+        poincare.curvature_for(v, -1)
