@@ -10,7 +10,7 @@ from hyperspace_jax.data.pairs import Pairs
 
 
 def against_labels(clusters: np.ndarray, labels: np.ndarray) -> dict[str, float]:
-    each = (metrics.cluster_accuracy, metrics.nmi, metrics.ari)
+    each = (metrics.cluster_accuracy, metrics.nmi, metrics.ami, metrics.ari)
     return {metric.__name__: metric(clusters, labels) for metric in each}
 
 

@@ -1,7 +1,7 @@
 """Metrics for any embedding. They run on the host, and take and return NumPy values."""
 
 from hyperspace_jax.metrics.calibration import McNemar, ece, fit_temperature, mcnemar
-from hyperspace_jax.metrics.clustering import ari, cluster_accuracy, nmi, pairs_satisfied
+from hyperspace_jax.metrics.clustering import ami, ari, cluster_accuracy, nmi, pairs_satisfied
 from hyperspace_jax.metrics.detection import aupr, auroc, fpr95
 from hyperspace_jax.metrics.hierarchy import coarse_accuracy, cpcc
 from hyperspace_jax.metrics.hyperbolicity import delta_rel
@@ -13,6 +13,7 @@ from hyperspace_jax.metrics.verification import Verification, match_ranks, tar_a
 __all__ = [
     "McNemar",
     "Verification",
+    "ami",
     "ari",
     "aupr",
     "auroc",

@@ -18,6 +18,31 @@ def labelled(embeddings: ArrayLike, labels: ArrayLike, name: str) -> tuple[np.nd
     return x, labels
 
 
+def shared_codes(labels: np.ndarray, others: np.ndarray, name: str) -> tuple[np.ndarray, ...]:
+    """An integer for each of two sets of labels, which is equal where their values are.
+
+    Values are compared in Python, since a common NumPy type could round large integers.
+    """
+    code_of: dict[object, int] = {}
+    codes, kinds = [], []
+    for given, where in ((labels, "labels"), (others, name)):
+        values = [
+            value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
+            for value in given.tolist()
+        ]
+        for row, value in enumerate(values):
+            # NaN is not equal to itself, and pandas' NA gives no answer.
+            if value is None or str(value == value) != "True":
+                raise UserError(f"{where}, row {row}: the label is missing. Remove the row.")
+        codes.append(np.array([code_of.setdefault(v, len(code_of)) for v in values], np.int32))
+        kinds.append({isinstance(value, str) for value in values})
+    if kinds[0].isdisjoint(kinds[1]):
+        raise UserError(
+            f"Of labels and {name}, one is text and the other numbers. Give both in one form."
+        )
+    return tuple(codes)
+
+
 def class_indices(labels: ArrayLike, tree: LabelTree, name: str) -> np.ndarray:
     """Takes indices into the tree's classes, or their names."""
     labels, names = np.asarray(labels), tree.class_names

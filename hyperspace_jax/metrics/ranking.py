@@ -1,4 +1,4 @@
-"""How well each example finds the others of its class."""
+"""How well each query finds the examples of its class."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,9 +10,11 @@ from numpy.typing import ArrayLike
 
 from hyperspace_jax.distributed import blocks
 from hyperspace_jax.errors import UserError, require
-from hyperspace_jax.geometry import euclidean, sphere
+from hyperspace_jax.geometry import euclidean, poincare, spaces, sphere
 from hyperspace_jax.metrics import checks
 
+METRICS = ("cosine", "euclidean", "poincare")
+_MEANS = ("map@r", "r_precision", "map", "mrr")
 _LAST = np.uint32(2**32 - 2)  # The key of the query itself: last, and of another class.
 
 
@@ -20,67 +22,130 @@ def retrieval(
     embeddings: ArrayLike,
     labels: ArrayLike,
     *,
+    gallery: tuple[ArrayLike, ArrayLike] | None = None,
     ks: Sequence[int] = (1, 5, 10),
     metric: str = "cosine",
+    c: ArrayLike | None = None,
     most_queries: int | None = None,
 ) -> dict[str, float]:
-    """Recall@k and MAP@R (Musgrave et al., ECCV 2020), searching each example against the others.
+    """Ranks the gallery for each query, and gives the usual metrics (Musgrave et al., ECCV 2020).
 
-    An example alone in its class is no query. In a tie, the one of another class comes first.
+    A query's matches are the R examples of its class. In a tie, one of another class comes first.
 
     Args:
-        embeddings: `[examples, dim]`.
-        labels: `[examples]`, of any type.
-        ks: Each gives `recall@k`, the fraction of queries with their class among the k nearest.
-        metric: "cosine" or "euclidean".
+        embeddings: `[queries, dim]`.
+        labels: `[queries]`, of any type.
+        gallery: The embeddings and labels to search. By default each query is searched against
+            the others. A query that is also in a given gallery finds itself.
+        ks: Each gives a `recall@k`.
+        metric: "cosine" (or "sphere"); "euclidean"; or "poincare", which takes embeddings as
+            tangent vectors and ranks by `poincare.pairwise_distance_from_tangents`.
+        c: For "poincare" alone, whose ball has the curvature −c. The default is 1.
         most_queries: Takes a fixed sample of this many queries. All examples are still searched.
 
+    Returns:
+        Means over the queries that have a match, and a count of the others.
+
+        - `recall@k`: whether a match is among the first k.
+        - `map`: the mean, over the matches, of the precision at each one's rank.
+        - `map@r`: the same, with ranks past R counting 0.
+        - `r_precision`: the fraction of the first R that are matches.
+        - `mrr`: 1 / the first match's rank.
+        - `queries_without_match`: how many of all `embeddings` have R = 0.
+
     Example:
-        >>> retrieval([[0], [1], [3], [9]], list("aabb"), ks=[1], metric="euclidean")
-        {'recall@1': 0.75, 'map@r': 0.75}
+        >>> found = retrieval([[0], [1], [3], [9]], list("aabb"), ks=[1], metric="euclidean")
+        >>> found["recall@1"], found["map@r"], round(found["mrr"], 3)
+        (0.75, 0.75, 0.833)
     """
     points, labels = checks.labelled(embeddings, labels, "embeddings")
-    require(metric in ("cosine", "euclidean"), "metric", metric, "cosine or euclidean")
+    c, metric = spaces.checked_curvature(c, metric), spaces.checked_metric(metric, METRICS)
     require(all(k > 0 for k in ks), "ks", ks, "above 0")
     require(most_queries is None or most_queries > 0, "most_queries", most_queries, "above 0")
-    _, codes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
-    queries = np.random.RandomState(0).permutation(np.flatnonzero(sizes[codes] > 1))[:most_queries]
-    if not len(queries):
-        raise UserError("No two examples share a label, so there is nothing to retrieve. Add more.")
-    depth = int(min(max((*ks, sizes.max() - 1)), len(points) - 1))
-    size = blocks.size_for(len(queries), len(points))
-    search = (points, codes), (queries, sizes[codes[queries]] - 1)
-    if jax.default_backend() == "cpu":  # There, NumPy sorts ten times as fast as XLA.
-        keys = blocks.each_block(_keys, *search, size=size, metric=metric)
-        firsts, precisions = blocks.joined((_scored(each, depth) for each in keys), len(queries))
+    if gallery is None:
+        stored, own = points, np.arange(len(points))
+        codes = stored_codes = np.unique(labels, return_inverse=True)[1]
     else:
-        firsts, precisions = blocks.map_rows(
-            _ranked, *search, size=size, metric=metric, depth=depth
+        (stored, stored_labels), own = _checked_gallery(gallery, points), np.full(len(points), -1)
+        codes, stored_codes = checks.shared_codes(labels, stored_labels, "gallery's labels")
+    matches = np.bincount(stored_codes, minlength=codes.max() + 1)[codes] - (gallery is None)
+    if not matches.any():
+        raise UserError(
+            "No two examples share a label, so there is nothing to retrieve. Add more."
+            if gallery is None
+            else "gallery has no example of any query's class. Check that both spell labels alike."
         )
-    recalls = {f"recall@{k}": float(np.mean(firsts <= k)) for k in ks}
-    return recalls | {"map@r": float(np.mean(precisions, dtype=np.float64))}
+
+    chosen = np.random.RandomState(0).permutation(np.flatnonzero(matches))[:most_queries]
+    queries = points[chosen], codes[chosen], own[chosen], matches[chosen]
+    firsts, means = _searched((stored, stored_codes, c), queries, metric, int(matches.max()))
+    return (
+        {f"recall@{k}": float(np.mean(firsts <= k)) for k in ks}
+        | {name: float(np.mean(means[name], dtype=np.float64)) for name in _MEANS}
+        | {"queries_without_match": int(np.sum(matches == 0))}
+    )
 
 
-def _keys(stored: Any, block: Any, *, metric: str) -> tuple[jax.Array, jax.Array]:
+def _checked_gallery(gallery: Any, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if not isinstance(gallery, tuple | list) or len(gallery) != 2:
+        raise UserError("gallery is not a pair. Give gallery=(embeddings, labels).")
+    stored, labels = checks.labelled(gallery[0], gallery[1], "gallery")
+    if stored.shape[1] != queries.shape[1]:
+        raise UserError(
+            f"embeddings has {queries.shape[1]} columns and gallery {stored.shape[1]}. Embed both "
+            "with the same model."
+        )
+    return stored, labels
+
+
+def _searched(gallery: Any, queries: Any, metric: str, most: int) -> Any:
+    """What `_scored` gives, for all queries. None has more than `most` matches."""
+    count = len(queries[0])
+    size = blocks.size_for(count, max(gallery[0].shape))
+    if jax.default_backend() == "cpu":  # There, NumPy sorts ten times as fast as XLA.
+        keyed = blocks.each_block(_keys, gallery, queries, size=size, metric=metric)
+        return blocks.joined((_on_host(keys, matches, most) for keys, matches in keyed), count)
+    return blocks.map_rows(_on_device, gallery, queries, size=size, metric=metric, most=most)
+
+
+def _keys(gallery: Any, block: Any, *, metric: str) -> tuple[jax.Array, jax.Array]:
     """Integers that sort as the distances do, and end in a bit that is set for the own class."""
-    (points, codes), (queries, mates) = stored, block
+    (stored, stored_codes, c), (queries, codes, own, matches) = gallery, block
     if metric == "cosine":
-        distances = jnp.maximum(1 - sphere.pairwise_cosine(points[queries], points), 0)
+        distances = jnp.maximum(1 - sphere.pairwise_cosine(queries, stored), 0)
+    elif metric == "euclidean":
+        distances = euclidean.pairwise_distance(queries, stored)
     else:
-        distances = euclidean.pairwise_distance(points[queries], points)
+        distances = poincare.pairwise_distance_from_tangents(queries, stored, c)
     bits = jax.lax.bitcast_convert_type(distances, jnp.uint32)
-    keys = bits << 1 | (codes[queries, None] == codes)
-    return jnp.where(queries[:, None] == jnp.arange(len(points)), _LAST, keys), mates
+    keys = bits << 1 | (codes[:, None] == stored_codes)
+    return jnp.where(own[:, None] == jnp.arange(len(stored)), _LAST, keys), matches
 
 
-def _scored(block: Any, depth: int) -> tuple[Any, Any]:
-    """The rank of each query's first hit, and its average precision at R, in NumPy or JAX."""
-    keys, mates = block
-    xp = keys.__array_namespace__()
-    hits, ranks = xp.sort(keys)[:, :depth] % 2 == 1, xp.arange(1, depth + 1)
-    precisions = xp.cumsum(hits, axis=1) / ranks * (hits & (ranks <= mates[:, None]))
-    return xp.where(hits, ranks, depth + 1).min(axis=1), precisions.sum(axis=1) / mates
+def _on_host(keys: np.ndarray, matches: np.ndarray, most: int) -> Any:
+    ranks = np.full((len(keys), most), np.inf)
+    hits = (np.sort(keys).astype(np.uint8) & 1).view(bool)
+    ranks[np.arange(most) < matches[:, None]] = np.flatnonzero(hits) % keys.shape[1] + 1
+    return _scored(ranks, matches)
 
 
-def _ranked(stored: Any, block: Any, *, metric: str, depth: int) -> tuple[jax.Array, jax.Array]:
-    return _scored(_keys(stored, block, metric=metric), depth)
+def _on_device(gallery: Any, block: Any, *, metric: str, most: int) -> Any:
+    keys, matches = _keys(gallery, block, metric=metric)
+    hits = jnp.sort(keys) % 2 == 1
+    places = jnp.arange(len(keys))[:, None], jnp.where(hits, jnp.cumsum(hits, axis=1) - 1, most)
+    ranks = jnp.full((len(keys), most), jnp.inf)
+    return _scored(ranks.at[places].set(jnp.arange(keys.shape[1]) + 1.0, mode="drop"), matches)
+
+
+def _scored(ranks: Any, matches: Any) -> tuple[Any, dict[str, Any]]:
+    """Each query's first rank and its metrics, in NumPy or JAX.
+
+    A row of `ranks` holds the ranks of that query's matches in order, and then infinities.
+    """
+    precisions, early = np.arange(1, ranks.shape[1] + 1) / ranks, ranks <= matches[:, None]
+    return ranks[:, 0], {
+        "map@r": (precisions * early).sum(axis=1) / matches,
+        "r_precision": early.sum(axis=1) / matches,
+        "map": precisions.sum(axis=1) / matches,
+        "mrr": precisions[:, 0],
+    }

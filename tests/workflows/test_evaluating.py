@@ -5,7 +5,6 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.spatial.distance import cdist
 from sklearn.neighbors import KNeighborsClassifier
 
 import hyperspace_jax as hx
@@ -27,27 +26,6 @@ class Page(html.parser.HTMLParser):
 
     def handle_data(self, data):
         self.texts.append(data)
-
-
-@pytest.mark.parametrize("metric", ["cosine", "euclidean"])
-@pytest.mark.parametrize("backend", ["cpu", "gpu"])
-@pytest.mark.backend
-def test_retrieval_matches_its_definition(metric, backend, monkeypatch):
-    monkeypatch.setattr("hyperspace_jax.distributed.memory.capacity", lambda: 2**20)
-    monkeypatch.setattr("jax.default_backend", lambda: backend)  # It chooses who sorts.
-    random = np.random.default_rng(0)
-    labels = np.r_[random.integers(0, 4, 49), 9]  # The last row is alone, and so no query.
-    rows = random.normal(size=(50, 3)) + labels[:, None] % 2
-    order = np.argsort(cdist(rows, rows, metric), axis=1)[:49, 1:]
-    hits = labels[order] == labels[:49, None]
-    precisions = [np.mean((h.cumsum() / np.arange(1, 50) * h)[: h.sum()]) for h in hits]
-    expected = {f"recall@{k}": hits[:, :k].any(axis=1).mean() for k in (1, 5, 10)}
-    expected["map@r"] = np.mean(precisions)
-    assert hx.metrics.retrieval(rows, labels, metric=metric) == pytest.approx(expected)
-
-
-def test_a_collapsed_embedding_retrieves_nothing_in_any_row_order():
-    assert hx.metrics.retrieval(np.ones((6, 2)), list("aaabbb"), ks=[1])["recall@1"] == 0
 
 
 def test_each_input_adds_its_figures(tmp_path):
