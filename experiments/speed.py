@@ -12,13 +12,13 @@ import statistics
 from pathlib import Path
 
 import numpy as np
-from benchmarks import contests, detectors, distances, losses, memory, sweeps, training
+from benchmarks import contests, detectors, distances, losses, memory, pairs, sweeps, training
 from benchmarks.contests import OURS
 from reporting import RESULTS, data_file, machine, page
 
 from hyperspace_jax.io import files
 
-CONTESTS = losses.CONTESTS | distances.CONTESTS | training.CONTESTS
+CONTESTS = losses.CONTESTS | pairs.CONTESTS | distances.CONTESTS | training.CONTESTS
 CONTESTS |= sweeps.CONTESTS | detectors.CONTESTS
 PEERS = ("torch", "pytorch-metric-learning", "geoopt", "hyperbolix", "pytorch-ood", "faiss-cpu")
 RECORD = RESULTS / "speed.json"

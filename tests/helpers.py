@@ -71,9 +71,9 @@ def assert_highest_precision(function, *arguments):
 
 
 @contextlib.contextmanager
-def in_small_blocks():
+def in_small_blocks(fewest=8):
     """While it is entered, losses that are traced take a few classes at a time."""
-    sizes = {"_MOST_WHOLE_LOGITS": 0, "_BLOCK_LOGITS": 0, "_FEWEST_CLASSES": 8}
+    sizes = {"_MOST_WHOLE_LOGITS": 0, "_BLOCK_LOGITS": 0, "_FEWEST_CLASSES": fewest}
     with mock.patch.multiple("hyperspace_jax.losses.blocks", **sizes), no_kept_programs():
         yield
 

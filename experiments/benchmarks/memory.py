@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow
 from benchmarks.contests import fresh_process, resident_bytes
+from benchmarks.pairs import all_triplets
 from PIL import Image
 from pyarrow import csv, parquet
 
@@ -110,6 +111,12 @@ def evaluate(kind: str, folder: Path) -> None:
 
 
 LOADS = {
+    "triplet_memory": Load(
+        "`triplet` and its gradient over all triplets of 8,192 x 128 embeddings, with compiling.",
+        {f"Triplets, {n:,} examples a class": partial(all_triplets, n) for n in (4, 1024)},
+        None,
+        lambda _: 2e9,
+    ),
     "hac_memory": Load(
         "`hac` is fitted to 500,000 x 512 embeddings (1.02 GB) in 1,000 Gaussian classes, and "
         "scores 100,000. The target is four times their size.",

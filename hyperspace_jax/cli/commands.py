@@ -75,7 +75,9 @@ def evaluate(flags: Namespace) -> str:
                 f"{source} is not a run folder: it has no run.json. If it holds images, make "
                 "embeddings of them first, with `hyperspace embed`."
             )
-        _refuse(flags, ("out", "metric", "extra", "label_column", "id_column"), "a run")
+        _refuse(
+            flags, ("out", "metric", "curvature", "extra", "label_column", "id_column"), "a run"
+        )
         return _evaluate_run(flags)
     _refuse(
         flags,
@@ -83,6 +85,7 @@ def evaluate(flags: Namespace) -> str:
         f"{flags.source}, which is not a run folder",
     )
     columns = {"label_column": flags.label_column, "id_column": flags.id_column}
+    columns["curvature"] = flags.curvature
     columns["extra"] = split_list(",".join(flags.extra or ()))
     results = evaluating.evaluate(
         flags.source, tree=flags.tree, metric=flags.metric or "cosine", out=flags.out, **columns
@@ -289,7 +292,8 @@ def _metrics(results: Mapping[str, float]) -> str:
     table = formatting.as_text(summary.of_run(results))
     if ranking := summary.of_detectors(results):
         table += f"\n\n{formatting.as_text(ranking)}"
-    if "accuracy" in results or "num_clusters" in results or "val/accuracy" not in results:
+    is_tested = {"accuracy", "map@r", "num_clusters"} & set(results)
+    if is_tested or not {"val/accuracy", "val/map@r"} & set(results):
         return table
     return (
         f"{table}\n\nThe data has no test examples; the val/ metrics are from validation examples."

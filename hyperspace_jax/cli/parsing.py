@@ -141,7 +141,8 @@ def _add_evaluate_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--tree", metavar="FILE", help="a label tree to evaluate against")
     add = parser.add_argument_group("for embeddings").add_argument
     add("--out", metavar="DIR", help="gets results.json, plots and report.html")
-    add("--metric", choices=("cosine", "euclidean"), help="default: cosine")
+    add("--metric", choices=("cosine", "euclidean", "poincare"), help="default: cosine")
+    add("--curvature", type=float, metavar="C", help="for poincare; by default it suits the norms")
     add("--extra", action="extend", nargs="+", metavar="MODULE:ATTRIBUTE", help="your evaluators")
     _add_column_flags(parser)
     add = (group := parser.add_argument_group("for a run")).add_argument

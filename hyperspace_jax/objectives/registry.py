@@ -68,7 +68,7 @@ class _Losses(Registry):
     def parameters(self, part: Any) -> list[inspect.Parameter] | None:
         if _is_objective(part):
             own = values.parameters_after(part, 2)
-            is_passed_on = issubclass(part, InSpace) and inspect.getfullargspec(part).varkw
+            is_passed_on = issubclass(part, InSpace) and inspect.getfullargspec(part.__init__).varkw
             return [*own, *(self.parameters(part.__base__) or ())] if own and is_passed_on else own
         return None if inspect.isclass(part) else super().parameters(part)
 

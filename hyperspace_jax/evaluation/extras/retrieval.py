@@ -25,7 +25,7 @@ def retrieved(queries: Split, gallery: Split | None = None, **distance: Any) -> 
     found = metrics.retrieval(
         queries.inputs,
         queries.labels,
-        gallery=gallery and (gallery.inputs, gallery.labels),
+        gallery=(gallery.inputs, gallery.labels) if gallery else None,
         most_queries=_MOST_QUERIES,
         **distance,
     )
