@@ -35,6 +35,7 @@ __all__ = [
     "pairwise_distance_from_tangents",
     "project",
     "to_klein",
+    "transport",
 ]
 
 
@@ -58,21 +59,32 @@ def logmap0(x: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
 def expmap(x: ArrayLike, v: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
     """The point reached from `x` along the tangent vector `v` at `x`."""
     x, v = as_floats(x, v)
-    return mobius_add(x, expmap0(v / _room(x, c), c), c)
+    return mobius_add(x, expmap0(v / room(x, c), c), c)
 
 
 def logmap(x: ArrayLike, y: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
     """The tangent vector at `x` that `expmap` takes to `y`."""
     x, y = as_floats(x, y)
-    return _room(x, c) * logmap0(mobius_add(-x, y, c), c)
+    return room(x, c) * logmap0(mobius_add(-x, y, c), c)
 
 
 def mobius_add(x: ArrayLike, y: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
     """x ⊕ y, which is `y` carried by the translation that takes the origin to `x`."""
     x, y = as_floats(x, y)
     # In terms of x + y, the usual formula does not cancel where y is close to −x.
-    squares, room = _radius(x + y, c) ** 2, _room(x, c)
-    return project((room * (x + y) + squares * x) / (room * _room(y, c) + squares), c)
+    squares, room_x = _radius(x + y, c) ** 2, room(x, c)
+    return project((room_x * (x + y) + squares * x) / (room_x * room(y, c) + squares), c)
+
+
+def transport(x: ArrayLike, y: ArrayLike, v: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
+    """Carries the tangent vector `v` from `x` to `y` along their geodesic, without turning it.
+
+    It is gyr[y, −x] v (1 − c|y|²) / (1 − c|x|²). In float32 it keeps four digits, also for close
+    points, while the points' tangent vectors at the origin have √c |u| below 3.5.
+    """
+    x, y, v = as_floats(x, y, v)
+    root, room_x, room_y = curvature_root(c, x), room(x, c), room(y, c)
+    return gyrated(v, root * x, root * (y - x), room_x, room_y) * (room_y / room_x)
 
 
 def distance(x: ArrayLike, y: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
@@ -81,14 +93,14 @@ def distance(x: ArrayLike, y: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
     sinh(√c d / 2) = √c |x − y| / √((1 − c|x|²) (1 − c|y|²))
     """
     x, y = as_floats(x, y)
-    return _distance(jnp.sum((x - y) ** 2, axis=-1), (_room(x, c) * _room(y, c))[..., 0], c)
+    return _distance(jnp.sum((x - y) ** 2, axis=-1), (room(x, c) * room(y, c))[..., 0], c)
 
 
 def pairwise_distance(x: ArrayLike, y: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
     """The distance from each of `x`, `[n, dim]`, to each of `y`, `[m, dim]`, as `[n, m]`."""
     x, y = euclidean.checked_matrices(x, y)
     squares = jax.nn.relu(euclidean.pairwise_squared_distance(x, y))
-    return _distance(squares, _room(x, c) * _room(y, c).T, c)
+    return _distance(squares, room(x, c) * room(y, c).T, c)
 
 
 def project(x: ArrayLike, c: ArrayLike = 1.0, *, margin: float = 0.0) -> jax.Array:
@@ -106,7 +118,7 @@ def to_klein(x: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
 def from_klein(k: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
     """The inverse of `to_klein`."""
     (k,) = as_floats(k)
-    return k / (1 + jnp.sqrt(_room(k, c)))
+    return k / (1 + jnp.sqrt(room(k, c)))
 
 
 def einstein_midpoint(
@@ -119,6 +131,31 @@ def einstein_midpoint(
     return expmap0(midpoint_from_tangents(logmap0(x, c), weights, c), c)
 
 
+def gyrated(
+    v: jax.Array, x: jax.Array, step: jax.Array, room_x: jax.Array, room_y: jax.Array
+) -> jax.Array:
+    """gyr[y, −x] v in the unit ball, for y = x + step and the `room` of both.
+
+    It is a rotation in the plane of x and y. In terms of the step, nothing in it cancels.
+    """
+    squares = jnp.sum(step**2, axis=-1, keepdims=True)
+    scale = jax.lax.rsqrt(room_x * room_y + squares)
+    step *= scale  # Dividing at the end would overflow the gradient near the edge.
+
+    def turned(w: jax.Array) -> jax.Array:
+        along_step, along_x = (jnp.sum(a * w, axis=-1, keepdims=True) for a in (step, x))
+        return x * along_step - step * along_x
+
+    once = turned(v)
+    return v + (room_x + room_y + squares) * scale * once + 2 * turned(once)
+
+
+def room(x: jax.Array, c: ArrayLike) -> jax.Array:
+    """1 − c|x|², kept above 0."""
+    squares = curvature_root(c, x) ** 2 * jnp.sum(x * x, axis=-1, keepdims=True)
+    return jnp.maximum(1 - squares, jnp.finfo(x.dtype).eps)
+
+
 def _distance(squares: jax.Array, rooms: jax.Array, c: ArrayLike) -> jax.Array:
     root = curvature_root(c, squares)
     return twice_asinh_of_root(root**2 * squares / rooms) * (1 / root)
@@ -126,12 +163,6 @@ def _distance(squares: jax.Array, rooms: jax.Array, c: ArrayLike) -> jax.Array:
 
 def _radius(x: jax.Array, c: ArrayLike) -> jax.Array:
     return curvature_root(c, x) * euclidean.norm(x, keepdims=True)
-
-
-def _room(x: jax.Array, c: ArrayLike) -> jax.Array:
-    """1 − c|x|², kept above 0."""
-    squares = curvature_root(c, x) ** 2 * jnp.sum(x * x, axis=-1, keepdims=True)
-    return jnp.maximum(1 - squares, jnp.finfo(x.dtype).eps)
 
 
 def _edge(x: jax.Array) -> float:

@@ -11,10 +11,11 @@ from tests.geometry.exact import ball_distances
 from tests.helpers import assert_close, on_a_small_device
 
 pytestmark = pytest.mark.backend
+BY_PRODUCT = ["euclidean", "cosine", "inner_product"]
 RANDOM = np.random.default_rng(0)
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product"])
+@pytest.mark.parametrize("metric", BY_PRODUCT)
 @pytest.mark.parametrize(("queries", "stored", "k"), [(13, 9, 9), (70, 30_001, 5), (9000, 50, 1)])
 def test_neighbours_match_a_full_sort_of_scipys_distances(metric, queries, stored, k):
     x, y = RANDOM.normal(size=(queries, 6)), RANDOM.normal(size=(stored, 6))
@@ -25,7 +26,7 @@ def test_neighbours_match_a_full_sort_of_scipys_distances(metric, queries, store
     assert all(len(set(row)) == k for row in found.indices)
 
 
-@pytest.mark.parametrize("metric", neighbors.METRICS)
+@pytest.mark.parametrize("metric", BY_PRODUCT)
 def test_a_traced_search_in_many_blocks_finds_the_same_neighbours(metric):
     x, y = RANDOM.normal(size=(2101, 6)), jax.numpy.asarray(RANDOM.normal(size=(101, 6)))
     expected = neighbors.nearest(x, y, k=4, metric=metric)
@@ -94,9 +95,9 @@ def hard_tangents(kind):
 
 
 @jax.jit
-def in_the_ball(points, c):
+def in_the_ball(queries, points, c):
     with on_a_small_device(2**21):
-        return neighbors.nearest(points, k=5, metric="poincare", c=c)
+        return neighbors.nearest(queries, points, k=5, metric="poincare", c=c)
 
 
 @pytest.mark.parametrize(
@@ -113,15 +114,24 @@ def in_the_ball(points, c):
 )
 def test_poincare_neighbours_match_a_brute_force_in_long_doubles(kind):
     points = hard_tangents(kind)
-    full = ball_distances(points, points, 0.7) + np.diag(np.full(len(points), np.inf))
-    for found in (
-        neighbors.nearest(points, k=5, metric="poincare", c=0.7),
-        in_the_ball(points, 0.7),
+    whole = ball_distances(points, points, 0.7)
+    others = whole + np.diag(np.full(len(points), np.inf))
+    for found, full in (
+        (neighbors.nearest(points, k=5, metric="poincare", c=0.7), others),
+        (in_the_ball(points, points, 0.7), whole),
     ):
         indices = np.asarray(found.indices)
         np.testing.assert_allclose(found.distances, np.sort(full)[:, :5], rtol=3e-5)
         np.testing.assert_allclose(np.take_along_axis(full, indices, 1), found.distances, rtol=3e-5)
         assert all(len(set(row)) == 5 for row in indices)
+
+
+def test_a_traced_poincare_query_that_is_not_finite_spoils_only_its_own_row():
+    points = hard_tangents("far near duplicates")
+    queries = np.where(np.arange(len(points))[:, None] == 3, np.nan, points)
+    found, expected = (in_the_ball(each, points, 0.7).distances for each in (queries, points))
+    assert np.isnan(found[3]).all()
+    np.testing.assert_array_equal(np.delete(found, 3, 0), np.delete(expected, 3, 0))
 
 
 def test_the_knn_probe_votes_by_the_poincare_distance():

@@ -6,7 +6,8 @@ import mpmath
 import numpy as np
 import pytest
 
-from hyperspace_jax.geometry import poincare
+from hyperspace_jax.geometry import poincare, sphere
+from tests.geometry.exact import Hyperboloid
 from tests.helpers import (
     assert_close,
     assert_finite,
@@ -19,6 +20,7 @@ REFERENCE = reference("poincare")
 CURVATURES = [0.1, 1.0, 2.0]
 paired = jax.jit(poincare.distance_from_tangents)
 pairwise = jax.jit(poincare.pairwise_distance_from_tangents)
+transport = jax.jit(poincare.transport)
 midpoint = jax.jit(poincare.midpoint_from_tangents)
 
 
@@ -217,3 +219,64 @@ def test_the_chosen_curvature_gives_the_typical_norm():
     assert_finite(jax.value_and_grad(poincare.curvature_for)(0 * v))
     with pytest.raises(ValueError, match="typical_norm is -1"):
         poincare.curvature_for(v, -1)
+
+
+@pytest.mark.backend
+def test_transport_matches_geoopt():
+    given = reference("hyperbolic")
+    u, v, c = given["u"], given["v"], float(given["curvature"])
+    x, y = poincare.expmap0(u, c), poincare.expmap0(v, c)
+    assert_close(transport(x, y, v, c), given["transport"])
+
+
+@pytest.mark.parametrize("norm", [0.01, 1, 3.5])
+@pytest.mark.parametrize("apart", [1e-5, 1e-2, 10])
+def test_transport_keeps_four_digits_and_lengths(norm, apart):
+    c, u, v = 0.7, tangents(0, 12, 8), tangents(2, 12, 8)
+    ends = np.stack([u, u + apart * tangents(1, 12, 8)])
+    x, y = np.asarray(poincare.expmap0(sphere.normalize(ends) * norm / c**0.5, c))
+    with mpmath.workdps(60):
+        expected = [Hyperboloid(c).ball_transport(*each) for each in zip(x, y, v, strict=True)]
+    moved = transport(x, y, v, c)
+    assert_close(moved, expected, 1e-4)
+    assert_close(transport(y, x, moved, c), v, 1e-4)
+    lengths = [
+        np.linalg.norm(w, axis=1) / (1 - c * np.sum(p**2, 1)) for p, w in ((x, v), (y, moved))
+    ]
+    assert_close(*lengths, 2e-4)
+
+
+def test_transport_has_finite_gradients_at_the_origin_the_edge_and_equal_points():
+    x = np.float32([[0, 0], [0.5, 0], [1, 0]])
+    gradients = jax.jit(jax.grad(lambda *given: transport(*given).sum(), (0, 1, 2, 3)))
+    for y in (x, -x, 0 * x):
+        assert_finite(gradients(x, y, np.ones_like(x), 1.0))
+
+
+@jax.jit
+def slopes_in_c(u, v, c):
+    return jax.jacrev(lambda c: jnp.stack([paired(u, v, c), pairwise(u, v, c).diagonal()]))(c)
+
+
+@pytest.mark.parametrize("norm", [0.05, 1, 12, 100])
+@pytest.mark.parametrize("c", [1e-4, 0.7])
+def test_gradients_with_respect_to_the_curvature_match_mpmath(norm, c):
+    u, other = (tangents(seed, 4, norm=norm / c**0.5) for seed in (0, 1))
+    v = np.stack([other[0], u[1] + 3e-3 * other[1], u[2] / 2, u[3]])  # Far, close, a ray, equal.
+
+    def exact(c):
+        space = Hyperboloid(c)
+        ends = [map(space.expmap0, 2 * each) for each in (u, v)]
+        return np.array([space.distance(x, y) for x, y in zip(*ends, strict=True)])
+
+    with mpmath.workdps(500):
+        step = mpmath.mpf("1e-30")
+        slopes = np.float64((exact(c + step) - exact(c - step)) / (2 * step))
+        distances = np.float64(exact(c))
+    assert (c * np.abs(slopes_in_c(u, v, c) - slopes) <= 3e-5 * distances + 1e-9).all()
+
+
+@pytest.mark.parametrize("norm", [0, 1e-20, 1e-10, 1, 1000])
+def test_gradients_with_respect_to_the_curvature_are_finite_at_singular_points(norm):
+    u = tangents(0, 4, norm=norm)
+    assert_finite(slopes_in_c(u, u * np.float32([[1], [0], [-1], [2]]), 0.7))
