@@ -10,12 +10,13 @@ from benchmarks.losses import PEER
 
 import hyperspace_jax as hx
 
+# With our defaults, which are those of their version 2.
 THEIRS = {
-    "contrastive": "ContrastiveLoss",
-    "triplet": "TripletMarginLoss",
-    "multi_similarity": "MultiSimilarityLoss",
-    "circle": "CircleLoss",
-    "ntxent": "NTXentLoss",
+    "contrastive": ("ContrastiveLoss", {"pos_margin": 0, "neg_margin": 1}),
+    "triplet": ("TripletMarginLoss", {"margin": 0.05}),
+    "multi_similarity": ("MultiSimilarityLoss", {"alpha": 2, "beta": 50, "base": 0.5}),
+    "circle": ("CircleLoss", {"m": 0.4, "gamma": 80}),
+    "ntxent": ("NTXentLoss", {"temperature": 0.07}),
 }
 
 
@@ -35,7 +36,8 @@ def theirs(name: str, rows: int) -> Work:
     from pytorch_metric_learning import losses
 
     embeddings, labels = map(torch.tensor, in_classes(rows))
-    loss = getattr(losses, THEIRS[name])()
+    kind, options = THEIRS[name]
+    loss = getattr(losses, kind)(**options)
     embeddings.requires_grad_()
 
     def step():

@@ -19,8 +19,13 @@ def digits() -> ConfigDict:
 
 
 def vectors() -> ConfigDict:
-    """An MLP on any --data, with the multi-similarity loss."""
-    return _with_pairs(base.vectors(), per_class=4)
+    """A linear map of any --data, such as pretrained features, with the multi-similarity loss."""
+    config = base.vectors()
+    # A hidden layer fits the training classes better, and retrieves new ones worse.
+    config.model.hidden = ()
+    config.model.dropout = 0.0
+    config.optimizer.learning_rate = 5e-4
+    return _with_pairs(config, per_class=4)
 
 
 def images() -> ConfigDict:

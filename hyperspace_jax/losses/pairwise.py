@@ -2,7 +2,7 @@
 
 Here d is the distance and s the similarity. On the sphere, s is the cosine and d = √(2 − 2s). In
 the other spaces s is −d. For an anchor, p runs over the other examples of its class, and n over
-those of other classes. The defaults and the means are those of pytorch-metric-learning.
+those of other classes. The defaults and the means are those of pytorch-metric-learning 2.9.
 """
 
 from collections.abc import Hashable
