@@ -15,6 +15,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 NOTEBOOKS, SLOW_NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb")), ("hypstructure", "hac_ood")
 NEED_FILES = {"--data", "--pairs", "verify"}
 NO_EXAMPLES = ("api", "architecture", "citing", "images", "predicting", "results", "scale")
+NO_EXAMPLES += ("pytorch_metric_learning",)
 
 
 def examples(page):

@@ -15,7 +15,7 @@ THEIRS = {
     "contrastive": ("ContrastiveLoss", {"pos_margin": 0, "neg_margin": 1}),
     "triplet": ("TripletMarginLoss", {"margin": 0.05}),
     "multi_similarity": ("MultiSimilarityLoss", {"alpha": 2, "beta": 50, "base": 0.5}),
-    "circle": ("CircleLoss", {"m": 0.4, "gamma": 80}),
+    "circle": ("CircleLoss", {"margin": 0.4, "gamma": 80}),
     "ntxent": ("NTXentLoss", {"temperature": 0.07}),
 }
 
