@@ -15,7 +15,10 @@ sys.path.append(str(ROOT))
 from tests.ood.definition import hypercone_scores, unit
 
 SIZES, UNIT = (5000, 50_000), "stored points"
-BASELINES = [name for name in hx.ood.names() if not name.startswith("hac")]
+BASELINES = (
+    *("msp", "max_logit", "energy", "react", "ash", "scale", "gen", "gradnorm", "kl_matching"),
+    *("she", "mahalanobis", "ssd", "residual", "vim", "knn", "nnguide"),
+)
 ONLY_OURS = ("ssd", "residual")
 
 

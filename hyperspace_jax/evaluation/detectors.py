@@ -18,7 +18,6 @@ from hyperspace_jax.errors import UserError
 from hyperspace_jax.metrics.probes import fit_linear_head
 from hyperspace_jax.ood import registry
 from hyperspace_jax.ood.detector import Origin, least_calibration_examples, with_origin
-from hyperspace_jax.ood.hypercones import WITH_CONES
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,10 +41,8 @@ def plan(
             needs = choice.check(len(dataset.train), dim)
             if "labels" in needs and not dataset.train.is_labelled:
                 raise UserError(f"{spec} needs labels. Add y_train, or a label column.")
-            if choice.scorer in WITH_CONES and np.bincount(dataset.train.labels).max() < 2:
-                raise UserError(
-                    f"{spec} needs a class of two or more examples. Add examples, or use knn."
-                )
+            if "labels" in needs:
+                choice.check_classes(dataset.train.labels, dim)
             if "head" in needs and not has_head and len(dataset.classes) < 2:
                 raise UserError(
                     f"{spec} needs a head. Add head_weights and head_bias, or labels of two or "

@@ -82,6 +82,7 @@ def fit(
     classes, indices = Classes((), ()), np.zeros(0, np.int32)
     if "labels" in needs:
         classes, indices = encoded(labels, count, len(bias))
+        choice.check_classes(indices, dim)
     if len(indices) and len(bias):
         _warn_of_other_order(features, indices, weights, bias)
     shaper = Shaper.fit(features, choice.shaping, choice.percentile) if choice.shaping else None

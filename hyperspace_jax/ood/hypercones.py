@@ -55,6 +55,13 @@ class Hypercones(DeviceScorer):
         return (*cls.needs, "head") if options["correct_only"] else cls.needs
 
     @classmethod
+    def check_classes(cls, sizes: np.ndarray, dim: int) -> None:
+        if sizes.max() < 2:
+            raise UserError(
+                "no class has two examples, so there are no cones. Add examples, or use knn."
+            )
+
+    @classmethod
     def fit(
         cls,
         reference: Reference,
@@ -169,6 +176,10 @@ class HyperconesWithHopfield(DeviceScorer):
     def check(cls, options: Mapping[str, Any], rows: int, dim: int) -> tuple[str, ...]:
         Hypercones.check(options, rows, dim)
         return cls.needs
+
+    @classmethod
+    def check_classes(cls, sizes: np.ndarray, dim: int) -> None:
+        Hypercones.check_classes(sizes, dim)
 
     @classmethod
     def fit(cls, reference: Reference, **options: Any) -> Self:

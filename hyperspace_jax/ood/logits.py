@@ -71,6 +71,35 @@ class Energy(WithHead):
         return -self.energy(x)
 
 
+class SparseEnergy(Energy):
+    """−E with only the weights that add most to the mean example's logits (DICE; Sun and Li, 2022).
+
+    A weight w_ji stays if μ_i w_ji is above the quantile `sparsity` of all those products.
+    """
+
+    @classmethod
+    def check(cls, options: Mapping[str, Any], rows: int, dim: int) -> tuple[str, ...]:
+        sparsity = options["sparsity"]
+        require(0 <= sparsity < 1, "sparsity", sparsity, "a fraction from 0 to below 1")
+        return cls.needs
+
+    @classmethod
+    def fit(cls, reference: Reference, *, sparsity: float = 0.9) -> Self:
+        weights, bias = head_of(reference)
+        products = reference.features.mean(axis=0, dtype=float) * reference.weights
+        return cls(weights * (products > np.quantile(products, sparsity)), bias)
+
+
+class Entropy(WithHead):
+    """−Σ p log p."""
+
+    def score(self, x: jax.Array) -> jax.Array:
+        logits = self.logits(x)
+        of_top = jax.nn.log_sigmoid(_log_odds(logits))  # A plain softmax would round it to 0.
+        log_p = logits - logits.max(axis=1, keepdims=True) + of_top[:, None]
+        return -jnp.sum(jnp.exp(log_p) * log_p, axis=1)
+
+
 class GeneralizedEntropy(WithHead):
     """Σ (p (1 − p))^γ over the `top` largest p (GEN; Liu, Lochman and Zach, 2023)."""
 

@@ -47,3 +47,12 @@ def class_means(values: np.ndarray, labels: np.ndarray, classes: int) -> np.ndar
     """As `class_sums`, divided by the classes' sizes. A class with no examples gets zeros."""
     sizes = np.bincount(labels[labels >= 0], minlength=classes)
     return class_sums(values, labels, classes) / np.maximum(sizes, 1)[:, None]
+
+
+def second_moment(features: np.ndarray, centres: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """About each example's own centre, in float64."""
+    moment = np.zeros((features.shape[1],) * 2)
+    for span in spans(len(features)):
+        offsets = features[span] - centres[groups[span]]
+        moment += offsets.T @ offsets
+    return moment / len(features)

@@ -62,6 +62,10 @@ class DeviceScorer(Scorer):
     def score(self, x: jax.Array) -> jax.Array:
         raise NotImplementedError
 
+    @classmethod
+    def check_classes(cls, sizes: np.ndarray, dim: int) -> None:
+        """Refuses classes of these sizes, if it cannot work on them."""
+
     def finished(self, scores: Any) -> Any:
         """A last step that float32 is too coarse for. Outside a trace, it is taken in float64."""
         return scores

@@ -1,13 +1,16 @@
 """The one table from names to detectors, users' additions to it, and their options."""
 
+import contextlib
 import dataclasses
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
+import numpy as np
+
 from hyperspace_jax.errors import UserError, listing, require
-from hyperspace_jax.ood import hypercones, logits, nearby, shaping, subspaces
-from hyperspace_jax.ood.protocol import Scorer
+from hyperspace_jax.ood import boundaries, hypercones, logits, mixture, nearby, shaping, subspaces
+from hyperspace_jax.ood.protocol import DeviceScorer, Scorer
 from hyperspace_jax.registry import Registry, values
 
 AnyScorer = TypeVar("AnyScorer", bound=type[Scorer])
@@ -34,6 +37,13 @@ _BUILT_IN: dict[str, tuple[type[Scorer], str | None]] = {
     "vim": (subspaces.VirtualLogit, None),
     "knn": (nearby.NearestNeighbor, None),
     "nnguide": (nearby.NeighborGuide, None),
+    "entropy": (logits.Entropy, None),
+    "relative_mahalanobis": (subspaces.RelativeMahalanobis, None),
+    "unit_mahalanobis": (subspaces.UnitMahalanobis, None),
+    "gmm": (mixture.GaussianMixture, None),
+    "fdbd": (boundaries.BoundaryDistance, None),
+    "nci": (boundaries.NeuralCollapse, None),
+    "dice": (logits.SparseEnergy, None),
 }
 _SHAPING = ("shaping", "percentile")
 
@@ -84,13 +94,24 @@ class DetectorChoice:
 
     def check(self, rows: int, dim: int) -> tuple[str, ...]:
         """Refuses options that cannot work on such data, and returns what the detector needs."""
-        try:
+        with self._named():
             kinds, kind, percentile = shaping.PERCENTILES, self.shaping, self.percentile
             require(kind is None or kind in kinds, "shaping", kind, f"one of {listing(kinds)}")
             if percentile is not None:
                 require(0 <= percentile <= 100, "percentile", percentile, "from 0 to 100")
                 require(kind is not None, "percentile", percentile, "left out, with no shaping")
             return self.scorer.check(self.options, rows, dim)
+
+    def check_classes(self, labels: np.ndarray, dim: int) -> None:
+        """Refuses the classes of these indices, if the detector cannot work on them."""
+        if issubclass(self.scorer, DeviceScorer):
+            with self._named():
+                self.scorer.check_classes(np.unique(labels, return_counts=True)[1], dim)
+
+    @contextlib.contextmanager
+    def _named(self) -> Iterator[None]:
+        try:
+            yield
         except UserError as error:
             raise UserError(f"For {self.name}, {error}") from error
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hyperspace_jax.errors import require
+from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.geometry import euclidean, neighbors, sphere
 from hyperspace_jax.geometry.numerics import inner_products
 from hyperspace_jax.ood import passes
@@ -39,7 +39,7 @@ class Mahalanobis(DeviceScorer):
     def of_groups(cls, features: np.ndarray, groups: np.ndarray) -> Self:
         present, groups = np.unique(groups, return_inverse=True)
         means = passes.class_means(features, groups, len(present))
-        covariance, sizes = _second_moment(features, means, groups), np.mean(means**2, axis=0)
+        covariance, sizes = passes.second_moment(features, means, groups), np.mean(means**2, axis=0)
         # In each column's own units, so that a wide one does not drown the others.
         units = _or_else(covariance.diagonal(), _NOISE * sizes, np.median) ** 0.5
         variances, axes = np.linalg.eigh(covariance / np.outer(units, units))
@@ -50,15 +50,70 @@ class Mahalanobis(DeviceScorer):
         return cls(jnp.asarray(origin), jnp.asarray(whitening, jnp.float32), whitened_means)
 
     def score(self, x: jax.Array) -> jax.Array:
-        whitened = inner_products(x - self.origin, self.whitening)
-        nearest = neighbors.nearest(whitened, self.whitened_means, k=1)
-        return nearest.distances[:, 0] ** 2
+        return self.least_square(self.whitened(x))
+
+    def whitened(self, x: jax.Array) -> jax.Array:
+        return inner_products(x - self.origin, self.whitening)
+
+    def least_square(self, whitened: jax.Array) -> jax.Array:
+        return neighbors.nearest(whitened, self.whitened_means, k=1).distances[:, 0] ** 2
 
 
-class SSD(DeviceScorer):
-    """Mahalanobis on unit features, to their mean or to k-means centres (Sehwag et al., 2021)."""
+class RelativeMahalanobis(DeviceScorer):
+    """Mahalanobis, less the squared distance under one Gaussian of all examples (Ren et al., 2021).
 
+    After whitening, the two differ only along the directions in which the class means do. So the
+    other directions are dropped, where they would cancel and leave their rounding error.
+    """
+
+    needs: ClassVar[tuple[str, ...]] = ("labels",)
+    distance: Mahalanobis  # Along the principal axes of the whitened class means.
+    mean: jax.Array  # That of all examples along those axes, as are the variances.
+    variances: jax.Array
+
+    @classmethod
+    def check_classes(cls, sizes: np.ndarray, dim: int) -> None:
+        if len(sizes) < 2:
+            raise UserError("one class gives every example the score 0. Use mahalanobis.")
+
+    @classmethod
+    def fit(cls, reference: Reference) -> Self:
+        whole, labels = Mahalanobis.fit(reference), reference.labels
+        fractions = np.unique(labels, return_counts=True)[1] / len(labels)
+        means = whole.whitened_means.astype(float)
+        mean = fractions @ means
+        weighted = fractions[:, None] ** 0.5 * (means - mean)
+        _, spreads, axes = np.linalg.svd(weighted, full_matrices=False)
+        distance = whole.replace(
+            whitening=jnp.asarray(axes @ np.asarray(whole.whitening), jnp.float32),
+            whitened_means=(means @ axes.T).astype(np.float32),
+        )
+        return cls(distance, *(jnp.asarray(a, jnp.float32) for a in (axes @ mean, 1 + spreads**2)))
+
+    def score(self, x: jax.Array) -> jax.Array:
+        whitened = self.distance.whitened(x)
+        background = jnp.sum((whitened - self.mean) ** 2 / self.variances, axis=1)
+        return self.distance.least_square(whitened) - background
+
+
+class UnitMahalanobis(DeviceScorer):
+    """Mahalanobis on unit features (Mahalanobis++; Müller and Hein, 2025)."""
+
+    needs: ClassVar[tuple[str, ...]] = ("labels",)
     distance: Mahalanobis
+
+    @classmethod
+    def fit(cls, reference: Reference) -> Self:
+        return cls(Mahalanobis.of_groups(passes.unit_rows(reference.features), reference.labels))
+
+    def score(self, x: jax.Array) -> jax.Array:
+        return self.distance.score(sphere.normalize(x))
+
+
+class SSD(UnitMahalanobis):
+    """The same with no labels, to the mean or to k-means centres (Sehwag et al., 2021)."""
+
+    needs: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def check(cls, options: Mapping[str, Any], rows: int, dim: int) -> tuple[str, ...]:
@@ -74,9 +129,6 @@ class SSD(DeviceScorer):
 
             groups = KMeans(clusters, random_state=0).fit_predict(unit)
         return cls(Mahalanobis.of_groups(unit, groups))
-
-    def score(self, x: jax.Array) -> jax.Array:
-        return self.distance.score(sphere.normalize(x))
 
 
 class Residual(DeviceScorer):
@@ -96,7 +148,7 @@ class Residual(DeviceScorer):
     def fit(cls, reference: Reference, *, dim: int | None = None) -> Self:
         features = reference.features
         origin = -np.linalg.pinv(reference.weights.astype(float), rcond=1e-5) @ reference.bias
-        moment = _second_moment(features, origin[None], np.zeros(len(features), int))
+        moment = passes.second_moment(features, origin[None], np.zeros(len(features), int))
         axes = np.linalg.eigh(moment).eigenvectors.T
         minor = axes[: len(axes) - (len(axes) // 2 if dim is None else dim)]
         return cls(jnp.asarray(origin, jnp.float32), jnp.asarray(minor, jnp.float32))
@@ -132,12 +184,3 @@ def _or_else(variances: np.ndarray, noise: ArrayLike, typical: Callable[..., Any
     """Replaces those that are only rounding error with a typical one of the rest."""
     real = variances > noise
     return np.where(real, variances, typical(variances[real]) if real.any() else 1)
-
-
-def _second_moment(features: np.ndarray, centres: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """About each example's own centre, in float64."""
-    moment = np.zeros((features.shape[1],) * 2)
-    for span in passes.spans(len(features)):
-        offsets = features[span] - centres[groups[span]]
-        moment += offsets.T @ offsets
-    return moment / len(features)

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from flax import struct
 from scipy.special import logsumexp
+from scipy.stats import multivariate_normal
 
 import hyperspace_jax as hx
 from hyperspace_jax.metrics.probes import fit_linear_head
@@ -22,7 +23,7 @@ from tests.helpers import (
     reference,
 )
 
-DATA = reference("ood")
+DATA, MORE = reference("ood"), reference("more_ood")
 X, Y, QUERIES = DATA["features"], DATA["labels"], DATA["queries"]
 HEAD = DATA["weights"], DATA["bias"]
 NAMES = hx.ood.names()
@@ -39,6 +40,62 @@ def with_k(name, k):
 @pytest.mark.backend
 def test_scores_match_the_reference(name):
     assert_close(hx.ood.fit(with_k(name, 10), X, Y, head=HEAD).score(QUERIES), DATA[name], 1e-4)
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in DATA and "hac" not in name])
+@pytest.mark.backend
+def test_scores_match_the_second_reference(name):
+    head = MORE["head_weights"], MORE["head_bias"]
+    detector = hx.ood.fit(name, MORE["features"], MORE["labels"], head=head)
+    assert_close(detector.score(MORE["queries"]), MORE[name])
+
+
+@pytest.mark.parametrize("sizes", [(9, 4, 1), (60, 20, 1)], ids=["few_axes", "every_axis"])
+def test_gmm_on_small_unequal_classes_is_scipys_density(sizes):
+    groups = [X[label == Y][:size].astype(float) for label, size in enumerate(sizes)]
+    x, labels = np.concatenate(groups), np.repeat([0, 1, 2], sizes)
+    queries = np.concatenate([x, QUERIES[:20]])
+    densities = [
+        multivariate_normal.logpdf(queries, g.mean(0), np.cov(g.T, bias=True) + 0.01 * np.eye(32))
+        for g in (np.tile(group, (2, 1)) for group in groups)  # One row would read as a column.
+    ]
+    expected = -logsumexp(densities, axis=0, b=np.array(sizes)[:, None] / len(x))
+    scores = hx.ood.fit("gmm", x, labels, ridge=0.01).score(queries)
+    np.testing.assert_allclose(scores, expected, rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["gmm", "fdbd", "relative_mahalanobis"])
+def test_scoring_holds_nothing_of_the_size_of_queries_by_classes_by_dim(name):
+    random = np.random.default_rng(0)
+    x, head = random.normal(size=(1024, 64)).astype("f"), (random.normal(size=(256, 64)), None)
+    detector = hx.ood.fit(name, x, np.arange(1024) % 256, head=head)
+    compiled = jax.jit(type(detector).score).lower(detector, x).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 256 * x.nbytes / 4
+
+
+def test_gmm_refuses_covariances_that_the_device_cannot_hold():
+    with on_a_small_device(2**16), pytest.raises(hx.UserError, match=r"7 classes.*mahalanobis"):
+        hx.ood.fit("gmm", X, Y)
+
+
+def test_relative_mahalanobis_weighs_unequal_classes_and_ignores_a_dead_column():
+    def squares(offsets, rows):
+        return np.sum(offsets @ np.linalg.inv(rows.T @ rows / len(rows)) * offsets, axis=-1)
+
+    x, y, queries = X[:, :8].astype(float), np.minimum(Y, 2), QUERIES[:, :8]
+    means = np.stack([x[y == label].mean(axis=0) for label in range(3)])
+    expected = squares(queries[:, None] - means, x - means[y]).min(axis=1)
+    expected -= squares(queries - x.mean(axis=0), x - x.mean(axis=0))
+    detector = hx.ood.fit("relative_mahalanobis", np.c_[x, np.ones(len(x))], y)
+    assert_close(detector.score(np.c_[queries, np.full(len(queries), 50)]), expected, 1e-4)
+
+
+def test_fdbd_and_nci_are_finite_at_the_mean_and_with_equal_class_weights():
+    x, head = np.array([[1.0, 0], [-1, 0]]), ([[1, 0], [1, 0], [-1, 0]], [0, 0, 1])
+    # From (3, 4), which is 5 from the mean, the one boundary is at 2.5 and the other adds 0.
+    for name, expected in (("fdbd", -2.5 / 2 / 5), ("nci", -3 / 5 - 0.07)):
+        scores = hx.ood.fit(name, x, head=head).score([[3, 4], [0, 0]])
+        assert scores[0] == pytest.approx(expected) and np.isfinite(scores[1])
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -64,7 +121,7 @@ def test_lone_examples_duplicates_and_dead_columns_give_finite_scores(name):
     assert np.isfinite(scores).all() and len(set(scores)) > 3
 
 
-@pytest.mark.parametrize("name", ["mahalanobis", "ssd"])
+@pytest.mark.parametrize("name", ["mahalanobis", "ssd", "unit_mahalanobis", "gmm"])
 def test_a_distant_point_is_ood_even_along_a_column_that_never_varied(name):
     x = np.random.default_rng(0).normal(size=(10, 64)) * (np.arange(64) > 0) + 5
     detector = hx.ood.fit(name, x, np.arange(10) % 2)
@@ -90,7 +147,7 @@ def test_detectors_ask_only_for_what_they_use():
 
 def test_confident_examples_do_not_tie():
     head, x = (np.array([[1.0], [-1.0]]), None), np.array([[9.0], [10.0], [11.0]])
-    for name in ("msp", "gen"):
+    for name in ("msp", "gen", "entropy"):
         assert (np.diff(hx.ood.fit(name, x, head=head).score(x)) < 0).all()
 
 
@@ -150,7 +207,20 @@ def test_a_detector_is_an_argument_of_jit_and_takes_any_number_of_blocks(name):
 
 
 @needs_eight_devices
-@pytest.mark.parametrize("name", ["hac_she", "nnguide", "mahalanobis"])
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.long] * n.startswith("hac")) for n in NAMES]
+)
+def test_scores_are_the_same_on_one_device_and_on_eight(name):
+    detector = hx.ood.fit(name, X, Y, head=HEAD)
+    # A device takes a part only if each gets 64 examples.
+    assert_close(detector.score(np.tile(QUERIES, (2, 1)))[297:], detector.score(QUERIES))
+
+
+@needs_eight_devices
+@pytest.mark.parametrize(
+    "name",
+    ["hac_she", "nnguide", "mahalanobis", "gmm", pytest.param("fdbd", marks=pytest.mark.long)],
+)
 def test_scores_are_the_same_under_pmap_on_a_users_mesh_and_with_float64(name):
     detector, x = hx.ood.fit(name, X, Y, head=HEAD), QUERIES[:64].astype("f")
     expected, spec = detector.score(x), jax.sharding.PartitionSpec("d")
@@ -207,6 +277,10 @@ def test_a_users_scorer_is_traced_if_it_can_be():
         ("msp", {"head": HEAD[0]}, "must be a pair"),
         ("she", {"labels": np.where(Y == 0, 9, Y % 5)}, "head has 7 classes"),
         ("vim", {"dim": 32}, "dim is 32"),
+        ("gmm", {"ridge": 0}, "ridge is 0"),
+        ("nci", {"alpha": -1}, "alpha is -1"),
+        ("dice", {"sparsity": 90}, "sparsity is 90.*fraction"),
+        ("relative_mahalanobis", {"labels": 0 * Y}, "one class"),
     ],
 )
 def test_bad_input_is_named(name, changes, message):
