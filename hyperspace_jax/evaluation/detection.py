@@ -11,6 +11,7 @@ import numpy as np
 from hyperspace_jax import metrics, ood, plots
 from hyperspace_jax.evaluation import detectors
 from hyperspace_jax.evaluation.evaluator import Evaluator, Metrics, Plots, Subject
+from hyperspace_jax.ood.detector import save_sharing
 
 PREFIX = "ood/"
 
@@ -52,11 +53,13 @@ class Detection(Evaluator):
         if self.plan and wanted:
             head = self.head or (subject.predictor and subject.predictor.head())
             plan = dataclasses.replace(self.plan, specs=wanted)
+            folder = subject.out.detectors_path if subject.out and self.saves else None
+            digest = folder and detectors.share_embeddings(plan, subject.embedded, folder)
             for name, detector in detectors.fit_each(
                 plan, subject.embedded, head, subject.fingerprint
             ):
-                if subject.out and self.saves:
-                    detector.save(subject.out.detectors_path / f"{name}.npz")
+                if folder:
+                    save_sharing(detector, folder / f"{name}.npz", digest)
                 yield name, detector
 
     def plots(self, subject: Subject, results: Mapping[str, float]) -> Plots:

@@ -16,7 +16,7 @@ from hyperspace_jax import ood
 from hyperspace_jax.data.dataset import Dataset
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.metrics.probes import fit_linear_head
-from hyperspace_jax.ood import registry
+from hyperspace_jax.ood import registry, sharing
 from hyperspace_jax.ood.detector import Origin, least_calibration_examples, with_origin
 
 
@@ -97,6 +97,19 @@ def fit_each(
             keep=chosen.keep,
         )
         yield name, with_origin(detector, Origin(train.rows, network, dataset.feature_names))
+
+
+def share_embeddings(chosen: Plan, dataset: Dataset, folder: Path) -> str | None:
+    """Writes the training embeddings and returns their digest, if that spares a copy of them."""
+    users = sum(registry.can_share(registry.choose(spec).scorer) for spec in chosen.specs.values())
+    if not users:
+        return None
+    features = np.asarray(dataset.train.inputs, np.float32)
+    digest = sharing.digest_of(features)
+    if users == 1 and not sharing.path_in(folder, digest).exists():
+        return None
+    sharing.write(folder, features, digest)
+    return digest
 
 
 def load_each(folder: Path) -> Iterator[tuple[str, ood.Detector]]:

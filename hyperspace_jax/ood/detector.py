@@ -3,6 +3,7 @@
 import json
 import math
 import warnings
+from pathlib import Path
 from typing import Any, Self
 
 import jax
@@ -15,14 +16,16 @@ from hyperspace_jax.distributed import blocks
 from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.geometry.numerics import checked_anywhere
 from hyperspace_jax.io import files, npz
-from hyperspace_jax.ood import storage
+from hyperspace_jax.ood import sharing, storage
 from hyperspace_jax.ood.hypercones import OUTSIDE, WITH_CONES, ConeMatches
 from hyperspace_jax.ood.protocol import DeviceScorer, Scorer
-from hyperspace_jax.ood.registry import DETECTORS
+from hyperspace_jax.ood.registry import DETECTORS, can_share
 from hyperspace_jax.ood.shaping import Shaper
 from hyperspace_jax.tables import tabular
 
-FORMAT_VERSION = 1
+# Version 2 adds files that share their training embeddings. Any other is still written as version
+# 1, which earlier releases open.
+FORMAT_VERSION = 2
 _HOST_BLOCK = 16384
 
 
@@ -121,11 +124,8 @@ class Detector(struct.PyTreeNode):
         return ConeMatches(scores.astype(np.float64), labels, rows)
 
     def save(self, path: files.PathLike) -> None:
-        """Writes one file, in NumPy's `.npz` format, at exactly this path."""
-        arrays, plain = storage.flatten(self)
-        is_built_in = type(self._scorer) is DETECTORS.built_in.get(self.name)
-        header = files.stamp("detector", FORMAT_VERSION) | {"built_in": is_built_in, **plain}
-        npz.write(files.any_path(path), {"header": np.array(json.dumps(header)), **arrays})
+        """Writes one file, in NumPy's `.npz` format, at exactly this path. It needs no other."""
+        _write(self, files.any_path(path), files.stamp("detector", 1))
 
     def __repr__(self) -> str:
         return f"<Detector {self.name}, dim {self.dim}, threshold {self.threshold}>"
@@ -161,11 +161,27 @@ def _shaped(parts: tuple[Shaper | None, Scorer], x: jax.Array, *, method: str) -
     return getattr(scorer, method)(shaper.apply(x) if shaper else x)
 
 
+def save_sharing(detector: Detector, path: Path, digest: str | None) -> None:
+    """Saves it without what the folder's training embeddings give, if their `digest` is given."""
+    scorer: Any = detector._scorer
+    if digest and can_share(type(scorer)):
+        emptied = detector.replace(_scorer=scorer.emptied())
+        _write(emptied, path, files.stamp("detector", FORMAT_VERSION) | {"embeddings": digest})
+    else:
+        detector.save(path)
+
+
+def _write(detector: Detector, path: Path, header: dict[str, Any]) -> None:
+    arrays, plain = storage.flatten(detector)
+    header |= {"built_in": type(detector._scorer) is DETECTORS.built_in.get(detector.name), **plain}
+    npz.write(path, {"header": np.array(json.dumps(header)), **arrays})
+
+
 def load(path: files.PathLike, *, scorer: str | type[Scorer] | None = None) -> Detector:
     """Opens a saved detector. No code that the file names is imported.
 
     Args:
-        path: As given to `save`.
+        path: As given to `save`, or a file in a `detectors` folder.
         scorer: For a detector of your own that is not registered: its class, or its
             `module:attribute`.
     """
@@ -185,8 +201,13 @@ def load(path: files.PathLike, *, scorer: str | type[Scorer] | None = None) -> D
                     "code. Register it first, or name it: load(path, scorer=...), or --scorer."
                 )
             shaper = Shaper if "shaper.kind" in header else None
-            return storage.rebuild(Detector, archive, header, {"_scorer": kind, "_shaper": shaper})
-        except (KeyError, TypeError, AttributeError, json.JSONDecodeError) as error:
+            found = storage.rebuild(Detector, archive, header, {"_scorer": kind, "_shaper": shaper})
+            if "embeddings" not in header:
+                return found
+            features = sharing.read(files.any_path(path), header["embeddings"])
+            shaped = found._shaper.all(features) if shaper else features
+            return found.replace(_scorer=found._scorer.refilled(shaped))
+        except (LookupError, TypeError, AttributeError, json.JSONDecodeError) as error:
             raise UserError(f"{path} is damaged ({error!r}). Restore it from a copy.") from error
 
 

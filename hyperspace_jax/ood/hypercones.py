@@ -12,7 +12,7 @@ from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.geometry import sphere
 from hyperspace_jax.ood import cone_search, cones, passes
 from hyperspace_jax.ood.logits import Hopfield, WithHead
-from hyperspace_jax.ood.protocol import DeviceScorer, Reference
+from hyperspace_jax.ood.protocol import Bulky, Reference
 
 OUTSIDE = 1e9  # The score of a query that lies in no cone. Every other score is below half of it.
 _STANDARDIZING_SAMPLE = 10_000
@@ -31,7 +31,7 @@ class ConeMatches(NamedTuple):
     rows: Any
 
 
-class Hypercones(DeviceScorer):
+class Hypercones(Bulky):
     """The least |x − centroid| / height over the cones, one per example, that contain x."""
 
     needs: ClassVar[tuple[str, ...]] = ("labels",)
@@ -126,6 +126,19 @@ class Hypercones(DeviceScorer):
         on_device = cone_search.Cones(*jax.device_put(built, may_alias=True))._asdict()
         return cls(**on_device, rows=rows, classes=classes, ks=np.array(ks), normalize=normalize)
 
+    def emptied(self) -> Self:
+        return self.replace(axes=self.axes[:0])
+
+    def refilled(self, features: np.ndarray) -> Self:
+        prepared = passes.unit_rows if self.normalize else np.asarray
+        axes, starts = passes.aligned_rows(len(self.rows), features.shape[1]), self.starts.tolist()
+        axes.fill(0)  # Another device may round an example onto its centroid.
+        for at, centroid in enumerate(np.asarray(self.centroids)):
+            start, stop = starts[at : at + 2]
+            own = cones.spokes(prepared(features[self.rows[start:stop]]), centroid)
+            axes[start + own.kept] = own.axes
+        return self.replace(axes=jax.device_put(axes, may_alias=True))
+
     def score(self, x: jax.Array) -> jax.Array:
         return self.matches(x).scores
 
@@ -163,7 +176,7 @@ def _k_for(k: float | None, points: np.ndarray, centroid: np.ndarray, own: cones
     return max(min(max(round(k), 1), len(own.kept) - 1), 0)
 
 
-class HyperconesWithHopfield(DeviceScorer):
+class HyperconesWithHopfield(Bulky):
     """The sum of `hac` and `she`, each standardised on training data. It has `hac`'s options."""
 
     needs: ClassVar[tuple[str, ...]] = ("labels", "head")
@@ -193,6 +206,12 @@ class HyperconesWithHopfield(DeviceScorer):
         means, deviations = scores.mean(axis=1), scores.std(axis=1)
         varies = deviations > 1e-6 * np.abs(means)
         return cls(hypercones, hopfield, means, np.where(varies, deviations, 1))
+
+    def emptied(self) -> Self:
+        return self.replace(hypercones=self.hypercones.emptied())
+
+    def refilled(self, features: np.ndarray) -> Self:
+        return self.replace(hypercones=self.hypercones.refilled(features))
 
     def score(self, x: jax.Array) -> jax.Array:
         return self.matches(x).scores

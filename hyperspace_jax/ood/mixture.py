@@ -12,10 +12,10 @@ from hyperspace_jax.distributed import blocks, memory
 from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.geometry.numerics import inner_products
 from hyperspace_jax.ood import passes
-from hyperspace_jax.ood.protocol import DeviceScorer, Reference
+from hyperspace_jax.ood.protocol import Bulky, Reference
 
 
-class GaussianMixture(DeviceScorer):
+class GaussianMixture(Bulky):
     """−log Σ (n_c / n) N(z; mean_c, covariance_c + ridge · I), over the classes c.
 
     A covariance is kept as its principal axes. Classes with fewer examples than columns need only
@@ -27,6 +27,7 @@ class GaussianMixture(DeviceScorer):
     axes: jax.Array  # [classes, rank, dim]. A small class ends in zeros.
     variances: jax.Array  # [classes, rank]
     log_peaks: jax.Array  # [classes]: the weighted density at each mean.
+    labels: np.ndarray  # Those of the training examples, for `refilled`.
     ridge: float = struct.field(pytree_node=False)
 
     @classmethod
@@ -46,7 +47,16 @@ class GaussianMixture(DeviceScorer):
 
     @classmethod
     def fit(cls, reference: Reference, *, ridge: float = 1e-3) -> Self:
-        features, labels = reference.features, reference.labels
+        return cls._of_classes(reference.features, reference.labels, ridge)
+
+    def emptied(self) -> Self:
+        return self.replace(axes=self.axes[:0], variances=self.variances[:0])
+
+    def refilled(self, features: np.ndarray) -> Self:
+        return self._of_classes(features, self.labels, self.ridge)
+
+    @classmethod
+    def _of_classes(cls, features: np.ndarray, labels: np.ndarray, ridge: float) -> Self:
         sizes, dim = np.unique(labels, return_counts=True)[1], features.shape[1]
         classes, rank, _ = shape = _shape_of_axes(sizes, dim)
         means, variances = np.zeros((classes, dim)), np.full((classes, rank), ridge, float)
@@ -62,7 +72,7 @@ class GaussianMixture(DeviceScorer):
         means, axes, variances, log_peaks = (
             jnp.asarray(part, jnp.float32) for part in (means, axes, variances, log_peaks)
         )
-        return cls(means, axes, variances, log_peaks, ridge)
+        return cls(means, axes, variances, log_peaks, labels, ridge)
 
     def values_per_row(self, dim: int) -> int:
         return 16 * max(dim, len(self.means))

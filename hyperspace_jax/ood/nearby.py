@@ -4,16 +4,18 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from flax import struct
 
 from hyperspace_jax.errors import require
 from hyperspace_jax.geometry import neighbors, sphere
-from hyperspace_jax.ood.logits import WithHead
+from hyperspace_jax.ood.logits import WithHead, head_of
 from hyperspace_jax.ood.passes import unit_rows
-from hyperspace_jax.ood.protocol import DeviceScorer, Reference
+from hyperspace_jax.ood.protocol import Bulky, Reference
 
 
-class NearestNeighbor(DeviceScorer):
+class NearestNeighbor(Bulky):
     """The distance to the k-th nearest training example, all at length 1 (Sun et al., 2022)."""
 
     stored: jax.Array
@@ -26,7 +28,13 @@ class NearestNeighbor(DeviceScorer):
 
     @classmethod
     def fit(cls, reference: Reference, *, k: int = 50) -> Self:
-        return cls(jax.device_put(unit_rows(reference.features)), k)
+        return cls(jnp.zeros(0), k).refilled(reference.features)
+
+    def emptied(self) -> Self:
+        return self.replace(stored=self.stored[:0])
+
+    def refilled(self, features: np.ndarray) -> Self:
+        return self.replace(stored=jax.device_put(unit_rows(features)))
 
     def values_per_row(self, dim: int) -> int:
         return 4 * dim  # The search cuts its own blocks, and goes through the stored points once.
@@ -35,7 +43,7 @@ class NearestNeighbor(DeviceScorer):
         return neighbors.nearest(sphere.normalize(x), self.stored, k=self.k).distances[:, -1]
 
 
-class NeighborGuide(WithHead):
+class NeighborGuide(WithHead, Bulky):
     """−E · the mean of the k largest cos(z, z_i) · E_i (NNGuide; Park et al., 2023)."""
 
     stored: jax.Array
@@ -48,9 +56,15 @@ class NeighborGuide(WithHead):
 
     @classmethod
     def fit(cls, reference: Reference, *, k: int = 100) -> Self:
-        head, stored = WithHead.fit(reference), unit_rows(reference.features)
-        stored *= head.over(WithHead.energy, reference.features)[:, None]
-        return cls(head.weights, head.bias, jax.device_put(stored), k)
+        return cls(*head_of(reference), jnp.zeros(0), k).refilled(reference.features)
+
+    def emptied(self) -> Self:
+        return self.replace(stored=self.stored[:0])
+
+    def refilled(self, features: np.ndarray) -> Self:
+        head, stored = WithHead(self.weights, self.bias), unit_rows(features)
+        stored *= head.over(WithHead.energy, features)[:, None]
+        return self.replace(stored=jax.device_put(stored))
 
     def score(self, x: jax.Array) -> jax.Array:
         found = neighbors.nearest(

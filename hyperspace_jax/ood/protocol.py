@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
@@ -78,3 +78,18 @@ class DeviceScorer(Scorer):
         """`method(self, x)` for any number of examples."""
         size = blocks.size_for(len(x), self.values_per_row(x.shape[1]))
         return blocks.map_rows(method, self, x, size=size)
+
+
+class Bulky(DeviceScorer):
+    """A scorer with arrays as large as the training features, from which it can make them again.
+
+    Several of these that are saved together keep the features once, in place of such arrays.
+    """
+
+    def emptied(self) -> Self:
+        """A copy in which those arrays have no rows."""
+        raise NotImplementedError
+
+    def refilled(self, features: np.ndarray) -> Self:
+        """The inverse of `emptied`, given the features of the `Reference` that it was fitted to."""
+        raise NotImplementedError

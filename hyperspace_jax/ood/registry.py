@@ -10,7 +10,7 @@ import numpy as np
 
 from hyperspace_jax.errors import UserError, listing, require
 from hyperspace_jax.ood import boundaries, hypercones, logits, mixture, nearby, shaping, subspaces
-from hyperspace_jax.ood.protocol import DeviceScorer, Scorer
+from hyperspace_jax.ood.protocol import Bulky, DeviceScorer, Scorer
 from hyperspace_jax.registry import Registry, values
 
 AnyScorer = TypeVar("AnyScorer", bound=type[Scorer])
@@ -80,6 +80,11 @@ def names() -> list[str]:
 def register_detector(name: str, scorer: AnyScorer) -> AnyScorer:
     """Makes a `Scorer` subclass available by name, in place of any earlier one, and returns it."""
     return DETECTORS.register(name, scorer)
+
+
+def can_share(scorer: type[Scorer]) -> bool:
+    """A user's subclass may keep other arrays than those that `refilled` would make."""
+    return issubclass(scorer, Bulky) and scorer in DETECTORS.built_in.values()
 
 
 @dataclasses.dataclass(frozen=True)
