@@ -191,7 +191,8 @@ def ood(flags: Namespace) -> str:
 
 def flag(flags: Namespace) -> str:
     choices = {
-        name: getattr(flags, name) for name in ("array", "run", "embedded", "scorer", "skip")
+        name: getattr(flags, name)
+        for name in ("array", "run", "loss", "embedded", "scorer", "skip")
     }
     return flag_rows(
         flags.detector, flags.data, flags.out, model=flags.own_model, roles=_roles(flags), **choices

@@ -269,6 +269,7 @@ def _add_flag_flags(parser: argparse.ArgumentParser) -> None:
     add("--array", metavar="NAME", help=_ARRAY_HELP)
     _add_column_flags(parser)
     add("--scorer", metavar="MODULE:ATTRIBUTE", help="your own detector's class, if it is one")
+    add("--loss", metavar="MODULE:ATTRIBUTE", help="for odin: the run's loss, if it is your own")
     _add_own_model_flag(parser)
     kind = parser.add_mutually_exclusive_group().add_argument
     kind(

@@ -11,7 +11,7 @@ import numpy as np
 from hyperspace_jax import metrics, ood, plots
 from hyperspace_jax.evaluation import detectors
 from hyperspace_jax.evaluation.evaluator import Evaluator, Metrics, Plots, Subject
-from hyperspace_jax.ood.detector import save_sharing
+from hyperspace_jax.ood.detector import needs_network, save_sharing
 
 PREFIX = "ood/"
 
@@ -32,11 +32,12 @@ class Detection(Evaluator):
     _scored: dict[str, Scores] = dataclasses.field(default_factory=dict)
 
     def metrics(self, subject: Subject) -> Metrics:
-        data, found = subject.embedded, Metrics()
+        found = Metrics()
         for name, detector in self._each(subject):
+            data = subject.dataset if needs_network(detector) else subject.embedded
             if split := data.test or data.val:
                 others = {key: detector.score(x) for key, x in data.ood_sets.items()}
-                drawable = detector if detector.dim == 2 else None
+                drawable = detector if detector.dim == 2 and not needs_network(detector) else None
                 scores = Scores(detector.score(split.inputs), others, detector.threshold, drawable)
                 self._scored[name] = scores
                 own = _metrics(scores, on_test_split=data.test is not None)
@@ -46,7 +47,9 @@ class Detection(Evaluator):
     def _each(self, subject: Subject) -> Iterator[tuple[str, ood.Detector]]:
         """A stored detector stays as it is, unless the plan wants another threshold of it."""
         wanted = dict(self.plan.specs) if self.plan else {}
-        for name, detector in detectors.load_each(self.stored) if self.stored else ():
+        model = subject.network, subject.trained
+        stored = detectors.load_each(self.stored, lambda: model) if self.stored else ()
+        for name, detector in stored:
             if not (self.plan and name in wanted and detector.keep != self.plan.keep):
                 wanted.pop(name, None)
                 yield name, detector
@@ -54,10 +57,8 @@ class Detection(Evaluator):
             head = self.head or (subject.predictor and subject.predictor.head())
             plan = dataclasses.replace(self.plan, specs=wanted)
             folder = subject.out.detectors_path if subject.out and self.saves else None
-            digest = folder and detectors.share_embeddings(plan, subject.embedded, folder)
-            for name, detector in detectors.fit_each(
-                plan, subject.embedded, head, subject.fingerprint
-            ):
+            digest = detectors.share_embeddings(plan, subject.embedded, folder) if folder else None
+            for name, detector in detectors.fit_each(plan, subject, head):
                 if folder:
                     save_sharing(detector, folder / f"{name}.npz", digest)
                 yield name, detector

@@ -1,12 +1,12 @@
 """Chooses, fits and opens several detectors. One is in memory at a time.
 
-The data sets here hold embeddings. Their validation examples set the thresholds.
+The validation examples set the thresholds.
 """
 
 import dataclasses
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,18 @@ import numpy as np
 from hyperspace_jax import ood
 from hyperspace_jax.data.dataset import Dataset
 from hyperspace_jax.errors import UserError
+from hyperspace_jax.evaluation.evaluator import Predictor, Subject
+from hyperspace_jax.evaluation.input_detector import joined
 from hyperspace_jax.metrics.probes import fit_linear_head
+from hyperspace_jax.models.inference import Network
 from hyperspace_jax.ood import registry, sharing
-from hyperspace_jax.ood.detector import Origin, least_calibration_examples, with_origin
+from hyperspace_jax.ood.detector import (
+    Origin,
+    least_calibration_examples,
+    needs_network,
+    with_origin,
+)
+from hyperspace_jax.ood.odin import NEEDS_A_RUN, Odin
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,15 +39,30 @@ class Plan:
 
 
 def plan(
-    specs: Sequence[str], dataset: Dataset, dim: int, *, keep: float, has_head: bool = False
+    specs: Sequence[str],
+    dataset: Dataset,
+    dim: int,
+    *,
+    keep: float,
+    has_head: bool = False,
+    has_logits: bool = False,
 ) -> Plan:
-    """Checks the detectors. "all" stands for each that can work; any other must."""
+    """Checks the detectors. "all" stands for each that can work; any other must.
+
+    `has_logits` says that a run's network leads from the data's inputs to classes.
+    """
     chosen, left_out, needs_head = {}, [], False
     wanted = dict.fromkeys(ood.names() if "all" in specs else (), False)
     for spec, is_required in (wanted | {spec: True for spec in specs if spec != "all"}).items():
         try:
             choice = registry.choose(spec)
             needs = choice.check(len(dataset.train), dim)
+            if choice.scorer is Odin and not has_logits:
+                raise UserError(NEEDS_A_RUN)
+            if choice.scorer is Odin and dataset.integers:
+                raise UserError(
+                    f"{spec} moves the inputs a little, but your model gets integers. Use msp."
+                )
             if "labels" in needs and not dataset.train.is_labelled:
                 raise UserError(f"{spec} needs labels. Add y_train, or a label column.")
             if "labels" in needs:
@@ -67,10 +91,9 @@ def plan(
     return Plan(chosen, needs_head, keep)
 
 
-def fit_each(
-    chosen: Plan, dataset: Dataset, head: Any, network: str | None = None
-) -> Iterator[tuple[str, ood.Detector]]:
+def fit_each(chosen: Plan, subject: Subject, head: Any) -> Iterator[tuple[str, ood.Detector]]:
     """With no head, a logistic regression is fitted for the detectors that need one."""
+    dataset, network = subject.embedded, subject.fingerprint
     train, decode = dataset.train, dataset.classes.decode
     if head is None and chosen.needs_head:
         head = fit_linear_head(train.inputs, train.labels)
@@ -79,8 +102,11 @@ def fit_each(
         if 1 < len(present) < len(dataset.classes):  # A head's rows follow the labels that occur.
             head = [None if part is None else np.asarray(part)[present] for part in head]
     for name, spec in chosen.specs.items():
-        split, labels = dataset.val, None
-        if registry.choose(spec).options.get("protocol") == "paper":
+        choice, split, labels = registry.choose(spec), dataset.val, None
+        if choice.scorer is Odin:
+            yield name, _odin(choice, subject, chosen.keep)
+            continue
+        if choice.options.get("protocol") == "paper":
             warnings.warn(
                 f"{name} learns from the examples it is evaluated on, as the paper did.",
                 stacklevel=2,
@@ -99,6 +125,17 @@ def fit_each(
         yield name, with_origin(detector, Origin(train.rows, network, dataset.feature_names))
 
 
+def _odin(choice: registry.DetectorChoice, subject: Subject, keep: float) -> ood.Detector:
+    """It learns nothing but its threshold."""
+    scorer, options = Odin.fit(None, **choice.options), tuple(choice.options.items())
+    bare = ood.Detector(scorer, None, choice.name, options, subject.train.inputs.shape[1], (), keep)
+    bare, val = with_origin(bare, Origin(network=subject.fingerprint)), subject.dataset.val
+    detector = joined(bare, subject.network, subject.trained)
+    if val is None or len(val) < least_calibration_examples(keep):
+        return detector
+    return detector.calibrate(val.inputs)
+
+
 def share_embeddings(chosen: Plan, dataset: Dataset, folder: Path) -> str | None:
     """Writes the training embeddings and returns their digest, if that spares a copy of them."""
     users = sum(registry.can_share(registry.choose(spec).scorer) for spec in chosen.specs.values())
@@ -112,10 +149,14 @@ def share_embeddings(chosen: Plan, dataset: Dataset, folder: Path) -> str | None
     return digest
 
 
-def load_each(folder: Path) -> Iterator[tuple[str, ood.Detector]]:
+def load_each(
+    folder: Path, model: Callable[[], tuple[Network | None, Predictor | None]]
+) -> Iterator[tuple[str, ood.Detector]]:
+    """`model` is called only for a detector that needs it, since opening it may need user code."""
     found = folder.iterdir() if folder.exists() else ()
     for path in sorted(p for p in found if p.suffix == ".npz" and not p.name.startswith(".")):
         try:
-            yield path.stem, ood.load(path)
+            detector = ood.load(path)
+            yield path.stem, joined(detector, *model()) if needs_network(detector) else detector
         except UserError as error:
             warnings.warn(f"Left out: {error}", stacklevel=2)

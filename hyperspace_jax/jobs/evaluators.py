@@ -6,6 +6,7 @@ from pathlib import Path
 from hyperspace_jax.config.manifest import Manifest
 from hyperspace_jax.data.dataset import Dataset
 from hyperspace_jax.evaluation import detectors, registry
+from hyperspace_jax.evaluation.classification import Classification
 from hyperspace_jax.evaluation.detection import Detection
 from hyperspace_jax.evaluation.evaluator import Evaluator
 from hyperspace_jax.evaluation.hierarchy import Hierarchy
@@ -31,6 +32,10 @@ def of_splits(manifest: Manifest, curvature: float | None = None) -> list[Evalua
     return chosen
 
 
+def predicts_classes(manifest: Manifest) -> bool:
+    return isinstance(supervision_of(manifest).evaluator, Classification)
+
+
 def after_training(
     manifest: Manifest,
     dataset: Dataset,
@@ -46,7 +51,8 @@ def after_training(
     chosen = of_splits(finished.evaluated_as(manifest, adds=True) if finished else manifest)
     for evaluator in chosen:
         evaluator.rehearse(dataset, config.model.embedding_dim)
-    plan = detectors.plan(ood.detectors, dataset, config.model.embedding_dim, keep=ood.keep)
+    dim, has_logits = config.model.embedding_dim, predicts_classes(manifest)
+    plan = detectors.plan(ood.detectors, dataset, dim, keep=ood.keep, has_logits=has_logits)
     faces = face_inputs.evaluator(config, manifest.reader, manifest.classes.names)
     return [
         *chosen,

@@ -18,6 +18,7 @@ from hyperspace_jax.geometry.numerics import checked_anywhere
 from hyperspace_jax.io import files, npz
 from hyperspace_jax.ood import sharing, storage
 from hyperspace_jax.ood.hypercones import OUTSIDE, WITH_CONES, ConeMatches
+from hyperspace_jax.ood.odin import Odin
 from hyperspace_jax.ood.protocol import DeviceScorer, Scorer
 from hyperspace_jax.ood.registry import DETECTORS, can_share
 from hyperspace_jax.ood.shaping import Shaper
@@ -76,7 +77,7 @@ class Detector(struct.PyTreeNode):
         if scores.shape != x.shape[:1]:
             raise UserError(f"{self.name} gave scores of shape {scores.shape}. Give one per input.")
         if is_traced:
-            return jnp.where(jnp.isfinite(x).all(axis=1), scores, jnp.nan)
+            return jnp.where(jnp.isfinite(x).all(axis=range(1, x.ndim)), scores, jnp.nan)
         if not (finite := np.isfinite(scores)).all():
             raise UserError(
                 f"x, row {finite.argmin()}: {self.name} gives no finite score. Check that the row "
@@ -131,6 +132,11 @@ class Detector(struct.PyTreeNode):
         return f"<Detector {self.name}, dim {self.dim}, threshold {self.threshold}>"
 
     def _checked(self, x: ArrayLike, name: str) -> Any:
+        if needs_network(self):
+            raise UserError(
+                f"{self.name} scores through its run's network, which its file does not hold. Take "
+                "it from load_run(workdir).detectors, and give it raw inputs."
+            )
         if names := self._origin.feature_names:
             x = tabular.rows_of(x, tabular.Roles(features=names))
         return checked_queries(x, self.dim, name)
@@ -213,6 +219,11 @@ def load(path: files.PathLike, *, scorer: str | type[Scorer] | None = None) -> D
 
 def has_cones(detector: Detector) -> bool:
     return isinstance(detector._scorer, WITH_CONES)
+
+
+def needs_network(detector: Detector) -> bool:
+    """Whether it takes a run's raw inputs, and not their embeddings."""
+    return isinstance(detector._scorer, Odin)
 
 
 def origin_of(detector: Detector) -> Origin:

@@ -18,6 +18,7 @@ from hyperspace_jax.ood.detector import (
     checked_queries,
     least_calibration_examples,
 )
+from hyperspace_jax.ood.odin import NEEDS_A_RUN, Odin
 from hyperspace_jax.ood.protocol import Reference
 from hyperspace_jax.ood.shaping import Shaper
 
@@ -57,6 +58,8 @@ def fit(
         [False, True]
     """
     choice = registry.choose(name, options)
+    if choice.scorer is Odin:
+        raise UserError(NEEDS_A_RUN)
     features = checked_rows(features, "features")
     count, dim = features.shape
     require(count > 0, "The number of examples in features", count, "at least 1")

@@ -40,21 +40,26 @@ def head_of(reference: Reference) -> tuple[jax.Array, jax.Array]:
     return jnp.asarray(reference.weights), jnp.asarray(reference.bias)
 
 
-def _log_odds(logits: jax.Array) -> jax.Array:
+def log_odds(logits: jax.Array) -> jax.Array:
     """log(p / (1 − p)) of the most probable class, which keeps its digits where p rounds to 1."""
     is_top = jnp.arange(logits.shape[1]) == logits.argmax(axis=1, keepdims=True)
-    return logits.max(axis=1) - jax.nn.logsumexp(logits, axis=1, where=~is_top)
+    # The gradient of `max` is NaN where XLA computes the logits twice, and rounds them differently.
+    return logits.sum(axis=1, where=is_top) - jax.nn.logsumexp(logits, axis=1, where=~is_top)
+
+
+def minus_probability(odds: Any) -> Any:
+    """−p from `log_odds`, in their own type. In float32, all confident examples tie at −1."""
+    return -1 / (1 + odds.__array_namespace__().exp(-odds))
 
 
 class MaxProbability(WithHead):
     """−max p (Hendrycks and Gimpel, 2017)."""
 
     def score(self, x: jax.Array) -> jax.Array:
-        return _log_odds(self.logits(x))
+        return log_odds(self.logits(x))
 
     def finished(self, scores: Any) -> Any:
-        # In float32, all confident examples tie at −1.
-        return -1 / (1 + scores.__array_namespace__().exp(-scores))
+        return minus_probability(scores)
 
 
 class MaxLogit(WithHead):
@@ -95,7 +100,7 @@ class Entropy(WithHead):
 
     def score(self, x: jax.Array) -> jax.Array:
         logits = self.logits(x)
-        of_top = jax.nn.log_sigmoid(_log_odds(logits))  # A plain softmax would round it to 0.
+        of_top = jax.nn.log_sigmoid(log_odds(logits))  # A plain softmax would round it to 0.
         log_p = logits - logits.max(axis=1, keepdims=True) + of_top[:, None]
         return -jnp.sum(jnp.exp(log_p) * log_p, axis=1)
 
@@ -123,7 +128,7 @@ class GeneralizedEntropy(WithHead):
             log_p = jax.lax.top_k(log_p, self.top)[0]
         is_top = jnp.arange(self.top) == log_p.argmax(axis=1, keepdims=True)
         log_rest = jnp.where(
-            is_top, -jax.nn.softplus(_log_odds(logits))[:, None], jnp.log1p(-jnp.exp(log_p))
+            is_top, -jax.nn.softplus(log_odds(logits))[:, None], jnp.log1p(-jnp.exp(log_p))
         )
         return jnp.exp(self.gamma * (log_p + log_rest)).sum(axis=1)
 

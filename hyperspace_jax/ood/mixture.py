@@ -69,10 +69,9 @@ class GaussianMixture(Bulky):
             variances[at, : len(own)] += spread
         log_volumes = np.log(variances).sum(axis=1) + (dim - rank) * np.log(ridge)
         log_peaks = np.log(sizes / len(labels)) - (log_volumes + dim * np.log(2 * np.pi)) / 2
-        means, axes, variances, log_peaks = (
-            jnp.asarray(part, jnp.float32) for part in (means, axes, variances, log_peaks)
-        )
-        return cls(means, axes, variances, log_peaks, labels, ridge)
+        arrays = {"means": means, "axes": axes, "variances": variances, "log_peaks": log_peaks}
+        on_device = {name: jnp.asarray(part, jnp.float32) for name, part in arrays.items()}
+        return cls(**on_device, labels=labels, ridge=ridge)
 
     def values_per_row(self, dim: int) -> int:
         return 16 * max(dim, len(self.means))

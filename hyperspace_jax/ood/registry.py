@@ -10,6 +10,7 @@ import numpy as np
 
 from hyperspace_jax.errors import UserError, listing, require
 from hyperspace_jax.ood import boundaries, hypercones, logits, mixture, nearby, shaping, subspaces
+from hyperspace_jax.ood.odin import Odin
 from hyperspace_jax.ood.protocol import Bulky, DeviceScorer, Scorer
 from hyperspace_jax.registry import Registry, values
 
@@ -44,6 +45,7 @@ _BUILT_IN: dict[str, tuple[type[Scorer], str | None]] = {
     "fdbd": (boundaries.BoundaryDistance, None),
     "nci": (boundaries.NeuralCollapse, None),
     "dice": (logits.SparseEnergy, None),
+    "odin": (Odin, None),
 }
 _SHAPING = ("shaping", "percentile")
 
@@ -58,7 +60,7 @@ class _Detectors(Registry):
     def options(self, name: str) -> dict[str, values.Option]:
         own, kind = super().options(name), None if name in self.users else _BUILT_IN[name][1]
         shared = values.Option(kind, str | None), values.Option(None, float | None)
-        return own | dict(zip(_SHAPING, shared, strict=True))
+        return own if self.known(name) is Odin else own | dict(zip(_SHAPING, shared, strict=True))
 
 
 DETECTORS = _Detectors(
@@ -73,8 +75,8 @@ DETECTORS = _Detectors(
 
 
 def names() -> list[str]:
-    """The built-in detectors, then the registered ones."""
-    return DETECTORS.names()
+    """The built-in detectors, then the registered ones. `odin`, which needs a run, is left out."""
+    return [name for name in DETECTORS.names() if DETECTORS.known(name) is not Odin]
 
 
 def register_detector(name: str, scorer: AnyScorer) -> AnyScorer:
@@ -125,5 +127,5 @@ def choose(spec: str, options: Mapping[str, Any] | None = None) -> DetectorChoic
     """Reads `name` or `name(option=value, ...)`. A `module:attribute` is imported."""
     choice = DETECTORS.choose(spec, options)
     own = dict(choice.options)
-    kind, percentile = map(own.pop, _SHAPING)
+    kind, percentile = (own.pop(option, None) for option in _SHAPING)
     return DetectorChoice(choice.name, choice.part, own, kind, percentile)

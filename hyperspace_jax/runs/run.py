@@ -158,8 +158,13 @@ class Run:
 
     @functools.cached_property
     def detectors(self) -> dict[str, Detector]:
-        """The detectors of `config.ood.detectors`, by name. Give them what `embed` returns."""
-        return {} if self._is_best else dict(detectors.load_each(self._folder.detectors_path))
+        """The detectors of `config.ood.detectors`, by name.
+
+        Give them what `embed` returns, except for `odin`, which takes the raw inputs.
+        """
+        folder = self._folder.detectors_path
+        each = detectors.load_each(folder, lambda: (self._network, self._predictor))
+        return {} if self._is_best else dict(each)
 
     def embed(self, x: ArrayLike) -> np.ndarray:
         """`[examples, dim]` embeddings of inputs in the training data's own shape and units.

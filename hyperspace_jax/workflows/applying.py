@@ -10,6 +10,7 @@ from hyperspace_jax.data.reader import Reader
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.io import files, formatting, npz
 from hyperspace_jax.models import weight_files
+from hyperspace_jax.ood.detector import needs_network
 from hyperspace_jax.runs.run import Run, load_run
 from hyperspace_jax.tables import tabular
 from hyperspace_jax.workflows import backbone
@@ -99,7 +100,8 @@ def _of_run(run: Run, inputs: np.ndarray) -> Columns:
     for name, detector in run.detectors.items():
         if detector.threshold is not None:
             column = "is_ood" if len(run.detectors) == 1 else f"is_ood/{name}"
-            columns[column] = detector.is_ood(embeddings).astype(int).tolist()
+            x = inputs if needs_network(detector) else embeddings
+            columns[column] = detector.is_ood(x).astype(int).tolist()
     return columns
 
 

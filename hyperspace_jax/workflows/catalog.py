@@ -6,7 +6,6 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from hyperspace_jax import ood
 from hyperspace_jax.config import options, recipes
 from hyperspace_jax.config.table import PARTS
 from hyperspace_jax.data import sources
@@ -43,7 +42,7 @@ def describe_library() -> str:
             [{option: n, "its options": _listed(parts.options(n))} for n in parts.names()]
         )
     shared = ("shaping", "percentile")
-    detectors = {name: DETECTORS.options(name) for name in ood.names()}
+    detectors = {name: DETECTORS.options(name) for name in DETECTORS.names()}
     tables.append(
         [
             {

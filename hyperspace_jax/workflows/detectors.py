@@ -20,9 +20,12 @@ from hyperspace_jax.evaluation.detectors import Plan, plan
 from hyperspace_jax.evaluation.evaluator import Subject
 from hyperspace_jax.io import files, outputs
 from hyperspace_jax.jobs import inputs
+from hyperspace_jax.jobs.evaluators import predicts_classes
 from hyperspace_jax.labels import as_labels
 from hyperspace_jax.ood.detector import check_keep
 from hyperspace_jax.ood.fitting import checked_head, encoded
+from hyperspace_jax.ood.odin import Odin
+from hyperspace_jax.ood.registry import choose
 from hyperspace_jax.plots import canvas
 from hyperspace_jax.runs.run import Run
 from hyperspace_jax.tables.tabular import Roles
@@ -55,7 +58,8 @@ def compare_detectors(
             embedded. Labels are optional, as are `head_weights` and `head_bias`.
         out: Gets `results.json`, `detectors/NAME.npz` and `plots/`. It must be new, or hold this
             same comparison.
-        detectors: Names, with any options as in `"hac(k=50)"`. "all" is each that can work.
+        detectors: Names, with any options as in `"hac(k=50)"`. "all" is each that can work,
+            but not "odin", which a run offers by name.
         keep: The fraction of in-distribution examples that each threshold accepts.
         hold_out_classes: Also ranks the detectors with no OOD set, by refitting without
             this many classes, whose examples then stand in for one. The saved detectors keep them.
@@ -72,8 +76,12 @@ def compare_detectors(
     check_keep(keep)
     require(bool(specs), "detectors", specs, "one or more names")
     require(0 <= seed < 2**32, "seed", seed, "from 0 to 4294967295")
-    dataset, head, network = _embeddings(data, run_data, seed, Roles(label_column, id_column))
-    chosen = plan(specs, dataset, dataset.input_shape[0], keep=keep, has_head=head is not None)
+    subject, head, has_logits = _subject(data, run_data, seed, Roles(label_column, id_column))
+    if hold_out_classes and any(spec != "all" and choose(spec).scorer is Odin for spec in specs):
+        raise UserError("odin cannot be refitted without some classes. Leave out hold_out_classes.")
+    dataset, network = subject.embedded, subject.fingerprint
+    offered = {"has_head": head is not None, "has_logits": has_logits}
+    chosen = plan(specs, dataset, dataset.input_shape[0], keep=keep, **offered)
     trial = _with_classes_held_out(dataset, hold_out_classes, seed) if hold_out_classes else None
     trial_plan = plan(specs, trial, trial.input_shape[0], keep=keep) if trial else None
     if seed and not trial and network:
@@ -86,12 +94,9 @@ def compare_detectors(
     asked = {"detectors": specs, "keep": keep, "hold_out_classes": hold_out_classes, "seed": seed}
     of_head = b"".join(np.asarray(part).tobytes() for part in head or () if part is not None)
     asked |= {"data": dataset.fingerprint(), "head": hashlib.sha256(of_head).hexdigest()}
-    folder = outputs.claimed(out, "comparison", asked)
+    subject.out = folder = outputs.claimed(out, "comparison", asked)
 
-    subject, detection = (
-        Subject(dataset, out=folder, fingerprint=network),
-        Detection(chosen, head=head),
-    )
+    detection = Detection(chosen, head=head)
     results = detection.metrics(subject)
     canvas.save_all(detection.plots(subject, results), folder.plots_path)
     if trial:
@@ -103,10 +108,10 @@ def compare_detectors(
     return summary.Results(results)
 
 
-def _embeddings(
+def _subject(
     data: inputs.Data | Run, run_data: inputs.Data | None, seed: int, roles: Roles
-) -> tuple[Dataset, Any, str | None]:
-    """The embedded data, its head if it has one, and the fingerprint of the run if it is one's."""
+) -> tuple[Subject, Any, bool]:
+    """The data, its head if it has one, and whether it is that of a run that predicts classes."""
     if sources.is_named(data) and files.any_path(data).is_dir():
         if not (files.any_path(data) / "run.json").exists():
             raise UserError(
@@ -120,8 +125,9 @@ def _embeddings(
         roles.refuse("a run")
         if not data.results:
             raise UserError(f"{data.workdir} has not finished. Train it to the end first.")
-        embedded = data._subject(data._dataset(run_data)).embedded
-        return embedded, data._predictor.head(), data._manifest.fingerprint()
+        subject = data._subject(data._dataset(run_data))
+        subject.fingerprint = data._manifest.fingerprint()
+        return subject, data._predictor.head(), predicts_classes(data._manifest)
     require(run_data is None, "run_data (--data)", run_data, "left out unless a run is given")
     given, source = inputs.read_arrays(Config(), data, needs_labels=False, roles=roles)
     dataset = arrays.build_dataset(
@@ -134,7 +140,7 @@ def _embeddings(
         )
     if "head_bias" in given and "head_weights" not in given:
         raise UserError(f"{source} has head_bias, but lacks head_weights. Add it.")
-    return dataset, _given_head(given, dataset) if "head_weights" in given else None, None
+    return Subject(dataset), _given_head(given, dataset) if "head_weights" in given else None, False
 
 
 def _given_head(given: arrays.Arrays, dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:

@@ -6,8 +6,15 @@ from pathlib import Path
 from hyperspace_jax import ood
 from hyperspace_jax.data import sources
 from hyperspace_jax.errors import UserError
+from hyperspace_jax.evaluation.input_detector import joined
 from hyperspace_jax.io import files
-from hyperspace_jax.ood.detector import checked_queries, has_cones, origin_of, required_threshold
+from hyperspace_jax.ood.detector import (
+    checked_queries,
+    has_cones,
+    needs_network,
+    origin_of,
+    required_threshold,
+)
 from hyperspace_jax.runs.folder import RunFolder
 from hyperspace_jax.runs.run import Run
 from hyperspace_jax.tables import tabular
@@ -22,6 +29,7 @@ def flag_rows(
     array: str | None,
     run: files.PathLike | None,
     model: str | None,
+    loss: str | None,
     embedded: bool,
     scorer: str | None,
     skip: bool,
@@ -30,7 +38,12 @@ def flag_rows(
     """Writes a table of each example's score and flag, and returns the report to print."""
     detector, table = ood.load(detector_path, scorer=scorer), new_file(out, ".csv")
     threshold = required_threshold(detector)
-    network = None if embedded else _network(detector, files.any_path(detector_path), run, model)
+    if embedded and needs_network(detector):
+        raise UserError(f"{detector.name} takes raw inputs. Give those, and leave out --embedded.")
+    if loss and not needs_network(detector):
+        raise UserError("--loss has no effect, since only odin uses the run's loss. Leave it out.")
+    path = files.any_path(detector_path)
+    network = None if embedded else _network(detector, path, run, model, loss)
     if model and not network:
         raise UserError("--model has no effect, since no run embeds the examples. Leave it out.")
     if network:
@@ -42,7 +55,10 @@ def flag_rows(
     else:
         fitted_on = tabular.Roles(features=origin_of(detector).feature_names)
         inputs, ids = sources.read_rows(data, array, roles.after(fitted_on))
-    inputs = checked_queries(network.embed(inputs) if network else inputs, detector.dim, data)
+    if network and needs_network(detector):
+        detector = joined(detector, network._network, network._predictor)
+    else:
+        inputs = checked_queries(network.embed(inputs) if network else inputs, detector.dim, data)
 
     found = detector.explain(inputs) if has_cones(detector) else None
     scores = detector.score(inputs) if found is None else found.scores
@@ -61,17 +77,22 @@ def flag_rows(
 
 
 def _network(
-    detector: ood.Detector, path: Path, run: files.PathLike | None, model: str | None
+    detector: ood.Detector,
+    path: Path,
+    run: files.PathLike | None,
+    model: str | None,
+    loss: str | None,
 ) -> Run | None:
     """The run that embeds the data. Raw inputs can have the embeddings' width, so never guess."""
     if run is None and origin_of(detector).network is None:
         return None
     folder = RunFolder(path.parents[1] if run is None else run)
     if run is None and not folder.manifest_path.exists():
+        other = "" if needs_network(detector) else ", or --embedded if they are embeddings already"
         raise UserError(
             f"{path} was fitted on a run's embeddings. Pass --run with that run's folder to embed "
-            "the examples, or --embedded if they are embeddings already."
+            f"the examples{other}."
         )
     if origin_of(detector).network not in (None, folder.manifest().fingerprint()):
         raise UserError(f"{path} was fitted on another run than {folder.path}. Pass its --run.")
-    return Run(folder.path, model=model)
+    return Run(folder.path, loss=loss, model=model)
