@@ -172,6 +172,7 @@ def ood(flags: Namespace) -> str:
         flags.out,
         detectors=split_list(",".join(flags.detector or ["all"])),
         keep=flags.keep,
+        near=split_list(",".join(flags.near or [])),
         hold_out_classes=flags.hold_out_classes,
         study_hac=flags.study_hac,
         seed=flags.seed,

@@ -246,6 +246,13 @@ def _add_ood_flags(parser: argparse.ArgumentParser) -> None:
         help="the fraction of in-distribution examples to accept; default: 0.95",
     )
     add(
+        "--near",
+        action="extend",
+        nargs="+",
+        metavar="SET",
+        help="the OOD sets that are near; adds means over these, and over the others as far",
+    )
+    add(
         "--hold-out-classes",
         type=int,
         default=0,

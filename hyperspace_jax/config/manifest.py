@@ -208,6 +208,7 @@ class Manifest:
         if adds:
             changes |= {name: then[name] or now[name] for name in _SWITCHES}
             changes |= {name: tuple(dict.fromkeys(then[name] + now[name])) for name in _LISTS}
+            changes["ood.near"] = now["ood.near"] or then["ood.near"]
         changed = dataclasses.replace(
             self,
             config=self.config.with_(changes),

@@ -2,13 +2,15 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator, Mapping
+import statistics
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hyperspace_jax import metrics, ood, plots
+from hyperspace_jax.errors import UserError, suggest
 from hyperspace_jax.evaluation import detectors
 from hyperspace_jax.evaluation.evaluator import Evaluator, Metrics, Plots, Subject
 from hyperspace_jax.ood.detector import needs_network, save_sharing
@@ -29,6 +31,7 @@ class Detection(Evaluator):
     stored: Path | None = None  # A folder of detectors that are fitted already.
     saves: bool = True
     head: Any = None  # In place of the subject's own.
+    near: Collection[str] = ()  # The OOD sets that are near. The others are far.
     _scored: dict[str, Scores] = dataclasses.field(default_factory=dict)
 
     def metrics(self, subject: Subject) -> Metrics:
@@ -43,6 +46,21 @@ class Detection(Evaluator):
                 own = _metrics(scores, on_test_split=data.test is not None)
                 found |= {f"{PREFIX}{name}/{key}": value for key, value in own.items()}
         return found
+
+    def summarized(self, results: Metrics) -> Metrics:
+        """With means such as `ood/knn/near_auroc`, which no set's name can be mistaken for."""
+        kept = Metrics()
+        groups: dict[str, list[float]] = {}
+        for key, value in results.items():
+            if key.startswith(PREFIX):
+                detector, source, metric = parts_of(key)
+                if metric.startswith(("near_", "far_")):  # The groups may have changed since.
+                    continue
+                if source and self.near:
+                    group = "near" if source in self.near else "far"
+                    groups.setdefault(f"{PREFIX}{detector}/{group}_{metric}", []).append(value)
+            kept[key] = value
+        return kept | {key: statistics.fmean(values) for key, values in groups.items()}
 
     def _each(self, subject: Subject) -> Iterator[tuple[str, ood.Detector]]:
         """A stored detector stays as it is, unless the plan wants another threshold of it."""
@@ -88,6 +106,19 @@ class Detection(Evaluator):
                     title=f"{name}, with its training examples",
                 )
                 yield f"contour_{name}", contour
+
+
+def parts_of(key: str) -> tuple[str, str, str]:
+    """The detector, OOD set and metric in a result's name. The set may be empty, or hold a "/"."""
+    _, detector, *source, metric = key.split("/")
+    return detector, "/".join(source), metric
+
+
+def check_near(near: Collection[str], sets: Collection[str], option: str) -> None:
+    for name in near:
+        if name not in sets:
+            remedy = suggest(name, sets) if sets else "The data has none. Add an x_ood_NAME array."
+            raise UserError(f'{option}: there is no OOD set "{name}". {remedy}')
 
 
 def _metrics(scores: Scores, *, on_test_split: bool) -> Metrics:

@@ -150,6 +150,10 @@ class Evaluator:
             for name, value in self.on_split(subject, split).items()
         }
 
+    def summarized(self, results: Metrics) -> Metrics:
+        """All metrics, earlier ones too, with any that follow from them."""
+        return results
+
     def plots(self, subject: Subject, results: Mapping[str, float]) -> Plots:
         return iter(())
 
@@ -178,6 +182,8 @@ def evaluate(
     if subject.dataset.skipped is not None:
         found["skipped_images"] = subject.dataset.skipped
     found = (earlier or {}) | found
+    for evaluator in evaluators:
+        found = evaluator.summarized(found)
     results = dict(sorted(found.items(), key=lambda item: item[0].startswith(VALIDATION)))
     if out := subject.out:
         drawn = (plot for evaluator in evaluators for plot in evaluator.plots(subject, results))

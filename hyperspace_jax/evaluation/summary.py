@@ -4,7 +4,7 @@ import re
 import statistics
 from collections.abc import Mapping, Sequence
 
-from hyperspace_jax.evaluation.detection import PREFIX
+from hyperspace_jax.evaluation.detection import PREFIX, parts_of
 from hyperspace_jax.io import formatting
 
 # Metrics whose names contain one of these are rates, and are shown as percentages.
@@ -21,11 +21,15 @@ _RATES = (
 _COUNTS = ("num_clusters", "clear_knee", "pairs/", "skipped_images")
 # Metrics that a table of several runs leaves to its CSV form, so that it fits a screen.
 _DETAILS = re.compile(
-    r"/(depth_\d+|leaves|spread)$|(curvature|temperature|ece)$|^val/(top5|ece)|^(train|pairs)/|^ood/.*(?<!/auroc)$"
+    r"/(depth_\d+|leaves|spread)$|(curvature|temperature|ece)$|^val/(top5|ece)|^(train|pairs)/|^ood/.*(?<![/_]auroc)$"
 )
 _COLUMNS = {
     "auroc": "AUROC",
+    "near_auroc": "near AUROC",
+    "far_auroc": "far AUROC",
     "fpr95": "FPR95 (ID positive)",
+    "near_fpr95": "near FPR95",
+    "far_fpr95": "far FPR95",
     "flagged": "OOD flagged",
     "accepted": "ID accepted",
 }
@@ -71,17 +75,17 @@ def of_detectors(results: Mapping[str, float]) -> list[dict[str, str]]:
     table: dict[str, dict[str, list[float]]] = {}
     for key, value in results.items():
         if key.startswith(PREFIX):
-            _, detector, *source, metric = key.split("/")
+            detector, source, metric = parts_of(key)
             row = table.setdefault(detector, {"AUROC": []})
-            for column in (_COLUMNS.get(metric), metric == "auroc" and f"on {'/'.join(source)}"):
+            for column in (_COLUMNS.get(metric), metric == "auroc" and f"on {source}"):
                 if column:
                     row.setdefault(column, []).append(value)
     rows = []
     for detector in sorted(table, key=lambda name: -statistics.fmean(table[name]["AUROC"] or [0])):
         found = table[detector]
         by_set = [name for name in found if name.startswith("on ")]
-        mean, *others = _COLUMNS.values()
-        columns = [mean, *by_set, *others] if len(by_set) > 1 else [mean, *others]
+        mean, near, far, *others = _COLUMNS.values()
+        columns = [mean, near, far, *(by_set if len(by_set) > 1 else ()), *others]
         cells = {
             name: f"{statistics.fmean(found[name]):.2%}" for name in columns if found.get(name)
         }

@@ -48,7 +48,8 @@ def after_training(
         config.refuse_unless_default(["ood.keep"], "ood.detectors names none.")
     if not (asked.extra or any(getattr(asked, name) for name in _SWITCHED)):
         config.refuse_unless_default(["evaluation.metric"], "no evaluator that uses it is on.")
-    chosen = of_splits(finished.evaluated_as(manifest, adds=True) if finished else manifest)
+    whole = finished.evaluated_as(manifest, adds=True) if finished else manifest
+    chosen = of_splits(whole)
     for evaluator in chosen:
         evaluator.rehearse(dataset, config.model.embedding_dim)
     dim, has_logits = config.model.embedding_dim, predicts_classes(manifest)
@@ -56,6 +57,6 @@ def after_training(
     faces = face_inputs.evaluator(config, manifest.reader, manifest.classes.names)
     return [
         *chosen,
-        *([Detection(plan, stored)] if plan.specs else []),
+        *([Detection(plan, stored, near=whole.config.ood.near)] if plan.specs else []),
         *([faces] if faces else []),
     ]

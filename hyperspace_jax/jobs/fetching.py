@@ -24,7 +24,7 @@ def with_sets_at_hand(config: Config, stored: Manifest | None, before: Missing) 
     """
     sets, folder = config.ood.sets, config.data.tfds_dir
     if not config.ood.detectors:
-        config.refuse_unless_default(["ood.sets"], "ood.detectors names none.")
+        config.refuse_unless_default(["ood.sets", "ood.near"], "ood.detectors names none.")
     short = [name_of_set(name) for name in sets]
     if twice := [name for name in short if short.count(name) > 1]:
         raise UserError(f'ood.sets: two OOD sets are named "{twice[0]}". Rename one.')

@@ -9,6 +9,7 @@ from hyperspace_jax.data import opening, sources
 from hyperspace_jax.data.dataset import Dataset
 from hyperspace_jax.distributed import meeting
 from hyperspace_jax.errors import UserError
+from hyperspace_jax.evaluation.detection import check_near
 from hyperspace_jax.evaluation.registry import EVALUATORS
 from hyperspace_jax.io import files
 from hyperspace_jax.jobs import face_inputs, fetching, image_inputs, inputs, pair_inputs
@@ -39,8 +40,10 @@ def load(
     config = origin.inherited_by(config) if origin else config
     config = face_inputs.with_whole_paths(config.with_(_names(config, data, tree, pairs)))
     supervision = supervision_for(config, pairs)
+    asked_sets = [*map(image_inputs.name_of_set, config.ood.sets)]  # Some may not be at hand.
     config = fetching.with_sets_at_hand(config, stored, {} if missing is None else missing)
     dataset = load_dataset(config, data, supervision, origin and origin.framing_for(config))
+    check_near(config.ood.near, [*dataset.ood_sets, *asked_sets], "ood.near")
     config = image_inputs.fitted_to_weights(config, dataset.train.inputs)
     dataset = supervision.completed(config, dataset, pairs)
     if dataset.integers:

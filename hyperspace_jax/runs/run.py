@@ -215,7 +215,7 @@ class Run:
             dataset = inputs.load_test_split(manifest, data, self._supervision)
             chosen = evaluators.of_splits(manifest, fitted_value("curvature", self.results))
         if config.ood.detectors and not self._is_best:
-            chosen.append(Detection(stored=self._folder.detectors_path))
+            chosen.append(Detection(stored=self._folder.detectors_path, near=config.ood.near))
         if data is None and (faces := face_inputs.evaluator(config, manifest.reader, ())):
             chosen.append(faces)
         return summary.Results(evaluate(self._subject(dataset), chosen))

@@ -12,10 +12,10 @@ import numpy as np
 from hyperspace_jax import plots
 from hyperspace_jax.config.table import Config
 from hyperspace_jax.data import arrays, sources
-from hyperspace_jax.data.dataset import Dataset, without_classes
+from hyperspace_jax.data.dataset import HELD_OUT, Dataset, without_classes
 from hyperspace_jax.errors import UserError, listing, require
 from hyperspace_jax.evaluation import summary
-from hyperspace_jax.evaluation.detection import Detection
+from hyperspace_jax.evaluation.detection import Detection, check_near
 from hyperspace_jax.evaluation.detectors import Plan, plan
 from hyperspace_jax.evaluation.evaluator import Subject
 from hyperspace_jax.io import files, outputs
@@ -40,6 +40,7 @@ def compare_detectors(
     *,
     detectors: Sequence[str] = ("all",),
     keep: float = 0.95,
+    near: Sequence[str] = (),
     hold_out_classes: int = 0,
     study_hac: bool = False,
     seed: int = 0,
@@ -61,6 +62,8 @@ def compare_detectors(
         detectors: Names, with any options as in `"hac(k=50)"`. "all" is each that can work,
             but not "odin", which a run offers by name.
         keep: The fraction of in-distribution examples that each threshold accepts.
+        near: The names of the OOD sets that are near. The others are far, and each detector then
+            gets the means of its metrics over both groups.
         hold_out_classes: Also ranks the detectors with no OOD set, by refitting without
             this many classes, whose examples then stand in for one. The saved detectors keep them.
         study_hac: Also plots `hac`'s AUROC against k and the height rule.
@@ -73,10 +76,13 @@ def compare_detectors(
         The content of `results.json`.
     """
     specs = [detectors] if isinstance(detectors, str) else list(detectors)
+    near = sorted({near} if isinstance(near, str) else set(near))
     check_keep(keep)
     require(bool(specs), "detectors", specs, "one or more names")
     require(0 <= seed < 2**32, "seed", seed, "from 0 to 4294967295")
     subject, head, has_logits = _subject(data, run_data, seed, Roles(label_column, id_column))
+    held_out = [HELD_OUT] if hold_out_classes else []
+    check_near(near, [*subject.dataset.ood_sets, *held_out], "near (--near)")
     if hold_out_classes and any(spec != "all" and choose(spec).scorer is Odin for spec in specs):
         raise UserError("odin cannot be refitted without some classes. Leave out hold_out_classes.")
     dataset, network = subject.embedded, subject.fingerprint
@@ -92,15 +98,17 @@ def compare_detectors(
     if study_hac and not (studied and studied.train.is_labelled and (studied.test or studied.val)):
         raise UserError("--study-hac needs labels, and an x_ood_NAME array or --hold-out-classes.")
     asked = {"detectors": specs, "keep": keep, "hold_out_classes": hold_out_classes, "seed": seed}
+    asked["near"] = near or None  # As in a folder from before this option.
     of_head = b"".join(np.asarray(part).tobytes() for part in head or () if part is not None)
     asked |= {"data": dataset.fingerprint(), "head": hashlib.sha256(of_head).hexdigest()}
     subject.out = folder = outputs.claimed(out, "comparison", asked)
 
-    detection = Detection(chosen, head=head)
+    detection = Detection(chosen, head=head, near=near)
     results = detection.metrics(subject)
     canvas.save_all(detection.plots(subject, results), folder.plots_path)
     if trial:
         results |= Detection(trial_plan).metrics(Subject(trial))
+    results = detection.summarized(results)
     if study_hac and studied:
         figure = plots.hac_sensitivity(_study(studied), title=listing(studied.ood_sets))
         canvas.save_all([("hac_sensitivity", figure)], folder.plots_path)

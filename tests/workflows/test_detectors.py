@@ -7,7 +7,7 @@ import pytest
 
 import hyperspace_jax as hx
 from hyperspace_jax.cli.main import main
-from tests.helpers import blobs, reference, snapshot, tiny_config
+from tests.helpers import blobs, loaded, reference, snapshot, tiny_config
 
 REFERENCE = reference("ood")
 IS_OOD = REFERENCE["query_is_ood"]
@@ -53,6 +53,54 @@ def test_the_command_ranks_saves_and_then_flags(tmp_path, capsys):
     rows = table(tmp_path / "flags.csv")
     assert np.mean([row["is_ood"] == "0" for row in rows]) == results["ood/hac(k=10)/accepted"]
     assert rows[3]["id"] == "r3" and "'=a" in {row["cone_label"] for row in rows}
+
+
+def test_near_and_far_sets_get_means_of_their_own_that_change_no_other(tmp_path, capsys):
+    strange, names = REFERENCE["queries"][IS_OOD], ("far", "near", "third")  # Names say nothing.
+    sets = {f"x_ood_{name}": strange[at::3] for at, name in enumerate(names)}
+    head = {"head_weights": REFERENCE["weights"], "head_bias": REFERENCE["bias"]}
+    np.savez("data.npz", **{n: x for n, x in DATA.items() if "ood" not in n}, **sets, **head)
+    command = ["ood", "data.npz", "--detector=energy", "--out=out"]
+    assert main([*command, "--near", "far", "third"]) == 0
+    results, scores = json.loads((tmp_path / "out/results.json").read_text()), REFERENCE["energy"]
+    a, b, c = (hx.metrics.auroc(scores[~IS_OOD], scores[IS_OOD][at::3]) for at in range(3))
+    assert results["ood/energy/near_auroc"] == pytest.approx((a + c) / 2)
+    assert results["ood/energy/far_fpr95"] == results["ood/energy/near/fpr95"]
+    header, _, row = (line.split() for line in capsys.readouterr().out.splitlines()[:3])
+    assert header[1:6] == ["AUROC", "near", "AUROC", "far", "AUROC"]
+    assert row[1:4] == [f"{area:.2%}" for area in ((a + b + c) / 3, (a + c) / 2, b)]
+    assert "<th>far AUROC</th>" in hx.report("out").read_text()
+    assert main(command) == 2 and "its near differs" in capsys.readouterr().err
+
+
+def test_a_finished_run_gains_keeps_and_regroups_its_near_and_far_means(tmp_path):
+    data = blobs()
+    np.savez("data.npz", **data, x_ood_a=data["x_test"] + 0.5, x_ood_b=-data["x_test"])
+
+    def train(detectors, near=()):
+        chosen = {"ood.detectors": detectors, "ood.near": near, "ood.keep": 0.5}
+        return hx.train(tiny_config(chosen), "run", data="data.npz")
+
+    plain = train("energy").results
+    assert not [name for name in plain if "near" in name or "far" in name]
+    assert train("energy", "a").results.items() > plain.items()
+    run = train("msp")
+    for name in ("energy", "msp"):
+        assert run.results[f"ood/{name}/near_auroc"] == run.results[f"ood/{name}/a/auroc"]
+        assert run.results[f"ood/{name}/far_flagged"] == run.results[f"ood/{name}/b/flagged"]
+    assert run.evaluate() == pytest.approx(run.results, abs=1e-5)
+    results = train("msp", "a,b").results
+    mean = (plain["ood/energy/a/auroc"] + plain["ood/energy/b/auroc"]) / 2
+    assert results["ood/energy/near_auroc"] == mean and "ood/energy/far_auroc" not in results
+    assert (
+        main(["flag", "run/detectors/energy.npz", "data.npz", "--array=x_test", "--out=f.csv"]) == 0
+    )
+
+
+def test_a_near_set_that_is_not_at_hand_yet_stops_no_run():
+    chosen = {"ood.detectors": "energy", "ood.sets": "data/LSUN", "ood.near": "LSUN"}
+    with pytest.warns(UserWarning, match="without the OOD sets LSUN"):
+        assert loaded(tiny_config(chosen), blobs())[0].config.ood.near == ("LSUN",)
 
 
 def test_a_files_head_follows_its_class_names_and_is_part_of_the_comparison():
@@ -103,6 +151,7 @@ def test_held_out_classes_rank_detectors_and_the_saved_ones_keep_every_class(tmp
         (DATA, {"detectors": []}, "one or more"),
         ("absent/run", {}, "no file or run folder"),
         (DATA, {"hold_out_classes": 6}, "hold_out_classes is 6"),
+        (DATA, {"near": "far"}, 'no OOD set "far"'),
     ],
 )
 def test_a_comparison_that_cannot_work_leaves_no_folder(tmp_path, data, options, message):
@@ -182,6 +231,8 @@ def test_a_run_keeps_detectors_that_embed_and_flag_raw_rows(tmp_path, finished_r
         ({"ood.detectors": "knn(k=500)"}, "k is 500"),
         ({"ood.detectors": "hack"}, 'Did you mean "hac"'),
         ({"ood.keep": 0.9}, "no effect"),
+        ({"ood.near": "a"}, "ood.near has no effect"),
+        ({"ood.near": "a", "ood.detectors": "knn"}, 'no OOD set "a". The data has none'),
         ({"data.ood_classes": [7]}, 'no class "7"'),
     ],
 )
