@@ -80,8 +80,8 @@ def tables(name: str) -> list:
         ]
 
     figures = table(FIGURES, lambda runs, column: summary.show(column, [r[column] for r in runs]))
-    halves = table(detectors[:10], auroc), table(detectors[10:], auroc)
-    return [f"## {name}", figures, f"### AUROC on {name}", *halves]
+    parts = [table(detectors[at : at + 10], auroc) for at in range(0, len(detectors), 10)]
+    return [f"## {name}", figures, f"### AUROC on {name}", *parts]
 
 
 if __name__ == "__main__":

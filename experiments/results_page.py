@@ -84,7 +84,7 @@ def headlines() -> str:
             "An epoch of SpherePair's autoencoder", "10,240 pairs"
         ),
         "Speed of the small CNN's step": times("Ten steps of the small CNN", "128 images a batch"),
-        "Speed of the 16 OOD baselines": times("The 16 OOD baselines", "50,000 stored points"),
+        "Speed of 16 OOD baselines": times("The 16 OOD baselines", "50,000 stored points"),
         "Speed of hypercone scoring": times("Scoring with hac(k=60)", "50,000 stored points"),
     }
     return table(("What", "Measured"), list(shown.items()))

@@ -15,7 +15,7 @@ sys.path.append(str(ROOT))
 from tests.ood.definition import hypercone_scores, unit
 
 SIZES, UNIT = (5000, 50_000), "stored points"
-BASELINES = (
+BASELINES = (  # Those that the published timing covers.
     *("msp", "max_logit", "energy", "react", "ash", "scale", "gen", "gradnorm", "kl_matching"),
     *("she", "mahalanobis", "ssd", "residual", "vim", "knn", "nnguide"),
 )
