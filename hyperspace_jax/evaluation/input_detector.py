@@ -27,6 +27,8 @@ class InputDetector(Detector):
     _modules: Any = struct.field(pytree_node=False, default=None)  # The encoder and the objective.
     _unit: float = struct.field(pytree_node=False, default=1.0)  # In standardised inputs.
 
+    __repr__ = Detector.__repr__  # A dataclass's own would print the whole network.
+
     def save(self, path: files.PathLike) -> None:
         Detector(**_stored(self)).save(path)
 

@@ -71,6 +71,7 @@ def test_it_is_traced_calibrated_and_evaluated_again(run, tmp_path):
     with pytest.raises(hx.UserError, match="raw inputs"):
         jax.jit(detector.score)(run.embed(x))
     looser = detector.calibrate(DATA["x_test"], keep=0.5)
+    assert repr(looser).startswith("<Detector odin")
     assert looser.is_ood(DATA["x_test"]).sum() == 19
     looser.save(tmp_path / "odin.npz")
     assert hx.ood.load(tmp_path / "odin.npz").threshold == looser.threshold
