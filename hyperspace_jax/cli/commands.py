@@ -175,6 +175,7 @@ def ood(flags: Namespace) -> str:
         flags.out,
         detectors=split_list(",".join(flags.detector or ["all"])),
         keep=flags.keep,
+        near=split_list(",".join(flags.near or [])),
         hold_out_classes=flags.hold_out_classes,
         study_hac=flags.study_hac,
         seed=flags.seed,
@@ -194,7 +195,8 @@ def ood(flags: Namespace) -> str:
 
 def flag(flags: Namespace) -> str:
     choices = {
-        name: getattr(flags, name) for name in ("array", "run", "embedded", "scorer", "skip")
+        name: getattr(flags, name)
+        for name in ("array", "run", "loss", "embedded", "scorer", "skip")
     }
     return flag_rows(
         flags.detector, flags.data, flags.out, model=flags.own_model, roles=_roles(flags), **choices

@@ -247,6 +247,13 @@ def _add_ood_flags(parser: argparse.ArgumentParser) -> None:
         help="the fraction of in-distribution examples to accept; default: 0.95",
     )
     add(
+        "--near",
+        action="extend",
+        nargs="+",
+        metavar="SET",
+        help="the OOD sets that are near; adds means over these, and over the others as far",
+    )
+    add(
         "--hold-out-classes",
         type=int,
         default=0,
@@ -270,6 +277,7 @@ def _add_flag_flags(parser: argparse.ArgumentParser) -> None:
     add("--array", metavar="NAME", help=_ARRAY_HELP)
     _add_column_flags(parser)
     add("--scorer", metavar="MODULE:ATTRIBUTE", help="your own detector's class, if it is one")
+    add("--loss", metavar="MODULE:ATTRIBUTE", help="for odin: the run's loss, if it is your own")
     _add_own_model_flag(parser)
     kind = parser.add_mutually_exclusive_group().add_argument
     kind(

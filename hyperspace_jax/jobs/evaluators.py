@@ -8,6 +8,7 @@ from hyperspace_jax.config.manifest import Manifest
 from hyperspace_jax.data.dataset import Dataset
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.evaluation import detectors, registry
+from hyperspace_jax.evaluation.classification import Classification
 from hyperspace_jax.evaluation.detection import Detection
 from hyperspace_jax.evaluation.evaluator import Evaluator
 from hyperspace_jax.evaluation.hierarchy import Hierarchy
@@ -46,6 +47,10 @@ def _switched(manifest: Manifest) -> list[str]:
     return [name for name in _SWITCHED if asked[name]]
 
 
+def predicts_classes(manifest: Manifest) -> bool:
+    return isinstance(supervision_of(manifest).evaluator, Classification)
+
+
 def after_training(
     manifest: Manifest,
     dataset: Dataset,
@@ -67,13 +72,15 @@ def after_training(
             "ood.detectors needs validation and test examples of the training classes, and these "
             "have others. To take classes as OOD examples, name them in data.ood_classes."
         )
-    chosen = of_splits(finished.evaluated_as(manifest, adds=True) if finished else manifest)
+    whole = finished.evaluated_as(manifest, adds=True) if finished else manifest
+    chosen = of_splits(whole)
     for evaluator in chosen:
         evaluator.rehearse(dataset, config.model.embedding_dim)
-    plan = detectors.plan(ood.detectors, dataset, config.model.embedding_dim, keep=ood.keep)
+    dim, has_logits = config.model.embedding_dim, predicts_classes(manifest)
+    plan = detectors.plan(ood.detectors, dataset, dim, keep=ood.keep, has_logits=has_logits)
     faces = face_inputs.evaluator(config, manifest.reader, manifest.classes.names)
     return [
         *chosen,
-        *([Detection(plan, stored)] if plan.specs else []),
+        *([Detection(plan, stored, near=whole.config.ood.near)] if plan.specs else []),
         *([faces] if faces else []),
     ]

@@ -18,6 +18,7 @@ from hyperspace_jax.ood.detector import (
     checked_queries,
     least_calibration_examples,
 )
+from hyperspace_jax.ood.odin import NEEDS_A_RUN, Odin
 from hyperspace_jax.ood.protocol import Reference
 from hyperspace_jax.ood.shaping import Shaper
 
@@ -57,6 +58,8 @@ def fit(
         [False, True]
     """
     choice = registry.choose(name, options)
+    if choice.scorer is Odin:
+        raise UserError(NEEDS_A_RUN)
     features = checked_rows(features, "features")
     count, dim = features.shape
     require(count > 0, "The number of examples in features", count, "at least 1")
@@ -82,6 +85,7 @@ def fit(
     classes, indices = Classes((), ()), np.zeros(0, np.int32)
     if "labels" in needs:
         classes, indices = encoded(labels, count, len(bias))
+        choice.check_classes(indices, dim)
     if len(indices) and len(bias):
         _warn_of_other_order(features, indices, weights, bias)
     shaper = Shaper.fit(features, choice.shaping, choice.percentile) if choice.shaping else None

@@ -1,13 +1,17 @@
 """The one table from names to detectors, users' additions to it, and their options."""
 
+import contextlib
 import dataclasses
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
+import numpy as np
+
 from hyperspace_jax.errors import UserError, listing, require
-from hyperspace_jax.ood import hypercones, logits, nearby, shaping, subspaces
-from hyperspace_jax.ood.protocol import Scorer
+from hyperspace_jax.ood import boundaries, hypercones, logits, mixture, nearby, shaping, subspaces
+from hyperspace_jax.ood.odin import Odin
+from hyperspace_jax.ood.protocol import Bulky, DeviceScorer, Scorer
 from hyperspace_jax.registry import Registry, values
 
 AnyScorer = TypeVar("AnyScorer", bound=type[Scorer])
@@ -34,6 +38,14 @@ _BUILT_IN: dict[str, tuple[type[Scorer], str | None]] = {
     "vim": (subspaces.VirtualLogit, None),
     "knn": (nearby.NearestNeighbor, None),
     "nnguide": (nearby.NeighborGuide, None),
+    "entropy": (logits.Entropy, None),
+    "relative_mahalanobis": (subspaces.RelativeMahalanobis, None),
+    "unit_mahalanobis": (subspaces.UnitMahalanobis, None),
+    "gmm": (mixture.GaussianMixture, None),
+    "fdbd": (boundaries.BoundaryDistance, None),
+    "nci": (boundaries.NeuralCollapse, None),
+    "dice": (logits.SparseEnergy, None),
+    "odin": (Odin, None),
 }
 _SHAPING = ("shaping", "percentile")
 
@@ -48,7 +60,7 @@ class _Detectors(Registry):
     def options(self, name: str) -> dict[str, values.Option]:
         own, kind = super().options(name), None if name in self.users else _BUILT_IN[name][1]
         shared = values.Option(kind, str | None), values.Option(None, float | None)
-        return own | dict(zip(_SHAPING, shared, strict=True))
+        return own if self.known(name) is Odin else own | dict(zip(_SHAPING, shared, strict=True))
 
 
 DETECTORS = _Detectors(
@@ -63,13 +75,18 @@ DETECTORS = _Detectors(
 
 
 def names() -> list[str]:
-    """The built-in detectors, then the registered ones."""
-    return DETECTORS.names()
+    """The built-in detectors, then the registered ones. `odin`, which needs a run, is left out."""
+    return [name for name in DETECTORS.names() if DETECTORS.known(name) is not Odin]
 
 
 def register_detector(name: str, scorer: AnyScorer) -> AnyScorer:
     """Makes a `Scorer` subclass available by name, in place of any earlier one, and returns it."""
     return DETECTORS.register(name, scorer)
+
+
+def can_share(scorer: type[Scorer]) -> bool:
+    """A user's subclass may keep other arrays than those that `refilled` would make."""
+    return issubclass(scorer, Bulky) and scorer in DETECTORS.built_in.values()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,13 +101,24 @@ class DetectorChoice:
 
     def check(self, rows: int, dim: int) -> tuple[str, ...]:
         """Refuses options that cannot work on such data, and returns what the detector needs."""
-        try:
+        with self._named():
             kinds, kind, percentile = shaping.PERCENTILES, self.shaping, self.percentile
             require(kind is None or kind in kinds, "shaping", kind, f"one of {listing(kinds)}")
             if percentile is not None:
                 require(0 <= percentile <= 100, "percentile", percentile, "from 0 to 100")
                 require(kind is not None, "percentile", percentile, "left out, with no shaping")
             return self.scorer.check(self.options, rows, dim)
+
+    def check_classes(self, labels: np.ndarray, dim: int) -> None:
+        """Refuses the classes of these indices, if the detector cannot work on them."""
+        if issubclass(self.scorer, DeviceScorer):
+            with self._named():
+                self.scorer.check_classes(np.unique(labels, return_counts=True)[1], dim)
+
+    @contextlib.contextmanager
+    def _named(self) -> Iterator[None]:
+        try:
+            yield
         except UserError as error:
             raise UserError(f"For {self.name}, {error}") from error
 
@@ -99,5 +127,5 @@ def choose(spec: str, options: Mapping[str, Any] | None = None) -> DetectorChoic
     """Reads `name` or `name(option=value, ...)`. A `module:attribute` is imported."""
     choice = DETECTORS.choose(spec, options)
     own = dict(choice.options)
-    kind, percentile = map(own.pop, _SHAPING)
+    kind, percentile = (own.pop(option, None) for option in _SHAPING)
     return DetectorChoice(choice.name, choice.part, own, kind, percentile)

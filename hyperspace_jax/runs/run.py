@@ -159,8 +159,13 @@ class Run:
 
     @functools.cached_property
     def detectors(self) -> dict[str, Detector]:
-        """The detectors of `config.ood.detectors`, by name. Give them what `embed` returns."""
-        return {} if self._is_best else dict(detectors.load_each(self._folder.detectors_path))
+        """The detectors of `config.ood.detectors`, by name.
+
+        Give them what `embed` returns, except for `odin`, which takes the raw inputs.
+        """
+        folder = self._folder.detectors_path
+        each = detectors.load_each(folder, lambda: (self._network, self._predictor))
+        return {} if self._is_best else dict(each)
 
     def embed(self, x: ArrayLike) -> np.ndarray:
         """`[examples, dim]` embeddings of inputs in the training data's own shape and units.
@@ -211,7 +216,7 @@ class Run:
             dataset = inputs.load_test_split(manifest, data, self._supervision)
             chosen = evaluators.of_splits(manifest, fitted_value("curvature", self.results))
         if config.ood.detectors and not self._is_best:
-            chosen.append(Detection(stored=self._folder.detectors_path))
+            chosen.append(Detection(stored=self._folder.detectors_path, near=config.ood.near))
         if data is None and (faces := face_inputs.evaluator(config, manifest.reader, ())):
             chosen.append(faces)
         return summary.Results(evaluate(self._subject(dataset), chosen))
