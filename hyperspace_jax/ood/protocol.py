@@ -1,6 +1,7 @@
 """What `fit` asks of a way to score. The built-in detectors use it as a user's would."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
@@ -10,6 +11,8 @@ from flax import struct
 from jax.typing import ArrayLike
 
 from hyperspace_jax.distributed import blocks
+
+CLASS_FIELD = "_class"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -58,6 +61,14 @@ class Scorer(struct.PyTreeNode):
 
 class DeviceScorer(Scorer):
     """A scorer whose `score` is a pure JAX function of a block, as the built-in ones are."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        # To jaxlib 0.10, dataclasses with the same fields have equal tree structures, so that `jit`
+        # now and then runs one scorer's program for another. A static field tells them apart.
+        cls.__annotations__ = inspect.get_annotations(cls) | {CLASS_FIELD: type}
+        field = struct.field(pytree_node=False, default=cls, kw_only=True, repr=False)
+        setattr(cls, CLASS_FIELD, field)
+        super().__init_subclass__(**options)
 
     def score(self, x: jax.Array) -> jax.Array:
         raise NotImplementedError

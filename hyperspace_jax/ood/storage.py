@@ -11,13 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from hyperspace_jax.errors import UserError
+from hyperspace_jax.ood.protocol import CLASS_FIELD
 from hyperspace_jax.registry import values
 
 
 def flatten(node: Any, prefix: str = "") -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     arrays: dict[str, np.ndarray] = {}
     plain: dict[str, Any] = {}
-    for field in dataclasses.fields(node):
+    for field in _stored_fields(node):
         name, value = prefix + field.name.lstrip("_"), getattr(node, field.name)
         if dataclasses.is_dataclass(value):
             more_arrays, more_plain = flatten(value, f"{name}.")
@@ -44,7 +45,7 @@ def rebuild(
     A field that was added since the file was written takes its default.
     """
     hints, fields = {**typing.get_type_hints(kind), **kinds}, {}
-    for field in dataclasses.fields(kind):
+    for field in _stored_fields(kind):
         name, hint = prefix + field.name.lstrip("_"), hints[field.name]
         if inspect.isclass(hint) and dataclasses.is_dataclass(hint):
             fields[field.name] = rebuild(hint, arrays, plain, {}, f"{name}.")
@@ -53,3 +54,7 @@ def rebuild(
         elif name in arrays or field.default is dataclasses.MISSING:
             fields[field.name] = jnp.asarray(arrays[name]) if hint is jax.Array else arrays[name]
     return kind(**fields)
+
+
+def _stored_fields(node: Any) -> list[dataclasses.Field]:
+    return [field for field in dataclasses.fields(node) if field.name != CLASS_FIELD]

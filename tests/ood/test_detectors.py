@@ -36,6 +36,12 @@ def with_k(name, k):
     return f"{name}(k={k})" if name in ("hac", "knn", "nnguide") else name
 
 
+def test_jit_cannot_take_one_scorer_for_another_with_the_same_fields():
+    names = ["msp", "max_logit", "energy", "gradnorm", "entropy", "dice"]
+    trees = [jax.tree.structure(hx.ood.fit(name, X, head=HEAD)._scorer) for name in names]
+    assert [trees.count(tree) for tree in trees] == [1] * len(names)
+
+
 @pytest.mark.parametrize("name", [name for name in NAMES if name in DATA])
 @pytest.mark.backend
 def test_scores_match_the_reference(name):
