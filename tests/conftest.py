@@ -1,7 +1,9 @@
 """Eight simulated devices, no network, and a compilation cache that subprocesses share."""
 
+import gc
 import os
 import socket
+from importlib.metadata import version
 from pathlib import Path
 
 os.environ.update(
@@ -12,9 +14,16 @@ os.environ.update(
     TPU_SKIP_MDS_QUERY="true",
 )
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
-# Most tests spend their time compiling. Subprocesses, which do the long runs, keep the default.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# Most tests spend their time compiling. Subprocesses, which do the long runs, keep the defaults.
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
+    "--xla_cpu_parallel_codegen_split_count=1"
+    + " --xla_cpu_use_fusion_emitters=false"
+    * version("jaxlib").startswith("0.10."),
+)
 
+import jax
 import numpy as np
 import pytest
 
@@ -23,7 +32,10 @@ from hyperspace_jax.config.table import PARTS
 from hyperspace_jax.evaluation.registry import EVALUATORS
 from hyperspace_jax.objectives.regularizers import REGULARIZERS
 from hyperspace_jax.ood.registry import DETECTORS
+from hyperspace_jax.training import programs
 from tests.helpers import blobs, tiny_config
+
+_MOST_MAPPINGS = 40_000  # Linux allows a process 65,530.
 
 
 @pytest.fixture(autouse=True)
@@ -46,6 +58,16 @@ def network_attempts(monkeypatch):
 def no_leftover_plugins(monkeypatch):
     for parts in (*PARTS.values(), DETECTORS, EVALUATORS, REGULARIZERS):
         monkeypatch.setattr(parts, "users", {})
+
+
+@pytest.fixture(autouse=True)
+def room_for_programs():
+    """Each compiled program holds mappings of memory, and XLA aborts when it can get no more."""
+    mappings = Path("/proc/self/maps")
+    if mappings.exists() and mappings.read_bytes().count(b"\n") > _MOST_MAPPINGS:
+        programs._kept.clear()
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(scope="session")
