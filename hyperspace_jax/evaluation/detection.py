@@ -13,7 +13,7 @@ from hyperspace_jax import metrics, ood, plots
 from hyperspace_jax.errors import UserError, suggest
 from hyperspace_jax.evaluation import detectors
 from hyperspace_jax.evaluation.evaluator import Evaluator, Metrics, Plots, Subject
-from hyperspace_jax.ood.detector import needs_network, save_sharing
+from hyperspace_jax.ood.detector import needs_network, normalizes, save_sharing
 
 PREFIX = "ood/"
 
@@ -44,6 +44,8 @@ class Detection(Evaluator):
                 scores = Scores(detector.score(split.inputs), others, detector.threshold, drawable)
                 self._scored[name] = scores
                 own = _metrics(scores, on_test_split=data.test is not None)
+                if (is_unit := normalizes(detector)) is not None:
+                    own["normalized"] = float(is_unit)
                 found |= {f"{PREFIX}{name}/{key}": value for key, value in own.items()}
         return found
 

@@ -90,5 +90,7 @@ def of_detectors(results: Mapping[str, float]) -> list[dict[str, str]]:
         cells = {
             name: f"{statistics.fmean(found[name]):.2%}" for name in columns if found.get(name)
         }
+        if (is_unit := results.get(f"{PREFIX}{detector}/normalized")) is not None:
+            cells["normalised"] = "yes" if is_unit else "no"
         rows.append({"detector": detector, **cells})
     return rows

@@ -65,19 +65,19 @@ def edges_and_heights(
     return edges, (members.lengths.mean() + mean + deviations * std).astype(np.float32)
 
 
-def adaptive_k(points: np.ndarray, centroid: np.ndarray, own: Spokes) -> float:
-    """(n / 4) ζ times how much closer the class's directions lie than a uniform sample's."""
-    count, dim = points.shape
-    random = np.random.default_rng(0)
-    uniform = points.min() + np.ptp(points) * random.random(points.shape, np.float32)
-    others = spokes(uniform, centroid).axes
-    most = min(len(own.axes), len(others)) - 1
-    if most < 1:
+def adaptive_k(axes: np.ndarray) -> float:
+    """(n / 2) ζ times how much closer a class's axes lie than a uniform sample's."""
+    count, dim = axes.shape
+    if count < 2:
         return 1
-    ks = np.clip(np.linspace(1, count / 4, 10).round().astype(int), 1, most)
-    ours, theirs = (_mean_distances(axes, ks, random) for axes in (own.axes, others))
+    random = np.random.default_rng(0)
+    # Seen from its own centroid, a uniform sample has the same directions whatever its range.
+    uniform = random.random(axes.shape, np.float32)
+    others = spokes(uniform, uniform.mean(axis=0)).axes
+    ks = np.clip(np.linspace(1, count / 2, 10).round().astype(int), 1, len(others) - 1)
+    ours, theirs = (_mean_distances(part, ks, random) for part in (axes, others))
     ratio = min(np.mean(ours / np.maximum(theirs, 1e-12)), 1)
-    return count / 4 * ratio / (1 + max(0, math.log(count / dim)))
+    return count / 2 * ratio / (1 + max(0, math.log(count / dim)))
 
 
 def _mean_distances(axes: np.ndarray, ks: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -17,7 +17,8 @@ from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.geometry.numerics import checked_anywhere
 from hyperspace_jax.io import files, npz
 from hyperspace_jax.ood import sharing, storage
-from hyperspace_jax.ood.hypercones import OUTSIDE, WITH_CONES, ConeMatches
+from hyperspace_jax.ood.combined import WITH_CONES
+from hyperspace_jax.ood.hypercones import OUTSIDE, ConeMatches
 from hyperspace_jax.ood.odin import Odin
 from hyperspace_jax.ood.protocol import DeviceScorer, Scorer
 from hyperspace_jax.ood.registry import DETECTORS, can_share
@@ -46,7 +47,7 @@ class Detector(struct.PyTreeNode):
 
     Attributes:
         name: As given to `fit`.
-        options: `(option, value)` for every option.
+        options: `(option, value)` for every option. `normalize` has the value that was decided.
         dim: The width of the embeddings.
         keep: The fraction of in-distribution examples that the threshold is meant to accept.
         threshold: The highest accepted score. None without enough calibration examples.
@@ -129,7 +130,8 @@ class Detector(struct.PyTreeNode):
         _write(self, files.any_path(path), files.stamp("detector", 1))
 
     def __repr__(self) -> str:
-        return f"<Detector {self.name}, dim {self.dim}, threshold {self.threshold}>"
+        unit = ", normalised" if normalizes(self) else ""
+        return f"<Detector {self.name}, dim {self.dim}{unit}, threshold {self.threshold}>"
 
     def _checked(self, x: ArrayLike, name: str) -> Any:
         if needs_network(self):
@@ -219,6 +221,12 @@ def load(path: files.PathLike, *, scorer: str | type[Scorer] | None = None) -> D
 
 def has_cones(detector: Detector) -> bool:
     return isinstance(detector._scorer, WITH_CONES)
+
+
+def normalizes(detector: Detector) -> bool | None:
+    """None for a detector that has no such choice."""
+    has_choice = isinstance(detector._scorer, DeviceScorer)
+    return getattr(detector._scorer, "normalize", None) if has_choice else None
 
 
 def needs_network(detector: Detector) -> bool:

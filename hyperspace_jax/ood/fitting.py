@@ -17,6 +17,7 @@ from hyperspace_jax.ood.detector import (
     check_keep,
     checked_queries,
     least_calibration_examples,
+    normalizes,
 )
 from hyperspace_jax.ood.odin import NEEDS_A_RUN, Odin
 from hyperspace_jax.ood.protocol import Reference
@@ -101,6 +102,8 @@ def fit(
     scorer = choice.scorer.fit(reference, **choice.options)
     used = {**choice.options, "shaping": choice.shaping, "percentile": choice.percentile}
     detector = Detector(scorer, shaper, choice.name, tuple(used.items()), dim, classes.labels, keep)
+    if (is_unit := normalizes(detector)) is not None:
+        detector = detector.replace(options=tuple((used | {"normalize": is_unit}).items()))
     if held_out is None or len(held_out) < least_calibration_examples(keep):
         return detector
     return detector.calibrate(held_out)

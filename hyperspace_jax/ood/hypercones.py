@@ -10,12 +10,11 @@ from flax import struct
 
 from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.geometry import sphere
-from hyperspace_jax.ood import cone_search, cones, passes
-from hyperspace_jax.ood.logits import Hopfield, WithHead
+from hyperspace_jax.ood import cone_search, cones, lengths, passes
+from hyperspace_jax.ood.logits import WithHead
 from hyperspace_jax.ood.protocol import Bulky, Reference
 
 OUTSIDE = 1e9  # The score of a query that lies in no cone. Every other score is below half of it.
-_STANDARDIZING_SAMPLE = 10_000
 
 
 class ConeMatches(NamedTuple):
@@ -44,6 +43,7 @@ class Hypercones(Bulky):
     classes: np.ndarray  # [centroids]: each one's class index.
     ks: np.ndarray  # [centroids]: the k that each class got.
     normalize: bool = struct.field(pytree_node=False)
+    accepted_lengths: np.ndarray | None = None  # A query of any other length lies in no cone.
 
     @classmethod
     def check(cls, options: Mapping[str, Any], rows: int, dim: int) -> tuple[str, ...]:
@@ -68,7 +68,7 @@ class Hypercones(Bulky):
         *,
         k: int | float | None = None,
         deviations: float = 2.0,
-        normalize: bool = False,
+        normalize: bool | None = None,
         correct_only: bool = False,
         snap_centroids: bool = False,
         protocol: str = "held_out",
@@ -80,12 +80,14 @@ class Hypercones(Bulky):
             k: A cone opens to its k-th nearest other axis. A count, a fraction of the class, or
                 None to adapt it to each class.
             deviations: A height is the mean, plus so many standard deviations, of lengths inside.
-            normalize: Whether to scale all embeddings to length 1 first.
+            normalize: Whether to scale all embeddings to length 1 first, or None to decide it from
+                the training examples.
             correct_only: Whether to drop the training examples that the head gets wrong.
             snap_centroids: Whether to move each centroid to its nearest point.
             protocol: "paper" lets the calibration examples count towards the heights, which leaks.
         """
         features, labels = reference.features, reference.labels
+        normalize, accepted = lengths.decided(normalize, features, labels)
         if correct_only:
             predicted = WithHead.fit(reference).over(WithHead.predict, features)
             labels = np.where(predicted == labels, labels, -1)
@@ -110,7 +112,7 @@ class Hypercones(Bulky):
                 members = cones.spokes(both, centroid)
             centroids.append(centroid)
             starts.append(starts[-1] + len(own.kept))
-            ks.append(_k_for(k, rows, centroid, own))
+            ks.append(_k_for(k, len(rows), own))
             if len(own.kept):
                 edges, heights = cones.edges_and_heights(own, members, ks[-1], deviations)
                 tallest = np.argsort(-heights, kind="stable")
@@ -124,7 +126,8 @@ class Hypercones(Bulky):
         edges, heights, rows = map(np.concatenate, zip(*parts, strict=True))
         built = np.array(centroids), np.array(starts, np.int32), axes[: starts[-1]], edges, heights
         on_device = cone_search.Cones(*jax.device_put(built, may_alias=True))._asdict()
-        return cls(**on_device, rows=rows, classes=classes, ks=np.array(ks), normalize=normalize)
+        on_host: dict[str, Any] = {"rows": rows, "classes": classes, "ks": np.array(ks)}
+        return cls(**on_device, **on_host, normalize=normalize, accepted_lengths=accepted)
 
     def emptied(self) -> Self:
         return self.replace(axes=self.axes[:0])
@@ -145,10 +148,11 @@ class Hypercones(Bulky):
     def matches(self, x: jax.Array) -> ConeMatches:
         """With class indices for labels, and −1 for none."""
         best = cone_search.search(self._cones, sphere.normalize(x) if self.normalize else x)
+        in_none = (best.classes < 0) | lengths.is_beyond(x, self.accepted_lengths)
         return ConeMatches(
-            jnp.where(best.classes < 0, OUTSIDE, jnp.minimum(best.scores, OUTSIDE / 4)),
-            jnp.where(best.classes < 0, -1, self.classes[best.classes]),
-            jnp.where(best.cones < 0, -1, self.rows[best.cones]),
+            jnp.where(in_none, OUTSIDE, jnp.minimum(best.scores, OUTSIDE / 4)),
+            jnp.where(in_none, -1, self.classes[best.classes]),
+            jnp.where(in_none | (best.cones < 0), -1, self.rows[best.cones]),
         )
 
     def values_per_row(self, dim: int) -> int:
@@ -168,62 +172,9 @@ def _further_members(reference: Reference, protocol: str) -> tuple[np.ndarray, n
     return reference.held_out
 
 
-def _k_for(k: float | None, points: np.ndarray, centroid: np.ndarray, own: cones.Spokes) -> int:
+def _k_for(k: float | None, count: int, own: cones.Spokes) -> int:
     if k is None:
-        k = cones.adaptive_k(points, centroid, own)
+        k = cones.adaptive_k(own.axes)
     elif isinstance(k, float):
-        k *= len(points)
+        k *= count
     return max(min(max(round(k), 1), len(own.kept) - 1), 0)
-
-
-class HyperconesWithHopfield(Bulky):
-    """The sum of `hac` and `she`, each standardised on training data. It has `hac`'s options."""
-
-    needs: ClassVar[tuple[str, ...]] = ("labels", "head")
-    hypercones: Hypercones
-    hopfield: Hopfield
-    means: np.ndarray
-    deviations: np.ndarray
-
-    @classmethod
-    def check(cls, options: Mapping[str, Any], rows: int, dim: int) -> tuple[str, ...]:
-        Hypercones.check(options, rows, dim)
-        return cls.needs
-
-    @classmethod
-    def check_classes(cls, sizes: np.ndarray, dim: int) -> None:
-        Hypercones.check_classes(sizes, dim)
-
-    @classmethod
-    def fit(cls, reference: Reference, **options: Any) -> Self:
-        hypercones, hopfield = Hypercones.fit(reference, **options), Hopfield.fit(reference)
-        chosen = np.random.RandomState(0).permutation(len(reference.features))
-        rows = reference.features[chosen[:_STANDARDIZING_SAMPLE]]
-        scores = np.array(
-            [part.over(type(part).score, rows) for part in (hypercones, hopfield)], float
-        )
-        scores = scores[:, scores[0] < OUTSIDE]
-        means, deviations = scores.mean(axis=1), scores.std(axis=1)
-        varies = deviations > 1e-6 * np.abs(means)
-        return cls(hypercones, hopfield, means, np.where(varies, deviations, 1))
-
-    def emptied(self) -> Self:
-        return self.replace(hypercones=self.hypercones.emptied())
-
-    def refilled(self, features: np.ndarray) -> Self:
-        return self.replace(hypercones=self.hypercones.refilled(features))
-
-    def score(self, x: jax.Array) -> jax.Array:
-        return self.matches(x).scores
-
-    def matches(self, x: jax.Array) -> ConeMatches:
-        found = self.hypercones.matches(x)
-        both = (jnp.stack([found.scores, self.hopfield.score(x)], 1) - self.means) / self.deviations
-        summed = jnp.minimum(both.sum(axis=1), OUTSIDE / 4)
-        return found._replace(scores=jnp.where(found.labels < 0, OUTSIDE, summed))
-
-    def values_per_row(self, dim: int) -> int:
-        return self.hypercones.values_per_row(dim)
-
-
-WITH_CONES = (Hypercones, HyperconesWithHopfield)

@@ -9,7 +9,17 @@ from typing import Any, TypeVar
 import numpy as np
 
 from hyperspace_jax.errors import UserError, listing, require
-from hyperspace_jax.ood import boundaries, hypercones, logits, mixture, nearby, shaping, subspaces
+from hyperspace_jax.ood import (
+    boundaries,
+    combined,
+    hypercones,
+    logits,
+    mixture,
+    nearby,
+    shaping,
+    spheres,
+    subspaces,
+)
 from hyperspace_jax.ood.odin import Odin
 from hyperspace_jax.ood.protocol import Bulky, DeviceScorer, Scorer
 from hyperspace_jax.registry import Registry, values
@@ -21,7 +31,7 @@ _BUILT_IN: dict[str, tuple[type[Scorer], str | None]] = {
     "hac": (hypercones.Hypercones, None),
     "hac_react": (hypercones.Hypercones, "react"),
     "hac_ash": (hypercones.Hypercones, "ash_b"),
-    "hac_she": (hypercones.HyperconesWithHopfield, None),
+    "hac_she": (combined.HyperconesWithHopfield, None),
     "msp": (logits.MaxProbability, None),
     "max_logit": (logits.MaxLogit, None),
     "energy": (logits.Energy, None),
@@ -45,6 +55,8 @@ _BUILT_IN: dict[str, tuple[type[Scorer], str | None]] = {
     "fdbd": (boundaries.BoundaryDistance, None),
     "nci": (boundaries.NeuralCollapse, None),
     "dice": (logits.SparseEnergy, None),
+    "hac_fdbd": (combined.HyperconesWithBoundaries, None),
+    "class_spheres": (spheres.ClassSpheres, None),
     "odin": (Odin, None),
 }
 _SHAPING = ("shaping", "percentile")
@@ -54,7 +66,7 @@ class _Detectors(Registry):
     def parameters(self, part: Any) -> list[inspect.Parameter] | None:
         if not (inspect.isclass(part) and issubclass(part, Scorer)) or part.score is Scorer.score:
             return None
-        owner = hypercones.Hypercones if part is hypercones.HyperconesWithHopfield else part
+        owner = hypercones.Hypercones if issubclass(part, combined.Combined) else part
         return super().parameters(getattr(owner, "fit", None))
 
     def options(self, name: str) -> dict[str, values.Option]:

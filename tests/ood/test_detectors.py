@@ -48,7 +48,7 @@ def test_scores_match_the_reference(name):
     assert_close(hx.ood.fit(with_k(name, 10), X, Y, head=HEAD).score(QUERIES), DATA[name], 1e-4)
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if name not in DATA and "hac" not in name])
+@pytest.mark.parametrize("name", [name for name in NAMES if name in MORE])
 @pytest.mark.backend
 def test_scores_match_the_second_reference(name):
     head = MORE["head_weights"], MORE["head_bias"]
@@ -346,4 +346,4 @@ def test_on_real_data_every_threshold_holds_and_hac_finds_the_ood_set():
         scores = detector.score(test)
         assert 0.935 <= np.mean(scores <= detector.threshold) <= 0.965, name
         aurocs[name] = hx.metrics.auroc(scores, detector.score(ood))
-    assert aurocs["hac(k=50)"] >= 0.95 and aurocs["hac"] >= 0.92
+    assert aurocs["hac(k=50)"] >= 0.95 and aurocs["hac"] >= 0.947

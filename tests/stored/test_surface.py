@@ -75,7 +75,9 @@ def test_recipes(released):
 
 def test_detectors_and_their_options(released):
     for name, options in released["detectors"].items():
-        assert choose(name) == choose(name, options), name
+        corrected = {"normalize": None} if name.startswith("hac") else {}  # It gave wrong results.
+        assert choose(name) == choose(name, options | corrected), name
+        assert choose(name, options).options.items() <= options.items(), name
 
 
 def test_commands_and_their_flags(released):
