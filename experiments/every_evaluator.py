@@ -18,7 +18,8 @@ METHOD = """
 Test metrics, as mean ± standard deviation over 3 seeds. Every run trains the MLP of
 [losses.md](losses.md) to 128 dimensions, for 8 epochs on `cifar100_features` and 16 on `clinc150`.
 Each loss keeps the trial that it chose there on CIFAR-100's validation examples; nothing is tuned
-for CLINC150, or for the tree terms. "Tree" adds HypStructure's terms at α = 3, on the shipped tree.
+for CLINC150, or for the tree terms. "Tree" adds HypStructure's terms at α = 3, on the shipped tree,
+in the nearly flat ball of the default `tree.typical_norm`.
 
 `ece/scaled` is after temperature scaling. The clusters are k-means' on the directions of the test
 embeddings, given K. AUROC is in %, as the mean over the OOD sets. The embeddings are signed,
@@ -38,12 +39,16 @@ network. Take it as a first choice, and check it on your own validation examples
 | Distances that follow a tree | The tree terms, at a large batch | They raise the CPCC of every loss, and more at [batch 1,024](hypstructure.md). They cost `sphereface2` and `virtual_softmax` accuracy |
 | Clustering by k-means | `cosface` or `arcface` | They lead on both. `orthogonal_projection` with no tree is far behind |
 | Flagging OOD inputs | `energy`, `react` or `gen`, with the tree terms | The tree terms help these most on the softmax losses. With no tree, train with `arcface` or `virtual_softmax` |
-| The same, with no classifier head | `knn` | The steadiest across losses. `hac` is faster, but far behind on CIFAR-100 |
+| The same, with no classifier head | `knn` | The steadiest across losses. `hac` is faster; [ood.md](ood.md) compares the two |
 
-Avoid `ash`, `hac_ash` and `residual` on such embeddings: they are often no better than chance.
+Avoid `ash` and `residual` on such embeddings: they are often no better than chance.
 """
+DETECTORS = (  # ood.py has the others.
+    *("msp", "max_logit", "energy", "react", "ash", "scale", "gen", "gradnorm", "kl_matching"),
+    *("she", "mahalanobis", "ssd", "residual", "vim", "knn", "nnguide"),
+)
 DATA = {"cifar100_features": ("cifar100", 8), "clinc150": ("clinc150", 16)}
-EVALUATORS = {"ood.detectors": "all", "evaluation.kmeans": True}
+EVALUATORS = {"ood.detectors": DETECTORS, "evaluation.kmeans": True}
 TERMS = {"no": {}, "yes": {"tree_loss.name": "hypstructure", "tree_loss.cpcc_weight": 3.0}}
 FIGURES = (
     *("accuracy", "ece", "ece/scaled", "coarse_accuracy", "cpcc/poincare", "cpcc/euclidean"),
@@ -71,7 +76,7 @@ def auroc(runs: list[dict[str, float]], detector: str) -> str:
 
 
 def tables(name: str) -> list:
-    results, detectors = results_on(name), hx.ood.names()
+    results = results_on(name)
 
     def table(columns, shown) -> list[dict[str, str]]:
         return [
@@ -80,7 +85,7 @@ def tables(name: str) -> list:
         ]
 
     figures = table(FIGURES, lambda runs, column: summary.show(column, [r[column] for r in runs]))
-    parts = [table(detectors[at : at + 10], auroc) for at in range(0, len(detectors), 10)]
+    parts = [table(part, auroc) for part in (DETECTORS[:6], DETECTORS[6:])]
     return [f"## {name}", figures, f"### AUROC on {name}", *parts]
 
 

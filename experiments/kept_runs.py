@@ -1,5 +1,6 @@
 """Runs that are kept in `runs/`, so that an experiment can be stopped and repeated."""
 
+import statistics
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -40,3 +41,10 @@ def tuned(train: Callable[[dict], hx.Run], trials: Sequence[dict]) -> tuple[dict
 
 def figure(runs: Sequence[hx.Run], name: str) -> str:
     return summary.show(name, [run.results[name] for run in runs])
+
+
+def auroc(runs: Sequence[hx.Run], detector: str) -> str:
+    """In %, as the mean over the OOD sets."""
+    names = [n for n in runs[0].results if n.startswith(f"ood/{detector}/") and "/auroc" in n]
+    means = [statistics.fmean(run.results[name] for name in names) for run in runs]
+    return summary.show("ood/auroc", means).removesuffix("%")

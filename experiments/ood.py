@@ -1,73 +1,65 @@
-"""Every detector on two sets of ready-made embeddings, and on features trained with each loss."""
+"""Every detector on three sets of ready-made embeddings, and the hypercones on trained ones."""
 
-import functools
 import shutil
+import time
 
 import numpy as np
-from reporting import ROOT, data_file, report, seconds
+from kept_runs import SEEDS, auroc, figure, trained
+from reporting import ROOT, data_file, report
 
 import hyperspace_jax as hx
 from hyperspace_jax.evaluation import summary
 
 READY_MADE = """
-`hyperspace ood` on each file, with every detector at its defaults and a fitted linear head. AUROC
-and FPR95 are means over the OOD sets; "accepted" is the fraction of test examples under a threshold
-calibrated at 95%. The time is that of one warm call on all test examples. These embeddings were not
-trained for their classes, unlike the paper's.
+`hyperspace ood` on each file, with every detector at its defaults. AUROC and FPR95 are means over
+the OOD sets; "accepted" is the fraction of test examples under a threshold calibrated at 95%. The
+time is the CPU time of one warm call on 2,000 test examples. `cifar100_densenet` comes from a
+network that was trained for its classes, as in the paper, and has that network's head. The other
+two do not, and get a fitted linear head.
 """
 TRAINED = """
-AUROC in %, as the mean over the OOD sets, for one seed. Each column is an MLP trained on the file's
-examples by the recipe below, with `--config.ood.detectors=all`. Only `hac_ood:vectors` ends in a
-ReLU; the others give signed features, which ReAct, ASH and SCALE are not made for.
+An MLP on `cifar100_features`, by `hac_ood:vectors` with each loss. SupCon gets two views, by
+`augment.noise=0.3`. The detectors' columns are AUROCs in %, as means over the OOD sets, with the
+mean ± standard deviation over 3 seeds.
 """
-TREES = {"clinc150": "clinc150", "cifar100_features": "cifar100"}
-RECIPES = {
-    "cross_entropy": ("hac_ood:vectors", {}),
-    "virtual_softmax": ("virtual_softmax:vectors", {}),
-    "distarc": ("distarc:vectors", {}),
-    "normface": ("virtual_softmax:vectors", {"loss.name": "normface"}),
-    "supcon": ("virtual_softmax:vectors", {"loss.name": "supcon"}),
-    "hypstructure": ("hypstructure:vectors", {"evaluation.probes": False}),
-}
-WORKDIR = ROOT / "runs" / "ood"
+FILES = ("cifar100_densenet", "clinc150", "cifar100_features")
+LOSSES = {"cross_entropy": {}, "supcon": {"augment.noise": 0.3}}
+DETECTORS = ("hac", "hac(normalize=false)", "class_spheres", "hac_fdbd", "knn", "ssd", "energy")
 
 
 def on_ready_made(data: str) -> list[dict[str, str]]:
-    out, queries = WORKDIR / data / "ready_made", np.load(data_file(data))["x_test"]
-    results = hx.compare_detectors(data_file(data), out, detectors=["all", "hac(k=50)"])
+    out, queries = ROOT / "runs" / "ood" / data, np.load(data_file(data))["x_test"][:2000]
+    results = hx.compare_detectors(data_file(data), out, detectors=["all", "hac(normalize=false)"])
     rows = summary.of_detectors(results)
     for row in rows:
         detector = hx.ood.load(out / "detectors" / f"{row['detector']}.npz")
-        _, warm = (seconds(functools.partial(detector.score, queries)) for _ in range(2))
-        row["µs per example"] = f"{1e6 * warm / len(queries):.1f}"
-    shutil.rmtree(out / "detectors")  # Several of them hold every training example.
+        detector.score(queries)
+        start = time.process_time()
+        detector.score(queries)
+        row["µs per example"] = f"{1e6 * (time.process_time() - start) / len(queries):.1f}"
+    shutil.rmtree(out / "detectors")
     return rows
 
 
-def on_trained(data: str) -> list[dict[str, str]]:
-    rows = {name: {"detector": name} for name in ["(accuracy)", *hx.ood.names()]}
-    for loss, (recipe, overrides) in RECIPES.items():
-        config = hx.get_config(recipe, overrides | {"ood.detectors": "all"})
-        tree = TREES[data] if loss == "hypstructure" else None
-        results = hx.train(config, WORKDIR / data / loss, data=data_file(data), tree=tree).results
-        rows["(accuracy)"][loss] = f"{100 * results['accuracy']:.2f}"
-        for row in summary.of_detectors(results):
-            rows[row["detector"]][loss] = row["AUROC"].removesuffix("%")
-    return list(rows.values())
+def on_trained(loss: str) -> dict[str, str]:
+    options = {"loss.name": loss, "ood.detectors": DETECTORS, **LOSSES[loss]}
+    data = "cifar100_features"
+    runs = [
+        trained("hac_ood:vectors", data, data_file(data), options | {"seed": seed})
+        for seed in SEEDS
+    ]
+    aurocs = {name: auroc(runs, name) for name in DETECTORS}
+    return {"loss": loss, "accuracy": figure(runs, "accuracy"), **aurocs}
 
 
 if __name__ == "__main__":
-    recipes = [
-        {"column": loss, "recipe": recipe, "loss.name": hx.get_config(recipe, changes).loss.name}
-        for loss, (recipe, changes) in RECIPES.items()
-    ]
+    on_each_loss = [on_trained(loss) for loss in LOSSES]
     report(
         "Every detector, side by side",
         "## On ready-made embeddings",
         READY_MADE,
-        *(part for data in TREES for part in (f"### {data}", on_ready_made(data))),
-        "## On features trained with each loss",
+        *(part for data in FILES for part in (f"### {data}", on_ready_made(data))),
+        "## On trained features",
         TRAINED,
-        recipes,
-        *(part for data in TREES for part in (f"### {data}", on_trained(data))),
+        on_each_loss,
     )

@@ -201,9 +201,9 @@ def train_at_full_speed(workdir, *flags):
     return hx.load_run(workdir)
 
 
-def run_python(code, **options):
+def run_python(code, env=ONE_DEVICE, **options):
     done = subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True, env=ONE_DEVICE, **options
+        [sys.executable, "-c", code], capture_output=True, text=True, env=env, **options
     )
     assert done.returncode == 0, done.stderr
     return done.stdout

@@ -1,5 +1,6 @@
 """The manual's examples run, its links lead somewhere, and its API page is complete."""
 
+import os
 import re
 import shlex
 
@@ -35,7 +36,10 @@ def examples(page):
 def test_the_examples_run(page, tmp_path):
     script = "from hyperspace_jax.cli.main import main\n" + "\n".join(examples(page))
     (tmp_path / "page.py").write_text(script)
-    assert run_python("import page", cwd=tmp_path)
+    # The README runs as a user would run it. The others keep the tests' quick emitters.
+    quick = " ".join(flag for flag in os.environ["XLA_FLAGS"].split() if "xla_cpu" in flag)
+    flags = {} if page.stem == "README" else {"XLA_FLAGS": quick}
+    assert run_python("import page", env=ONE_DEVICE | flags, cwd=tmp_path)
 
 
 def test_the_manuals_sweep_file_is_valid(tmp_path, monkeypatch):

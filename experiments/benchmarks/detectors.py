@@ -119,7 +119,9 @@ def faiss_as_yardstick(rows: int) -> Work:
 
 def by_definition(name: str, rows: int) -> np.ndarray:
     x, y, queries = features(rows)
-    by_class = zip(np.unique(y), hx.ood.fit(name, x, y)._scorer.ks, strict=True)
+    scorer = hx.ood.fit(name, x, y)._scorer
+    x, queries = (unit(x), unit(queries)) if scorer.normalize else (x, queries)
+    by_class = zip(np.unique(y), scorer.ks, strict=True)
     each = [hypercone_scores(x[y == j], y[y == j], queries, k)[0] for j, k in by_class]
     return np.minimum(np.min(each, axis=0), OUTSIDE)
 

@@ -292,9 +292,11 @@ class Config:
         return self.of({**self.flat(), **changes})
 
     def refuse_unless_default(self, names: Iterable[str], reason: str) -> None:
+        """A value that a recipe has been given since a release is its default."""
         settings = self.flat()
+        of_recipe = {change.partition(":")[0] for change in self.checkpoint.changed_defaults}
         for name in names:
-            if settings[name] != DEFAULTS[name]:
+            if settings[name] != DEFAULTS[name] and name not in of_recipe:
                 raise UserError(f"{name} has no effect, since {reason}")
 
 

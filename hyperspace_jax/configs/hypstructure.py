@@ -10,6 +10,8 @@ from ml_collections import ConfigDict
 
 from hyperspace_jax.configs import base
 
+_AUTHORS_UNIT = 0.7  # About what α = 1 in the authors' code weighs 1 − HypCPCC by.
+
 
 def digits() -> ConfigDict:
     """scikit-learn's digits, grouped by the numerals' shapes."""
@@ -26,10 +28,9 @@ def vectors() -> ConfigDict:
     # A prototype made from few examples is noisy, so the batch should hold several of each class.
     config.batch_size = 1024
     config.loss = {"name": "normface", "scale": 10.0}
-    config.tree_loss.cpcc_weight = 3.0  # The paper's is 1.
     config.optimizer.learning_rate = 4e-3
     config.evaluation.probes = True
-    return _with_tree_terms(config)
+    return _in_a_curved_ball(config, former_weight=3.0)
 
 
 def images() -> ConfigDict:
@@ -38,7 +39,7 @@ def images() -> ConfigDict:
     config.batch_size = 512  # The paper's.
     config.loss = {"name": "normface", "scale": 10.0}
     config.evaluation.probes = True
-    return _with_tree_terms(config)
+    return _in_a_curved_ball(config, former_weight=1.0)
 
 
 def _with_tree_terms(config: ConfigDict) -> ConfigDict:
@@ -46,7 +47,20 @@ def _with_tree_terms(config: ConfigDict) -> ConfigDict:
     return config
 
 
-def _paper(title: str, name: str, paper: dict, ours: dict) -> base.Recipe:
+def _in_a_curved_ball(config: ConfigDict, former_weight: float) -> ConfigDict:
+    """At the default norm the ball is nearly flat, and the terms cost accuracy."""
+    config.tree.typical_norm = 2.5
+    config.tree_loss.cpcc_weight = 0.7
+    config.checkpoint.changed_defaults = (
+        "tree.typical_norm: 0.5 -> 2.5",
+        f"tree_loss.cpcc_weight: {former_weight} -> 0.7",
+    )
+    return _with_tree_terms(config)
+
+
+def _paper(title: str, name: str, alpha: float, paper: dict, ours: dict) -> base.Recipe:
+    weight = round(_AUTHORS_UNIT * alpha, 3)
+    changes = "optimizer.decay_on: matrices -> all", f"tree_loss.cpcc_weight: {alpha} -> {weight}"
     return base.recipe(
         f"The paper's setting for {title}, and its OOD sets.",
         paper={
@@ -56,12 +70,15 @@ def _paper(title: str, name: str, paper: dict, ours: dict) -> base.Recipe:
             "tree_loss.name": "hypstructure",
             "tree.curvature": 1.0,
             "tree.max_norm": 3.106,  # The ball, clipped at 0.996.
-            "ood.detectors": ("ssd", "knn"),
+            "tree_loss.cpcc_weight": weight,
+            "optimizer.decay_on": "all",
+            "ood.detectors": ("ssd", "knn", "knn(k=200)"),  # The last has the authors' k.
             "evaluation.probes": True,
             **paper,
         },
         ours={
             **base.BFLOAT16,
+            "checkpoint.changed_defaults": base.BFLOAT16["checkpoint.changed_defaults"] + changes,
             "schedule.warmup_fraction": 0.02,
             "logging.validate_every_epochs": 5,
             **ours,
@@ -77,7 +94,6 @@ _IMAGENET100 = {
     "epochs": 20,
     "optimizer.learning_rate": 0.01,
     "augment.crop_area": 0.4,
-    "tree_loss.cpcc_weight": 0.1,
     "data.image_size": 224,
     "data.center_crop": 1.0,
     "ood.sets": ("data/SUN", "data/Places", "dtd", "data/iNaturalist"),
@@ -87,13 +103,16 @@ RECIPES = {
     "digits": digits,
     "vectors": vectors,
     "images": images,
-    "cifar10": _paper("CIFAR-10 with ResNet-18", "cifar10", _CIFAR | base.resnet(18, "small"), {}),
+    "cifar10": _paper(
+        "CIFAR-10 with ResNet-18", "cifar10", 1.0, _CIFAR | base.resnet(18, "small"), {}
+    ),
     "cifar100": _paper(
-        "CIFAR-100 with ResNet-34", "cifar100", _CIFAR | base.resnet(34, "small"), {}
+        "CIFAR-100 with ResNet-34", "cifar100", 1.0, _CIFAR | base.resnet(34, "small"), {}
     ),
     "imagenet100": _paper(
         "ImageNet100 with ResNet-34",
         "imagenet100",
+        0.1,
         _IMAGENET100,
         {"data.validation_fraction": 0.04},
     ),

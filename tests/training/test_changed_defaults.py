@@ -8,7 +8,7 @@ import pytest
 import hyperspace_jax as hx
 from hyperspace_jax.config import recipes
 from hyperspace_jax.models.iresnet import IResNet50
-from tests.helpers import TINY, assert_same_bits, blobs, rewound, stored_arrays
+from tests.helpers import TINY, assert_same_bits, blobs, loaded, rewound, stored_arrays
 
 RECIPE = "virtual_softmax:mnist"
 SMALL = {name: value for name, value in TINY.items() if not name.startswith("model.")}
@@ -31,7 +31,7 @@ def test_the_full_image_recipes_are_in_bfloat16_and_list_that_change():
             config = hx.get_config(f"{paper}:{name}")
             is_narrow = config.model.name not in ("mlp", "cnn")
             assert (config.compute_dtype == "bfloat16") == is_narrow
-            assert bool(config.checkpoint.changed_defaults) == is_narrow
+            assert ("compute_dtype" in str(config.checkpoint.changed_defaults)) == is_narrow
 
 
 def test_a_run_goes_on_with_its_stored_value_unless_the_user_names_the_new_one(tmp_path):
@@ -57,6 +57,29 @@ def test_a_sweeps_further_runs_get_the_value_of_its_first(tmp_path):
         (row,) = hx.sweep(hx.get_config(RECIPE, SMALL), tmp_path, seeds=[0, 1], data=blobs())
     runs = [hx.load_run(path.parent) for path in tmp_path.rglob("run.json")]
     assert row["seeds"] == 2 and {run.config.compute_dtype for run in runs} == {"float32"}
+
+
+def test_a_tree_run_goes_on_in_the_flat_ball_that_it_began_in(tmp_path):
+    small = TINY | {"epochs": 2, "checkpoint.every_steps": 5, "evaluation.probes": False}
+    given = {"data": blobs(), "tree": hx.LabelTree.from_paths(["a/0", "a/1", "b/2"], range(3))}
+    former = {"tree.typical_norm": 0.5, "tree_loss.cpcc_weight": 3.0, "checkpoint.keep": 9}
+    hx.train(hx.get_config("hypstructure:vectors", small | former), tmp_path / "whole", **given)
+    without_new_options(tmp_path)
+    stopped = rewound(tmp_path / "whole", tmp_path / "stopped", 5)
+    with pytest.warns(UserWarning, match="keeps tree.typical_norm=0.5, tree_loss.cpcc_weight=3"):
+        hx.train(hx.get_config("hypstructure:vectors", small), stopped, **given)
+    assert_same_bits(stored_arrays(stopped), stored_arrays(tmp_path / "whole"))
+
+
+@pytest.mark.parametrize(
+    ("overrides", "tree"), [({"tree.curvature": 1}, "digits"), ({"tree_loss.name": "none"}, None)]
+)
+def test_a_recipes_new_value_is_not_refused_where_the_old_one_had_no_effect(overrides, tree):
+    manifest, _ = loaded(hx.get_config("hypstructure:vectors", overrides), "digits", tree)
+    assert (manifest.tree is None) == (tree is None)
+    with pytest.raises(hx.UserError, match=r"tree\.typical_norm has no effect"):
+        told = overrides | {"tree.typical_norm": 2.5}
+        loaded(hx.get_config("hypstructure:vectors", told), "digits", tree)
 
 
 def test_the_face_recipes_fix_the_feature_scale():
