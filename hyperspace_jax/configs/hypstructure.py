@@ -78,7 +78,10 @@ def _paper(title: str, name: str, alpha: float, paper: dict, ours: dict) -> base
         },
         ours={
             **base.BFLOAT16,
-            "checkpoint.changed_defaults": base.BFLOAT16["checkpoint.changed_defaults"] + changes,
+            "checkpoint.changed_defaults": (
+                *base.BFLOAT16["checkpoint.changed_defaults"],
+                *changes,
+            ),
             "schedule.warmup_fraction": 0.02,
             "logging.validate_every_epochs": 5,
             **ours,
