@@ -1,12 +1,23 @@
 """The mapping between users' labels and class indices."""
 
 import dataclasses
-from collections import Counter
+import decimal
+import functools
+import re
+import unicodedata
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from hyperspace_jax.errors import UserError, listing
+
+MISSING = ("", "na", "nan", "n/a", "#n/a", "<na>", "null", "none", "?")  # In lower case.
+_NUMBER = re.compile(r"-?\d{1,30}(\.\d*)?([eE][+-]\d\d?)?")
+# 7.0 as data frames write it, and 7.000e+00 as NumPy does. 007 is a code, and 7.000 may be 7000.
+_WHOLE = re.compile(r"-?(0|[1-9]\d{0,18})(\.00?)?|-?\d(\.\d+)?[eE]\+[01]\d")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,7 +28,7 @@ class Classes:
     @classmethod
     def find(cls, labels: np.ndarray, names: np.ndarray | None, source: str) -> Self:
         """The classes of the checked training labels, named by the optional `class_names`."""
-        found = np.unique(labels).tolist()
+        warn_of_slips(found := np.unique(labels).tolist(), source)
         if names is None:
             return cls(tuple(found), tuple(map(str, found)))
 
@@ -53,8 +64,8 @@ class Classes:
 
     def encode(self, labels: np.ndarray, where: str) -> np.ndarray:
         """The class index of each checked label."""
-        index_of = {label: index for index, label in enumerate(self.labels)}
-        indices = np.array([index_of.get(label, -1) for label in labels.tolist()], np.int32)
+        distinct, codes = np.unique(labels, return_inverse=True)
+        indices = np.array([*map(self.index_of, distinct.tolist())], np.int32)[codes]
         if (unknown := np.flatnonzero(indices < 0)).size:
             raise UserError(
                 f"{where}, row {unknown[0]}: the label {labels[unknown[0]].item()!r} is not among "
@@ -64,6 +75,28 @@ class Classes:
             )
         return indices
 
+    def index_of(self, label: Any) -> int:
+        """The class of this label, or else the only one that has it as a name or another spelling.
+
+        It is −1 if there is none.
+        """
+        if label in self._indices:
+            return self._indices[label]
+        alike = self._by_spelling.get(spelling(label), ())
+        return min(alike) if len(alike) == 1 else -1
+
+    @functools.cached_property
+    def _indices(self) -> dict[Any, int]:
+        return {label: index for index, label in enumerate(self.labels)}
+
+    @functools.cached_property
+    def _by_spelling(self) -> dict[str, set[int]]:
+        found = defaultdict(set)
+        for index, (label, name) in enumerate(zip(self.labels, self.names, strict=True)):
+            found[spelling(label)].add(index)
+            found[spelling(name)].add(index)
+        return found
+
     def decode(self, indices: np.ndarray) -> np.ndarray:
         return np.asarray(self.labels)[indices]
 
@@ -71,7 +104,7 @@ class Classes:
 def as_labels(values: Any, where: str) -> np.ndarray:
     """Checks a column of labels, and returns it as integers, booleans or text."""
     labels = np.asarray(values)
-    if labels.dtype.kind == "U" and isinstance(values, list | tuple):  # NaN would become "nan".
+    if labels.dtype.kind in "Uf" and isinstance(values, list | tuple):  # A cast would change some.
         labels = np.array(values, object)
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
@@ -80,11 +113,12 @@ def as_labels(values: Any, where: str) -> np.ndarray:
             f"{where} has shape {labels.shape}, but must hold one label per example. If it is "
             "one-hot, take .argmax(axis=1)."
         )
+    if np.ma.is_masked(values):
+        _refuse(values.mask, labels, where)
     if labels.dtype.kind in "OT":  # As from a data frame.
+        refuse_missing(labels, where)
         items = labels.tolist()
-        missing = [item is None or item != item for item in items]
-        _refuse(np.array(missing, bool), labels, where, "is missing")
-        labels = np.array(items)
+        labels = np.array([int(n) if isinstance(n, float) and n.is_integer() else n for n in items])
     if labels.dtype.kind == "S":
         labels = np.char.decode(labels, "utf-8", "backslashreplace")
     if labels.dtype.kind == "f":
@@ -98,9 +132,59 @@ def as_labels(values: Any, where: str) -> np.ndarray:
     return labels
 
 
-def _refuse(bad: np.ndarray, labels: np.ndarray, where: str, fault: str) -> None:
-    if bad.any():
-        row = int(bad.argmax())
+def from_text(cells: Sequence[str]) -> np.ndarray:
+    """The labels of a table: integers if all of them are, and otherwise text."""
+    numbers = {cell: whole_number(cell) for cell in set(cells)}
+    if None in numbers.values():
+        return np.array(cells)
+    return np.array([numbers[cell] for cell in cells], np.int64)
+
+
+def whole_number(cell: str) -> int | None:
+    if _WHOLE.fullmatch(cell) and (number := decimal.Decimal(cell)) == int(number):
+        return int(number) if abs(number) < 2**63 else None
+    return None
+
+
+def spelling(label: Any) -> str:
+    """The same for labels that differ only in letter case, spaces or the form of a number."""
+    text = " ".join(unicodedata.normalize("NFC", str(label)).split()).casefold()
+    if _NUMBER.fullmatch(text) and (number := decimal.Decimal(text)) == int(number):
+        return str(int(number))
+    return text
+
+
+def warn_of_slips(distinct: Iterable[Any], where: str) -> None:
+    """Names the classes that are likely not meant as classes of their own."""
+    alike = defaultdict(list)
+    for label in distinct:
+        if isinstance(label, str):
+            alike[spelling(label)].append(f'"{label}"')
+    if split := [" and ".join(group) for group in alike.values() if len(group) > 1]:
+        warnings.warn(
+            f"{where} has {listing(split, 3)} as separate classes. If they are one, spell them "
+            "alike.",
+            stacklevel=3,
+        )
+    if marks := [label for mark in MISSING for label in alike.get(mark, ()) if label != '"none"']:
+        warnings.warn(
+            f"{where} has the class {listing(marks)}. If that marks a missing label, remove those "
+            "rows, or blank their cells and pass --empty-cells drop.",
+            stacklevel=3,
+        )
+
+
+def refuse_missing(labels: np.ndarray, where: str) -> None:
+    if labels.dtype.kind == "f":
+        _refuse(np.isnan(labels), labels, where)
+    elif labels.dtype.kind in "OT":  # NaN is not equal to itself, and pandas' NA gives no answer.
+        items = labels.tolist()
+        _refuse([item is None or str(item == item) != "True" for item in items], labels, where)
+
+
+def _refuse(bad: Any, labels: np.ndarray, where: str, fault: str = "is missing") -> None:
+    if np.any(bad):
+        row = int(np.argmax(bad))
         raise UserError(
             f"{where}, row {row}: the label {labels.tolist()[row]!r} {fault}. Correct it, or "
             "remove the row."

@@ -1,9 +1,11 @@
 """What each command calls. Each has its command's name, and returns the text to print."""
 
+import csv
 import sys
 from argparse import Namespace
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -16,7 +18,7 @@ from hyperspace_jax.io import files, formatting
 from hyperspace_jax.registry import values
 from hyperspace_jax.registry.values import split_list
 from hyperspace_jax.runs.folder import RunFolder
-from hyperspace_jax.tables.tabular import Roles
+from hyperspace_jax.tables.roles import Roles
 from hyperspace_jax.workflows import applying, catalog, evaluating, reports
 from hyperspace_jax.workflows import dry_run as dry_runs
 from hyperspace_jax.workflows.comparison import compare_runs
@@ -24,9 +26,13 @@ from hyperspace_jax.workflows.demo import run_demo
 from hyperspace_jax.workflows.estimator import clustering_config
 from hyperspace_jax.workflows.faces import evaluate_faces
 from hyperspace_jax.workflows.flagging import flag_rows
+from hyperspace_jax.workflows.grouping import cluster_rows
+from hyperspace_jax.workflows.neighbors import list_neighbors
 from hyperspace_jax.workflows.sweeps import sweep_tables, sweeping
 from hyperspace_jax.workflows.sweeps.sweep_plan import Base, Study
 from hyperspace_jax.workflows.sweeps.sweep_runs import FAILURE
+
+_OF_TABLES = ("label_column", "id_column", "ignore_columns", "empty_cells")
 
 
 def demo(flags: Namespace) -> str:
@@ -61,6 +67,12 @@ def dry_run(flags: Namespace) -> str:
 
 
 def cluster(flags: Namespace) -> str:
+    if not (flags.pairs or "pairs.name" in flags.overrides):
+        if flags.overrides or flags.config != "sphere_pair:vectors":
+            raise UserError("--config has no effect without --pairs. Leave it out.")
+        results = cluster_rows(flags.data, flags.out, flags.clusters, _roles(flags))
+        table = files.any_path(flags.out) / "clusters.csv"
+        return f"{_metrics(results)}\n\nEach example's cluster is in {table}."
     config = clustering_config(flags.config, flags.clusters, _overrides(flags))
     run = hx.train(config, flags.out, data=flags.data, pairs=flags.pairs)
     has_ids = files.read_bytes(RunFolder(run.workdir).table_path("train")).startswith(b"id,")
@@ -75,17 +87,14 @@ def evaluate(flags: Namespace) -> str:
                 f"{source} is not a run folder: it has no run.json. If it holds images, make "
                 "embeddings of them first, with `hyperspace embed`."
             )
-        _refuse(
-            flags, ("out", "metric", "curvature", "extra", "label_column", "id_column"), "a run"
-        )
+        _refuse(flags, ("out", "metric", "curvature", "extra", *_OF_TABLES), "a run")
         return _evaluate_run(flags)
     _refuse(
         flags,
         ("best", "data", "loss", "own_model", "against", "against_loss", "against_model"),
         f"{flags.source}, which is not a run folder",
     )
-    columns = {"label_column": flags.label_column, "id_column": flags.id_column}
-    columns["curvature"] = flags.curvature
+    columns = _of_tables(flags) | {"curvature": flags.curvature}
     columns["extra"] = split_list(",".join(flags.extra or ()))
     results = evaluating.evaluate(
         flags.source, tree=flags.tree, metric=flags.metric or "cosine", out=flags.out, **columns
@@ -168,6 +177,16 @@ def sweep(flags: Namespace) -> str:
     return text
 
 
+def neighbors(flags: Namespace) -> str:
+    if flags.own_model and not flags.run:
+        raise UserError("--model has no effect without --run. Leave it out.")
+    model = flags.run and applying.open_model(
+        flags.run, loss=None, model=flags.own_model, image_size=None, best=False
+    )
+    choices = {"k": flags.k, "metric": flags.metric, "roles": _roles(flags)}
+    return list_neighbors(flags.data, flags.queries, model, flags.out, **choices)
+
+
 def ood(flags: Namespace) -> str:
     own = {"loss": flags.loss, "model": flags.own_model}
     results = hx.compare_detectors(
@@ -180,8 +199,7 @@ def ood(flags: Namespace) -> str:
         study_hac=flags.study_hac,
         seed=flags.seed,
         run_data=flags.data,
-        label_column=flags.label_column,
-        id_column=flags.id_column,
+        **_of_tables(flags),
     )
     lines = [formatting.as_text(summary.of_detectors(results))] if results else []
     if not any(name.endswith("/auroc") for name in results):
@@ -217,9 +235,9 @@ def _config(flags: Namespace) -> ConfigDict:
 
 def _overrides(flags: Namespace) -> dict[str, object]:
     """With the options that have flags of their own."""
-    names = {"profile": "logging.profile_steps"}
-    names |= {name: f"data.{name}" for name in ("label_column", "id_column")}
-    given = {option: getattr(flags, flag, None) for flag, option in names.items()}
+    names = {"profile": "logging.profile_steps"} | {name: f"data.{name}" for name in _OF_TABLES}
+    own = vars(flags) | _of_tables(flags)
+    given = {option: own.get(flag) for flag, option in names.items()}
     for flag, option in names.items():
         if given[option] and option in flags.overrides:
             raise UserError(f"--{flag.replace('_', '-')} sets --config.{option}. Give one of them.")
@@ -227,7 +245,14 @@ def _overrides(flags: Namespace) -> dict[str, object]:
 
 
 def _roles(flags: Namespace) -> Roles:
-    return Roles(flags.label_column, flags.id_column)
+    return Roles.given(*_of_tables(flags).values())
+
+
+def _of_tables(flags: Namespace) -> dict[str, Any]:
+    given: dict[str, Any] = {name: getattr(flags, name, None) for name in _OF_TABLES}
+    # As a line of CSV, so that a name with a comma can be put in quotes.
+    listed = csv.reader(given["ignore_columns"] or (), skipinitialspace=True)
+    return given | {"ignore_columns": tuple(name for line in listed for name in line if name)}
 
 
 def _axes(flags: Namespace, flag: str) -> dict[str, list[str]]:

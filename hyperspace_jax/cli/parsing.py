@@ -69,7 +69,7 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument("--out", metavar="FILE", help="default: report.html, in the folder if one")
 
     embed = command("embed", "write a data file's embeddings, with its labels and ids")
-    _add_applying_flags(embed, "the .npz file to write")
+    _add_applying_flags(embed, "the .npz, .csv or .parquet file to write")
     predict = command("predict", "write each example's label and confidence, or its cluster")
     _add_applying_flags(predict, "the CSV file to write")
     predict.add_argument("--array", metavar="NAME", help=_ARRAY_HELP)
@@ -91,7 +91,10 @@ def _parser() -> argparse.ArgumentParser:
     identify.add_argument("probes", metavar="PROBES", help="the images to identify, likewise")
 
     _add_sweep_flags(command("sweep", "train a grid of options over seeds", _OVERRIDES_HELP))
-    _add_cluster_flags(command("cluster", "cluster examples from labelled pairs", _OVERRIDES_HELP))
+    _add_cluster_flags(
+        command("cluster", "cluster examples, from any labelled pairs", _OVERRIDES_HELP)
+    )
+    _add_neighbor_flags(command("neighbors", "list each example's nearest neighbours"))
     _add_ood_flags(command("ood", "fit, rank and save detectors of OOD inputs"))
     _add_flag_flags(command("flag", "flag OOD examples with a saved detector"))
 
@@ -160,6 +163,10 @@ def _add_column_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("for a table").add_argument
     add("--label-column", metavar="NAME", help="the labels; default: label")
     add("--id-column", metavar="NAME", help="the examples' names; default: id, or one like it")
+    purpose = "those that are not features; output tables repeat them"
+    add("--ignore-columns", action="append", metavar="A,B", help=purpose)
+    purpose = "leave out their rows, or give them the training rows' mean; default: refuse them"
+    add("--empty-cells", choices=("drop", "fill"), help=purpose)
 
 
 def _add_host_flags(parser: argparse.ArgumentParser) -> None:
@@ -216,8 +223,8 @@ def _add_face_flags(parser: argparse.ArgumentParser) -> None:
 def _add_cluster_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("data", metavar="DATA", help=f"the examples ({_FILES}); labels are not needed")
-    add("--pairs", required=True, metavar="FILE", help=_PAIRS_HELP)
-    add("--out", required=True, metavar="DIR", help="gets clusters.csv, in a run folder")
+    add("--pairs", metavar="FILE", help=f"{_PAIRS_HELP}; without it, k-means is used")
+    add("--out", required=True, metavar="DIR", help="gets clusters.csv; with pairs, a run folder")
     add("--clusters", type=int, metavar="K", help="how many there are; default: inferred")
     _add_column_flags(parser)
     add(
@@ -227,6 +234,19 @@ def _add_cluster_flags(parser: argparse.ArgumentParser) -> None:
         help="default: %(default)s",
     )
     _add_host_flags(parser)
+
+
+def _add_neighbor_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("data", metavar="DATA", help=_DATA_HELP)
+    add("--queries", metavar="FILE", help="whose neighbours in DATA to list; default: DATA's own")
+    add("--run", metavar="RUN", help="a run folder or pretrained weights, to embed both first")
+    add("--k", type=int, default=5, help="how many for each; default: 5")
+    add("--out", required=True, metavar="FILE", help="the CSV file to write")
+    purpose = "default: the run's, or else cosine"
+    add("--metric", choices=("cosine", "euclidean", "poincare"), help=purpose)
+    _add_own_model_flag(parser)
+    _add_column_flags(parser)
 
 
 def _add_ood_flags(parser: argparse.ArgumentParser) -> None:

@@ -13,6 +13,7 @@ from sklearn import cluster, exceptions, metrics, preprocessing
 
 from hyperspace_jax.errors import UserError, listing, require
 from hyperspace_jax.geometry.numerics import checked_rows
+from hyperspace_jax.tables import matching
 
 
 def _kmeans(points: np.ndarray, count: int, seed: int) -> np.ndarray:
@@ -42,14 +43,16 @@ class Clusters:
     Attributes:
         centers: `[clusters, dim]`, of length 1 for "cosine".
         metric: "cosine" or "euclidean".
+        columns: Those of the data frame that was clustered, to which another's are matched.
     """
 
     centers: np.ndarray
     metric: str
+    columns: tuple[str, ...] = ()
 
     def assign(self, embeddings: ArrayLike) -> np.ndarray:
         """`[examples]`: the number of each example's nearest centre."""
-        x = checked_rows(embeddings, "embeddings")
+        x = checked_rows(matching.in_order(embeddings, self.columns, "embeddings"), "embeddings")
         if x.shape[1] != self.centers.shape[1]:
             raise UserError(
                 f"embeddings has {x.shape[1]} columns, but the centres have "
@@ -92,7 +95,7 @@ def fit(
     names, sizes = np.unique(found, return_counts=True)
     by_size = names[np.argsort(-sizes, kind="stable")]
     centers = np.stack([points[found == name].mean(axis=0) for name in by_size])
-    return Clusters(_points(centers, metric), metric)
+    return Clusters(_points(centers, metric), metric, matching.names_in(embeddings))
 
 
 def metric_for(on_sphere: bool) -> str:

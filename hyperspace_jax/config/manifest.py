@@ -21,7 +21,7 @@ from hyperspace_jax.io import files
 from hyperspace_jax.labels import Classes
 from hyperspace_jax.models.inference import Inference
 from hyperspace_jax.models.task import Task
-from hyperspace_jax.tables.tabular import Roles
+from hyperspace_jax.tables.roles import Roles
 from hyperspace_jax.trees import LabelTree
 from hyperspace_jax.trees.ball import Ball
 
@@ -39,6 +39,8 @@ _INCIDENTAL = (
     "data.on_device",
     "data.label_column",
     "data.id_column",
+    "data.ignore_columns",
+    "data.empty_cells",
     "tree.name",
     "pairs.name",
     "data.group_by",
@@ -63,6 +65,8 @@ _OPTIONAL = (
     "identity",
     "has_unseen_classes",
     "validates_unseen",
+    "feature_means",
+    "reads_as_released",
 )
 
 
@@ -93,6 +97,9 @@ class Manifest:
     identity: str | None = None  # What `fingerprint` was before the evaluation changed.
     has_unseen_classes: bool = False  # Whether any split has classes that training never sees,
     validates_unseen: bool = False  # and whether the validation split has.
+    feature_means: tuple[float, ...] = ()  # Of a table's training rows, to fill empty cells.
+    # Whether files are read as in the first release, so that a run of that keeps its data.
+    reads_as_released: bool = False
 
     @property
     def task(self) -> Task:
@@ -112,7 +119,8 @@ class Manifest:
 
     @property
     def reader(self) -> Reader:
-        roles = dataclasses.replace(roles_in(self.config), features=self.feature_names)
+        roles = roles_in(self.config, as_released=self.reads_as_released)
+        roles = dataclasses.replace(roles, features=self.feature_names, means=self.feature_means)
         return Reader(self.input_shape, self.framing, roles, self.integers)
 
     def inference(self, mesh: Mesh) -> Inference:
@@ -161,7 +169,10 @@ class Manifest:
         implied: dict[str, Any] = {  # In the first release's folders.
             "input_dtype": "uint8" if content.get("framing") else "float32",
             "splits_fingerprint": None if config.ood.sets else content["data_fingerprint"],
+            "reads_as_released": True,
         }
+        optional = implied | {name: content[name] for name in _OPTIONAL if name in content}
+        optional["feature_means"] = tuple(content.get("feature_means", ()))
         return cls(
             config=config,
             classes=Classes(tuple(content["labels"]), tuple(content["class_names"])),
@@ -171,7 +182,7 @@ class Manifest:
             loss_fingerprint=content["loss_fingerprint"],
             tree=LabelTree(**tree) if tree else None,
             framing=Framing(**content["framing"]) if content.get("framing") else None,
-            **implied | {name: content[name] for name in _OPTIONAL if name in content},
+            **optional,
         )
 
     def differences(self, stored: "Manifest") -> list[str]:
@@ -189,6 +200,9 @@ class Manifest:
         same_splits = self.splits_fingerprint == stored.splits_fingerprint
         if not same_splits and self.data_fingerprint != stored.data_fingerprint:
             yield "the data differs"
+        names = {self.feature_names, stored.feature_names} - {()}
+        if len(names) > 1 and not self.reads_as_released:
+            yield "the columns have other names"
         if self.pairs_fingerprint != stored.pairs_fingerprint:
             yield "the pairs differ, or the examples' ids do"
         if self.tree != stored.tree:
@@ -225,8 +239,10 @@ class Manifest:
         return dataclasses.replace(changed, identity=self.fingerprint(), splits_fingerprint=splits)
 
 
-def roles_in(config: Config) -> Roles:
-    return Roles(config.data.label_column, config.data.id_column)
+def roles_in(config: Config, *, as_released: bool = False) -> Roles:
+    data = config.data
+    columns = data.label_column, data.id_column, data.ignore_columns
+    return Roles(*columns, data.empty_cells, as_released=as_released)
 
 
 def _placeless(name: str, value: Any) -> Any:

@@ -5,6 +5,7 @@ In a section that names a part, such as `loss`, the part's keyword parameters ar
 """
 
 import dataclasses
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Self
@@ -33,6 +34,7 @@ from hyperspace_jax.registry.limits import (
     Whole,
     one_of,
 )
+from hyperspace_jax.tables.roles import EMPTY_CELLS
 
 Settings = dict[str, Any]  # A whole config, flat: {"loss.margin": 0.5, ...}.
 _JITTER = Limit(
@@ -57,6 +59,9 @@ class Data:
     tfds_dir: str | None = None  # None uses TFDS_DATA_DIR, or ~/tensorflow_datasets.
     label_column: str | None = None  # Of a table. None is "label".
     id_column: str | None = None  # Of a table. None is any that is named or looks so.
+    ignore_columns: tuple[str, ...] = ()  # They are no features, and outputs repeat them.
+    # "drop" leaves such rows out, and "fill" gives the training rows' mean. None refuses them.
+    empty_cells: Annotated[str, one_of(*EMPTY_CELLS)] | None = None
     validation_fraction: BelowOne = 0.1  # Without x_val. 0 trains on x_val too.
     split_seed: Seed = 0  # Chooses those examples, so that `seed` does not.
     validation_by_class: bool = False  # Holds out that fraction of the classes, whole.
@@ -290,6 +295,13 @@ class Config:
 
     def with_(self, changes: Mapping[str, Any]) -> Self:
         return self.of({**self.flat(), **changes})
+
+    def warn_unless_default(self, names: Iterable[str], reason: str) -> None:
+        """For options that a recipe sets, or that a release accepted."""
+        settings = self.flat()
+        if idle := [name for name in names if settings[name] != DEFAULTS[name]]:
+            has = "has" if len(idle) == 1 else "have"
+            warnings.warn(f"{', '.join(idle)} {has} no effect, since {reason}", stacklevel=2)
 
     def refuse_unless_default(self, names: Iterable[str], reason: str) -> None:
         """A value that a recipe has been given since a release is its default."""

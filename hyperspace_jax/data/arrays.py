@@ -11,6 +11,7 @@ import numpy as np
 from hyperspace_jax.data.dataset import NO_CLASSES, SPLITS, Dataset, Split, with_validation
 from hyperspace_jax.data.images import Images
 from hyperspace_jax.errors import UserError, listing, suggest
+from hyperspace_jax.geometry.numerics import warn_of_rounding
 from hyperspace_jax.labels import Classes, as_labels
 
 Arrays = Mapping[str, Any]
@@ -19,6 +20,7 @@ _NAMES = (*(f"{kind}_{split}" for split in SPLITS for kind in "xy"), "class_name
 _EXTRAS = ("head_weights", "head_bias", *(f"id_{split}" for split in SPLITS))
 LABELS = ("y_train", "y_test", "y_val", "y_gallery")
 _OOD = "x_ood_"
+_OF_A_TABLES_ROWS = ("row_train", "carried_train")
 
 
 def select(arrays: Arrays, source: str) -> dict[str, Any]:
@@ -100,9 +102,9 @@ def with_validation_in_training(arrays: Arrays, source: str, integers: bool) -> 
     """For a final refit. Stored images cannot be joined, and stay as they are."""
     if "x_train" not in arrays or isinstance(arrays["x_train"], Images):
         return arrays
-    joined = dict(arrays)
-    train = as_inputs(arrays["x_train"], f"{source}: x_train", None, integers)
-    val = as_inputs(joined.pop("x_val"), f"{source}: x_val", train.shape[1:], integers)
+    train = _inputs_in(arrays, "x_train", source, None, integers)
+    val = _inputs_in(arrays, "x_val", source, train.shape[1:], integers)
+    joined = {n: part for n, part in arrays.items() if n not in ("x_val", *_OF_A_TABLES_ROWS)}
     joined["x_train"] = np.concatenate([train, val])
     for kind in ("y", "id"):
         names = [name for name in (f"{kind}_train", f"{kind}_val") if name in arrays]
@@ -161,8 +163,8 @@ def read_ood_sets(
     arrays: Arrays, source: str, shape: tuple[int, ...], integers: bool
 ) -> dict[str, np.ndarray]:
     ood_sets = {
-        name.removeprefix(_OOD): as_inputs(rows, f"{source}: {name}", shape, integers)
-        for name, rows in arrays.items()
+        name.removeprefix(_OOD): _inputs_in(arrays, name, source, shape, integers)
+        for name in arrays
         if name.startswith(_OOD)
     }
     if empty := [name for name, rows in ood_sets.items() if not len(rows)]:
@@ -196,7 +198,12 @@ def holds_integers(values: Any) -> bool:
 
 
 def as_inputs(
-    values: Any, where: str, shape: tuple[int, ...] | None = None, integers: bool = False
+    values: Any,
+    where: str,
+    shape: tuple[int, ...] | None = None,
+    integers: bool = False,
+    *,
+    may_be_empty: bool = False,
 ) -> np.ndarray:
     """Checks features or images, and returns them as uint8, or else as float32 or int32."""
     if isinstance(values, Images):  # Checked when they were framed.
@@ -232,12 +239,14 @@ def as_inputs(
             "(rows, height, width, channels)."
         )
     if inputs.dtype.kind == "f":
-        bad = np.flatnonzero(~np.isfinite(inputs).all(axis=tuple(range(1, inputs.ndim))))
+        is_bad = np.isinf(inputs) if may_be_empty else ~np.isfinite(inputs)
+        bad = np.flatnonzero(is_bad.any(axis=tuple(range(1, inputs.ndim))))
         if bad.size:
             raise UserError(
                 f"{where}, row {bad[0]}: a value is NaN, infinite or too large for float32 "
                 f"({bad.size} of {len(inputs)} rows have one). Remove or fill in those rows."
             )
+        warn_of_rounding(given, where)
     return inputs
 
 
@@ -252,9 +261,13 @@ def _split(
 ) -> Split:
     x, y, ids = f"x_{split}", f"y_{split}", f"id_{split}"
     if missing := [name for name in (x, y)[: 1 + needs_labels] if name not in arrays]:
-        raise UserError(f"{source} has {listing(arrays)}, but lacks {listing(missing)}. Add it.")
-    inputs = as_inputs(arrays[x], f"{source}: {x}", shape, integers)
-    columns = {n: as_labels(arrays[n], f"{source}: {n}") for n in (y, ids) if n in arrays}
+        own = (name for name in arrays if name in _NAMES + _EXTRAS or name.startswith(_OOD))
+        raise UserError(f"{source} has {listing(own)}, but lacks {listing(missing)}. Add it.")
+    inputs = _inputs_in(arrays, x, source, shape, integers)
+    columns = {n: as_labels(arrays[n], f"{source}: {n}") for n in (y,) if n in arrays}
+    if ids in arrays:  # A table's have been checked, and may be blank.
+        is_checked = f"row_{split}" in arrays and isinstance(arrays[ids], np.ndarray)
+        columns[ids] = arrays[ids] if is_checked else as_labels(arrays[ids], f"{source}: {ids}")
     for name, column in columns.items():
         if len(inputs) != len(column):
             raise UserError(
@@ -266,4 +279,13 @@ def _split(
     labels = np.full(len(inputs), -1, np.int32)
     if y in columns:
         labels = classes.encode(columns[y], f"{source}: {y}")
-    return Split(inputs, labels, np.arange(len(inputs)), columns.get(ids))
+    rows, carried = arrays.get(f"row_{split}"), arrays.get(f"carried_{split}", {})
+    rows = np.arange(len(inputs)) if rows is None else rows
+    return Split(inputs, labels, rows, columns.get(ids), carried)
+
+
+def _inputs_in(
+    arrays: Arrays, name: str, source: str, shape: tuple[int, ...] | None, integers: bool
+) -> np.ndarray:
+    may_be_empty = "is_to_be_filled" in arrays
+    return as_inputs(arrays[name], f"{source}: {name}", shape, integers, may_be_empty=may_be_empty)

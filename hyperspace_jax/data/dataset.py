@@ -3,12 +3,14 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Container
+from collections.abc import Container, Mapping
+from typing import Any
 
 import numpy as np
 
 from hyperspace_jax.data.images import Images
 from hyperspace_jax.data.pairs import Constraints
+from hyperspace_jax.errors import UserError
 from hyperspace_jax.labels import Classes
 
 SPLITS = ("train", "val", "test", "gallery")
@@ -21,13 +23,16 @@ class Split:
     labels: np.ndarray  # [examples], int32 class indices; all −1 where the data has no labels.
     rows: np.ndarray | None = None  # [examples]: each one's position in the split as it was given.
     ids: np.ndarray | None = None  # [examples], if the data names them.
+    # A table's id column and ignored columns, by their own names, which outputs repeat.
+    carried: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.inputs)
 
     def take(self, indices: np.ndarray) -> "Split":
         names = (None if part is None else part[indices] for part in (self.rows, self.ids))
-        return Split(self.inputs[indices], self.labels[indices], *names)
+        carried = {name: cells[indices] for name, cells in self.carried.items()}
+        return Split(self.inputs[indices], self.labels[indices], next(names), next(names), carried)
 
     @property
     def is_labelled(self) -> bool:
@@ -42,6 +47,7 @@ class Dataset:
     test: Split | None
     ood_sets: dict[str, np.ndarray]  # The `x_ood_NAME` arrays, by NAME.
     feature_names: tuple[str, ...] = ()  # A table's columns.
+    means: tuple[float, ...] = ()  # Of those, over the training examples. They fill empty cells.
     groups: dict[str, str] | None = None  # The class that each of the data's own has joined.
     id_doubt: str = ""  # Why a table's ids cannot be relied on, with the remedy.
     pairs: Constraints | None = None
@@ -95,6 +101,30 @@ def with_validation(dataset: Dataset, fraction: float, seed: int) -> Dataset:
     if dataset.val or not (held := hold_out(train.labels, fraction, seed)).any():
         return dataset
     return dataclasses.replace(dataset, train=train.take(~held), val=train.take(held))
+
+
+def filled(dataset: Dataset, given: tuple[float, ...] = ()) -> Dataset:
+    """A table's data with its `means`, in its empty cells too. The splits must be final."""
+    if not dataset.feature_names:
+        return dataset
+    is_known = ~np.isnan(x := dataset.train.inputs)
+    if not (counts := is_known.sum(axis=0)).all():
+        raise UserError(
+            f'The column "{dataset.feature_names[counts.argmin()]}" is empty in every training '
+            "row. Leave it out with --ignore-columns."
+        )
+    means = np.array(given or x.sum(axis=0, dtype=float, where=is_known) / counts, np.float32)
+
+    def whole(inputs: np.ndarray) -> np.ndarray:
+        return np.where(is_empty, means, inputs) if (is_empty := np.isnan(inputs)).any() else inputs
+
+    splits: dict[str, Any] = {
+        name: dataclasses.replace(split, inputs=whole(split.inputs))
+        for name in SPLITS
+        if (split := getattr(dataset, name))
+    }
+    ood_sets = {name: whole(inputs) for name, inputs in dataset.ood_sets.items()}
+    return dataclasses.replace(dataset, **splits, ood_sets=ood_sets, means=tuple(means.tolist()))
 
 
 def hold_out(labels: np.ndarray, fraction: float, seed: int) -> np.ndarray:

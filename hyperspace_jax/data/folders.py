@@ -5,7 +5,7 @@ import re
 import unicodedata
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ _IMAGE = re.compile(
 _SPLIT_LIKE = re.compile(
     r"(?<![a-z])(train(ing)?|val(id|idation)?|test(ing)?|eval|dev)(set)?(?![a-z])"
 )
+_UNLABELLED = ("pred", "predict", "unlabeled", "unlabelled")
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
@@ -56,30 +57,38 @@ class Files:
         return self._root / path if files.is_local(path) else files.any_path(path)
 
 
-def read(root: Path, *, needs_labels: bool) -> dict[str, Any]:
+def read(root: Path, *, needs_labels: bool, as_released: bool = False) -> dict[str, Any]:
     """Names examples by their paths below `root`, and labels them by their folders."""
     if (root / "wnids.txt").is_file():
         return _tiny_imagenet(root)
     paths = image_paths(root)
-    tops = dict.fromkeys(path.partition("/")[0] for path in paths)
-    if not _is_split(tops):
-        _refuse_unknown_splits(root, paths)
+    below = defaultdict(list)
+    for path in paths:
+        below[path.partition("/")[0]].append(path)
+    # Archives often unpack to seg_train/seg_train/CLASS. The first release took those for classes.
+    depths = {top: 1 if as_released else _class_depth(inside) for top, inside in below.items()}
+    splits = {top: (_SPLITS | {"gallery": "gallery"}).get(top.lower()) for top in below}
+    if not _is_split(below):
+        splits = {} if as_released else _splits_in_names(below, depths)
+    if not splits:
+        _refuse_unknown_splits(root, paths, depths)
         return _split(root, "train", paths, 0, needs_labels)
     arrays: dict[str, Any] = {}
-    for top in tops:
-        inside = [path for path in paths if path.startswith(f"{top}/")]
-        split = (_SPLITS | {"gallery": "gallery"}).get(top.lower())
+    for top, inside in below.items():
+        split, depth = splits[top], depths[top]
         if split is None and top.lower().startswith("ood_"):
             arrays[f"x_ood_{top[4:]}"] = Images.of(Files(root, inside))
+        elif split is None and top.lower().endswith(_UNLABELLED):
+            warnings.warn(f"{root / top} is no split, so it is left out.", stacklevel=2)
         elif split is None or f"x_{split}" in arrays:
             raise UserError(
                 f'{root} has "{top}" beside its splits. Keep one each of train, val, test and '
                 "gallery there, and any OOD sets as ood_NAME."
             )
-        elif split != "train" and needs_labels and all(p.count("/") == 1 for p in inside):
+        elif split != "train" and needs_labels and all(p.count("/") == depth for p in inside):
             warnings.warn(f"{root / top} has no class folders, so it is left out.", stacklevel=2)
         else:
-            arrays |= _split(root, split, inside, 1, needs_labels)
+            arrays |= _split(root, split, inside, depth, needs_labels)
     return arrays
 
 
@@ -117,17 +126,42 @@ def as_names(paths: Sequence[str]) -> np.ndarray:
     return np.array([as_name(path) for path in paths])
 
 
-def _is_split(tops: dict[str, None]) -> bool:
+def _is_split(tops: Collection[str]) -> bool:
     """Among many classes, "train" is a vehicle."""
     others = [top for top in tops if top.lower() not in _SPLITS and top.lower()[:4] != "ood_"]
     return not others or len(tops) - len(others) > 1
 
 
-def _refuse_unknown_splits(root: Path, paths: list[str]) -> None:
+def _class_depth(inside: list[str]) -> int:
+    """1, or more where the top folder holds only another that is named as it is, or `images`."""
+    depth, parts = 1, [path.lower().split("/") for path in inside]
+    while len({*(folders := [tuple(part[:-1][depth : depth + 1]) for part in parts])}) == 1:
+        if folders[0] not in ((parts[0][0],), ("images",)):
+            break
+        depth += 1
+    return depth
+
+
+def _splits_in_names(
+    below: Mapping[str, list[str]], depths: Mapping[str, int]
+) -> dict[str, str | None]:
+    """For names such as seg_train and seg_test. It is empty unless those hold class folders."""
+    splits = {}
+    for top in below:
+        found = _SPLIT_LIKE.search(top.lower())
+        splits[top] = _SPLITS.get(found[1]) if found else None
+    named = [split for split in splits.values() if split]
+    if "train" not in named or len(set(named)) < max(len(named), 2):
+        return {}
+    (train,) = (top for top in below if splits[top] == "train")
+    return splits if all(path.count("/") > depths[train] for path in below[train]) else {}
+
+
+def _refuse_unknown_splits(root: Path, paths: list[str], depths: Mapping[str, int]) -> None:
     """`train/CLASS` beside `eval/CLASS` would otherwise make the classes "train" and "eval"."""
     inner = defaultdict(set)
     for parts in (path.split("/") for path in paths):
-        inner[parts[0]].update(parts[1:-1][:1])
+        inner[parts[0]].update(parts[depths[parts[0]] : -1][:1])
     if odd := [top for top in inner if _SPLIT_LIKE.search(top.lower()) and len(inner[top]) > 1]:
         raise UserError(
             f"{root / odd[0]} looks like a split, but {root} holds {listing(inner)}. Name the "

@@ -1,7 +1,6 @@
 """Reads users' labelled pairs, from a table or from arrays."""
 
 import dataclasses
-import decimal
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -13,6 +12,7 @@ from hyperspace_jax import tables
 from hyperspace_jax.data.pairs import Pairs
 from hyperspace_jax.errors import UserError, listing
 from hyperspace_jax.io import files
+from hyperspace_jax.labels import whole_number
 from hyperspace_jax.tables import text
 
 COLUMNS = ("first", "second", "linked")
@@ -24,7 +24,6 @@ _VERDICTS = {
 _WHOLE = re.compile(
     r"(\d{1,18})([.,]0{1,2})?"
 )  # Data frames write 7 as 7.0. "7.000" may be thousands.
-_SCIENTIFIC = re.compile(r"\d(\.\d+)?[eE]\+[01]\d")  # As `numpy.savetxt` writes by default.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -127,8 +126,8 @@ class _Finder:
 
 def _plain(cell: str) -> str:
     """A whole number in its shortest form, and any other text as it is."""
-    if _SCIENTIFIC.fullmatch(cell) and (number := decimal.Decimal(cell)) == int(number):
-        return str(int(number))
+    if (number := whole_number(cell)) is not None:
+        return str(number)
     return match[1] if (match := _WHOLE.fullmatch(cell)) else cell
 
 

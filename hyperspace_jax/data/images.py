@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import io
 import math
+import warnings
 from typing import Any, Protocol
 
 import numpy as np
@@ -18,6 +19,12 @@ CHUNK = 64
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
 _HASHED_IMAGES = 512
+_DIMMEST = 4096  # A 12-bit camera's counts leave 16 of the 256 levels.
+_TOO_DIM = (
+    f"Some 16-bit images have no count above {_DIMMEST - 1}. Read in 8 bits, they are nearly "
+    "black. Stretch all images by one factor to fill 16 bits, or give them as an array of real "
+    "numbers."
+)
 
 
 class UnreadableImageError(UserError):
@@ -197,7 +204,9 @@ def _decoded(stored: bytes | np.ndarray) -> Image.Image:
     if image.mode == "F":
         raise ValueError("its pixels are real numbers of unknown range")
     if image.mode.startswith("I"):  # Pillow would clip 16 bits to white.
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) / 257).round().astype(np.uint8))
+        if 0 < (counts := np.asarray(image).clip(0, 65535)).max() < _DIMMEST:
+            warnings.warn(_TOO_DIM, stacklevel=1)  # One text and place, so that it shows once.
+        image = Image.fromarray((counts / 257).round().astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")

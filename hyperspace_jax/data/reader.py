@@ -12,6 +12,7 @@ from hyperspace_jax.data import arrays, folders, opening
 from hyperspace_jax.data.images import Framing, Images
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.tables import tabular
+from hyperspace_jax.tables.roles import USUAL, Roles
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Reader:
 
     input_shape: tuple[int, ...] | None  # None takes 8-bit images of any size.
     framing: Framing | None
-    roles: tabular.Roles = tabular.USUAL  # Those of the table that was trained on.
+    roles: Roles = USUAL  # Those of the table that was trained on.
     integers: bool = False  # Whether the network takes integers as they are.
 
     def opened(self, given: Mapping[str, Any], *, skip: bool = False) -> dict[str, Any]:

@@ -11,10 +11,11 @@ import numpy as np
 
 from hyperspace_jax import tables
 from hyperspace_jax.data import arrays, folders, known, recordio, tfds_source
-from hyperspace_jax.data.dataset import hold_out
+from hyperspace_jax.data.dataset import Split, hold_out
 from hyperspace_jax.errors import UserError, listing
 from hyperspace_jax.io import files, npz
 from hyperspace_jax.tables import frames, tabular
+from hyperspace_jax.tables.roles import USUAL, Roles
 
 DIGITS = "digits"
 _FILES = "an .npz, .npy, .csv, .tsv, .xlsx, .parquet or .rec file"
@@ -26,7 +27,7 @@ def is_named(data: object) -> TypeGuard[files.PathLike]:
     return isinstance(data, str | os.PathLike)
 
 
-def read_memory(data: Any, *, needs_labels: bool, roles: tabular.Roles) -> dict[str, Any]:
+def read_memory(data: Any, *, needs_labels: bool, roles: Roles) -> dict[str, Any]:
     """The unchecked arrays of a data frame, a dict of arrays, an `(x, y)` pair, or an array."""
     if frames.is_frame(data):
         return tabular.read(data, labels="required" if needs_labels else "optional", roles=roles)
@@ -34,7 +35,15 @@ def read_memory(data: Any, *, needs_labels: bool, roles: tabular.Roles) -> dict[
     given = arrays.select(x, "The data") if isinstance(x, Mapping) else {"x_train": x}
     given |= {"y_train": y[0]} if y else {}
     if frames.is_frame(given.get("x_train")):
-        table = tabular.read(given.pop("x_train"), labels="ignored", roles=roles)
+        if roles.empty_cells == "drop" and "drop" not in roles.inherited:
+            raise UserError(
+                "Rows can be dropped only from one data frame that holds the labels too. Give "
+                "that, or drop the rows yourself."
+            )
+        whole = (
+            dataclasses.replace(roles, empty_cells=None) if roles.empty_cells == "drop" else roles
+        )
+        table = tabular.read(given.pop("x_train"), labels="ignored", roles=whole)
         given = table | given
         roles = dataclasses.replace(roles, features=tuple(table["feature_names"].tolist()))
     else:
@@ -47,7 +56,7 @@ def read_source(
     *,
     tfds_dir: str | None = None,
     needs_labels: bool = True,
-    roles: tabular.Roles = tabular.USUAL,
+    roles: Roles = USUAL,
 ) -> dict[str, Any]:
     """The unchecked arrays of any source. Stored images come as `Images`, with no shape yet."""
     if is_table(name):
@@ -62,7 +71,7 @@ def read_source(
     if recordio.is_there(path):
         return recordio.read(path)
     if path.is_dir():
-        return folders.read(path, needs_labels=needs_labels)
+        return folders.read(path, needs_labels=needs_labels, as_released=roles.as_released)
     if path.suffix.lower() == ".npz":
         with npz.Archive(path) as archive:
             return arrays.select(archive, name)
@@ -74,18 +83,22 @@ def read_source(
     raise UserError(f"{name} {fault}. {remedy}")
 
 
-def read_unseen(name: str, tfds_dir: str | None) -> Any:
+def read_unseen(name: str, tfds_dir: str | None, trained_on: Roles = USUAL) -> Any:
     """The examples that stand for a source as an OOD set: its test set, or else its only one."""
     if is_tfds(name):
         return tfds_source.read_unseen(name, tfds_dir)
+    if is_table(name):
+        roles = USUAL.after(trained_on)
+        return tabular.read(files.any_path(name), labels="ignored", roles=roles)["x_train"]
     given = read_source(name, needs_labels=False)
     if "x_test" not in given and "x_train" not in given:
         raise UserError(f"{name} has neither x_test nor x_train. Save its examples as one of them.")
     return given.get("x_test", given.get("x_train"))
 
 
-def read_rows(name: str, array: str | None, roles: tabular.Roles) -> tuple[Any, np.ndarray | None]:
-    """A file's one set of checked examples, or else the named one, with their ids if any."""
+def read_rows(name: str, array: str | None, roles: Roles) -> Split:
+    """A file's one set of checked examples, or else the named one, with no labels."""
+    table: dict[str, Any] = {}
     if not is_table(name):
         roles.refuse(name)
     if name.lower().endswith(".npz"):
@@ -101,9 +114,9 @@ def read_rows(name: str, array: str | None, roles: tabular.Roles) -> tuple[Any, 
         raise UserError(f"--array has no effect, since {name} is not an .npz file. Leave it out.")
     elif recordio.is_there(files.any_path(name)):
         records = recordio.read(files.any_path(name))
-        return records["x_train"], records["id_train"]
+        return _unlabelled(records["x_train"], records["id_train"])
     elif files.any_path(name).is_dir():
-        return folders.unlabelled(files.any_path(name))
+        return _unlabelled(*folders.unlabelled(files.any_path(name)))
     elif is_table(name):
         table = tabular.read(files.any_path(name), labels="ignored", roles=roles)
         inputs, ids = table["x_train"], table.get("id_train")
@@ -118,7 +131,11 @@ def read_rows(name: str, array: str | None, roles: tabular.Roles) -> tuple[Any, 
         raise UserError(
             f"{name} has {len(inputs)} examples, but ids of shape {ids.shape}. Give one each."
         )
-    return inputs, ids
+    return _unlabelled(inputs, ids, table.get("row_train"), table.get("carried_train"))
+
+
+def _unlabelled(inputs: Any, ids: Any, rows: Any = None, carried: Any = None) -> Split:
+    return Split(inputs, np.full(len(inputs), -1, np.int32), rows, ids, carried or {})
 
 
 def is_table(name: str) -> bool:

@@ -136,6 +136,7 @@ class Classification(Evaluator):
 
     def advice(self, subject: Subject, results: Mapping[str, float]) -> str | None:
         validation = of_validation(results)
+        validation = validation if "accuracy" in validation else dict(results)
         return subject.predictor.objective.advice(validation) if "accuracy" in validation else None
 
 

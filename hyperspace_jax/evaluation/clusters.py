@@ -28,7 +28,7 @@ class Clustering(Evaluator):
             for name in ("train", "val", "test"):
                 if split := getattr(subject, name):
                     lines = formatting.by_row(
-                        clusterer.columns(split.inputs), split.ids, split.rows
+                        clusterer.columns(split.inputs), split.ids, split.rows, split.carried
                     )
                     files.write_text(out.table_path(name), formatting.as_csv(lines))
         return found

@@ -45,12 +45,14 @@ def choose_count(
         kind, tested = ("held-out", pairs.held_out)
         if not tested.has_both_kinds:
             kind, tested = ("training", pairs.train)
-        count = _best(lambda count: against_pairs(cut(count), tested)["pair_correlation"], 2, most)
+        count = best_count(
+            lambda count: against_pairs(cut(count), tested)["pair_correlation"], 2, most
+        )
         reason = f"{estimate.reason} K = {count} best satisfies the {len(tested)} {kind} pairs."
     else:
         # Clusters a right angle apart can share a dimension, so a knee can come too early.
         knee = min(estimate.count, most)
-        count = _best(lambda count: -_broken(cut(count), pairs.train), knee, most, patience=3)
+        count = best_count(lambda count: -_broken(cut(count), pairs.train), knee, most, patience=3)
         at_knee, at_best = _broken(cut(knee), pairs.train), _broken(cut(count), pairs.train)
         if at_knee <= 2 * at_best + _CHANCE_PAIRS:
             return CountChoice(knee, True, estimate.curve)
@@ -67,7 +69,7 @@ def _broken(clusters: np.ndarray, pairs: Pairs) -> int:
     return int(np.sum((first == second) != pairs.linked))
 
 
-def _best(merit: Callable[[int], float], least: int, most: int, patience: int = 8) -> int:
+def best_count(merit: Callable[[int], float], least: int, most: int, patience: int = 8) -> int:
     """Tries each K, from 20 on in steps of 10%, until `patience` in a row are no better.
 
     Then it tries those that it stepped over beside the best.

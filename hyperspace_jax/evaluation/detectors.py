@@ -22,6 +22,7 @@ from hyperspace_jax.models.inference import Network
 from hyperspace_jax.ood import registry, sharing
 from hyperspace_jax.ood.detector import (
     Origin,
+    has_cones,
     least_calibration_examples,
     needs_network,
     with_origin,
@@ -122,7 +123,12 @@ def fit_each(chosen: Plan, subject: Subject, head: Any) -> Iterator[tuple[str, o
             calibration_labels=labels,
             keep=chosen.keep,
         )
-        yield name, with_origin(detector, Origin(train.rows, network, dataset.feature_names))
+        means = np.array(dataset.means, np.float32) if dataset.means else None
+        origin = Origin(train.rows, network, dataset.feature_names, means=means)
+        yield (
+            name,
+            with_origin(detector, origin.with_ids(train.ids if has_cones(detector) else None)),
+        )
 
 
 def _odin(choice: registry.DetectorChoice, subject: Subject, keep: float) -> ood.Detector:

@@ -11,6 +11,7 @@ from hyperspace_jax.distributed import blocks
 from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.geometry import candidates, euclidean, spaces, sphere, tangents
 from hyperspace_jax.geometry.numerics import checked_anywhere
+from hyperspace_jax.tables import matching
 
 __all__ = ["Neighbors", "nearest"]
 
@@ -53,7 +54,9 @@ def nearest(
         [[1], [0], [1]]
     """
     within = stored is None
-    queries = checked_anywhere(queries, "queries")
+    queries = checked_anywhere(
+        matching.in_order(queries, matching.names_in(stored), "queries"), "queries"
+    )
     stored = queries if stored is None else checked_anywhere(stored, "stored")
     available = len(stored) - within
     c, metric = spaces.checked_curvature(c, metric), spaces.checked_metric(metric, METRICS)

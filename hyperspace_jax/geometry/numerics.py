@@ -1,5 +1,6 @@
 """The floating-point rules that all geometry and losses share. Internal."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,8 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from hyperspace_jax.errors import UserError
+
+_FEWEST_STEPS = 16
 
 
 def as_floats(*arrays: ArrayLike) -> list[jax.Array]:
@@ -27,7 +30,27 @@ def checked_rows(values: object, name: str) -> np.ndarray:
         raise UserError(
             f"{name} is not an array of numbers ({error}). Give [examples, dim]."
         ) from error
+    warn_of_rounding(values, name)
     return _checked(array, name)
+
+
+def warn_of_rounding(values: Any, name: str) -> None:
+    """For a column whose offset leaves float32 only a few steps for what varies in it."""
+    if isinstance(values, jax.Array) or np.ndim(values := np.asarray(values)) != 2:
+        return
+    if values.dtype.kind not in "iuf" or values.itemsize <= 4 or len(values) < _FEWEST_STEPS:
+        return
+    few = values[:: len(values) // 256 + 1].astype(float)
+    with np.errstate(all="ignore"):
+        least = np.fmin.reduce(few)
+        steps = (np.fmax.reduce(few) - least) / (np.abs(least) * np.finfo(np.float32).eps)
+    if (is_lost := (steps > 1e-5) & (steps < _FEWEST_STEPS)).any():  # Less is float64's own noise.
+        at = is_lost.argmax()
+        warnings.warn(
+            f"{name}: feature {at + 1} stays so close to {least[at]:.7g} that float32 rounds away "
+            "its differences. Subtract a constant from it, here and in any new data.",
+            stacklevel=3,
+        )
 
 
 def checked_anywhere(values: object, name: str) -> Any:

@@ -138,21 +138,39 @@ def reading(path: PathLike) -> Iterator[None]:
         ) from error
 
 
+class WriteError(OSError):
+    """Its message names the file, which the system's own often does not."""
+
+    def __str__(self) -> str:
+        return f"Cannot write {self.filename}: {self.strerror}. Make room, or choose another place."
+
+
+@contextlib.contextmanager
+def writing(path: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except WriteError:
+        raise
+    except OSError as error:
+        raise WriteError(error.errno, error.strerror or str(error), str(path)) from error
+
+
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a scratch path, which takes the place of `path` once it is wholly on disk."""
     if not is_local(path):  # A bucket shows an object only once it is whole.
-        with staged(path.parent) as local:
+        with writing(path), staged(path.parent) as local:
             yield local / path.name
         return
     scratch = path.with_name(f".partial-{path.name}")
-    try:
-        yield scratch
-        with scratch.open("rb+") as file:
-            os.fsync(file.fileno())
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
+    with writing(path):
+        try:
+            yield scratch
+            with scratch.open("rb+") as file:
+                os.fsync(file.fileno())
+            scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -168,7 +186,7 @@ def read_json(path: PathLike) -> dict[str, Any]:
     raw = read_bytes(path)
     try:
         content = json.loads(raw)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is damaged ({error}). Restore it from a copy.") from error
     if not isinstance(content, dict):
         raise UserError(f"{path} does not hold a JSON object. Restore it from a copy.")

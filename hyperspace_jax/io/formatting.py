@@ -80,15 +80,37 @@ def as_csv(rows: Rows) -> str:
 
 
 def by_row(
-    columns: Mapping[str, Sequence[object]], ids: np.ndarray | None, rows: np.ndarray | None = None
+    columns: Mapping[str, Sequence[object]],
+    ids: np.ndarray | None,
+    rows: np.ndarray | None = None,
+    carried: Mapping[str, np.ndarray] | None = None,
 ) -> Rows:
-    """A line per row of data, led by its id, or else by its number in `rows` or from 0."""
+    return as_rows(by_column(columns, ids, rows, carried or {}))
+
+
+def as_rows(named: Mapping[str, Sequence[object]]) -> Rows:
+    return [dict(zip(named, cells, strict=True)) for cells in zip(*named.values(), strict=True)]
+
+
+def by_column(
+    columns: Mapping[str, Sequence[object]],
+    ids: np.ndarray | None,
+    rows: np.ndarray | None,
+    carried: Mapping[str, np.ndarray],
+) -> dict[str, Sequence[object]]:
+    """Led by the ids, or else by `rows` or numbers from 0, and ended by the user's columns."""
     if ids is not None:
         named = {"id": ids.tolist(), **columns}
     else:
         count = len(next(iter(columns.values())))
         named = {"row": range(count) if rows is None else rows.tolist(), **columns}
-    return [dict(zip(named, cells, strict=True)) for cells in zip(*named.values(), strict=True)]
+    taken = {name.casefold() for name in named}
+    for name, cells in carried.items():
+        while name.casefold() in taken:
+            name += " (given)"
+        taken.add(name.casefold())
+        named[name] = cells.tolist()
+    return named
 
 
 def _grid(rows: Rows) -> list[list[object]]:

@@ -7,7 +7,7 @@ from typing import Any
 from hyperspace_jax.errors import UserError, listing
 from hyperspace_jax.io import files
 
-VERSIONS = {"comparison": 1, "evaluation": 1}
+VERSIONS = {"clustering": 1, "comparison": 1, "evaluation": 1}
 OUTPUTS = ("results.json", "detectors", "plots")
 _TABLES = {"train": "clusters.csv", "val": "clusters_val.csv", "test": "clusters_test.csv"}
 CLUSTER_OUTPUTS = ("clusters.npz", "contradictions.csv", *_TABLES.values())
@@ -50,7 +50,11 @@ def claimed(out: files.PathLike, kind: str, asked: dict[str, Any]) -> OutputFold
                 "folder."
             )
     else:
-        refuse_taken(folder, ("run.json", *OUTPUTS), f"this {kind}'s")
+        refuse_taken(
+            folder,
+            ("run.json", *OUTPUTS, *CLUSTER_OUTPUTS * (kind == "clustering")),
+            f"this {kind}'s",
+        )
     files.make_folder(folder)
     files.write_json(record, files.stamp(kind, VERSIONS[kind]) | asked)
     return OutputFolder(folder)

@@ -11,6 +11,7 @@ from hyperspace_jax.data import arrays, opening, sources
 from hyperspace_jax.data.images import Framing, Images, Listed
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.models import weight_files
+from hyperspace_jax.tables.roles import USUAL, Roles
 
 _FOR_FILES = ("data.image_size", "data.center_crop")
 
@@ -33,7 +34,7 @@ def fitted_to_weights(config: Config, inputs: np.ndarray) -> Config:
 
 
 def opened(
-    given: arrays.Arrays, source: str, config: Config, framing: Framing | None
+    given: arrays.Arrays, source: str, config: Config, framing: Framing | None, roles: Roles
 ) -> dict[str, Any]:
     """The arrays with the sets of `ood.sets`, and with all stored images in one shape."""
     shape = None
@@ -42,15 +43,16 @@ def opened(
     else:
         reason = f"{source} holds arrays. To resize them, set model.input_size."
         config.refuse_unless_default(_FOR_FILES, reason)
-        if config.ood.sets and "x_train" in given:
+        if config.ood.sets and "x_train" in given and "feature_names" not in given:
             inputs = arrays.as_inputs(given["x_train"], f"{source}: x_train")
             framing, shape = opening.framing_of(inputs), inputs.shape[1:]
-    given = dict(given)
+    given, names = dict(given), tuple(map(str, given.get("feature_names", ())))
+    roles = USUAL if roles.as_released else dataclasses.replace(roles, features=names)
     for name in config.ood.sets:
         key = f"x_ood_{name_of_set(name)}"
         if key in given:
             raise UserError(f'ood.sets: two OOD sets are named "{key[6:]}". Rename one.')
-        given[key] = _ood_set(name, config.data.tfds_dir, framing)
+        given[key] = _ood_set(name, config.data.tfds_dir, framing, roles)
     if framing is None or not opening.has_images(given):
         config.refuse_unless_default(["data.skip_unreadable"], "no image is read.")
         return given
@@ -71,8 +73,8 @@ def _framing(given: arrays.Arrays, source: str, config: Config) -> Framing:
     return dataclasses.replace(framing, height=height, width=width, keep=keep or framing.keep)
 
 
-def _ood_set(name: str, tfds_dir: str | None, framing: Framing | None) -> Any:
-    inputs = sources.read_unseen(name, tfds_dir)
+def _ood_set(name: str, tfds_dir: str | None, framing: Framing | None, roles: Roles) -> Any:
+    inputs = sources.read_unseen(name, tfds_dir, roles)
     if framing is None and isinstance(inputs, Images):
         raise UserError(f"ood.sets: {name} holds images, and the data does not. Leave it out.")
     if framing is None or isinstance(inputs, Images):

@@ -9,7 +9,7 @@ import numpy as np
 from hyperspace_jax.config.manifest import Manifest, roles_in
 from hyperspace_jax.config.table import Config
 from hyperspace_jax.data import arrays, class_splits, opening, sources
-from hyperspace_jax.data.dataset import NO_CLASSES, Dataset, with_validation
+from hyperspace_jax.data.dataset import NO_CLASSES, Dataset, filled, with_validation
 from hyperspace_jax.data.images import Framing
 from hyperspace_jax.errors import UserError, listing, require, suggest
 from hyperspace_jax.io import files
@@ -18,8 +18,8 @@ from hyperspace_jax.jobs.supervision import BY_CLASS, Supervision
 from hyperspace_jax.labels import Classes, as_labels
 from hyperspace_jax.models.registry import MODELS
 from hyperspace_jax.registry import values
-from hyperspace_jax.tables import tabular
-from hyperspace_jax.trees import LabelTree, layout
+from hyperspace_jax.tables.roles import USUAL, Roles
+from hyperspace_jax.trees import LabelTree, layout, reading
 
 Data = Any  # A name, a path, arrays named as in an .npz file, a data frame, `(x, y)`, or an array.
 Tree = files.PathLike | LabelTree  # A shipped tree's name, a path, or the tree itself.
@@ -37,7 +37,7 @@ def read_arrays(
     data: Data | None,
     *,
     needs_labels: bool = True,
-    roles: tabular.Roles | None = None,
+    roles: Roles | None = None,
 ) -> tuple[arrays.Arrays, str]:
     """Returns the selected arrays, and what to call them in messages."""
     roles = roles or roles_in(config)
@@ -57,11 +57,14 @@ def load_dataset(
     supervision: Supervision,
     framing: Framing | None = None,
     stored: Manifest | None = None,
+    *,
+    as_released: bool = False,
 ) -> Dataset:
     """With a `stored` run, the data is read as it was for that run."""
     if stored:
         fetching.fetch_all(config, name_of(config, data))
-    given, source = read_arrays(config, data, needs_labels=supervision.needs_labels)
+    roles = roles_in(config, as_released=stored.reads_as_released if stored else as_released)
+    given, source = read_arrays(config, data, needs_labels=supervision.needs_labels, roles=roles)
     if stored:
         groups, integers = stored.groups, stored.integers
     else:
@@ -76,7 +79,7 @@ def load_dataset(
             f"{source} has validation examples of its own. Leave the option out, or move x_val and "
             "y_val into the training examples.",
         )
-    given = image_inputs.opened(given, source, config, framing)
+    given = image_inputs.opened(given, source, config, framing, roles)
     if config.data.group_by:
         groups = groups or _groups(given, config.data.group_by, source)
         given = _grouped(given, groups, source)
@@ -110,7 +113,7 @@ def load_dataset(
     leaves_enough = not held or len(set(held)) <= len(names) - 2
     require(leaves_enough, "data.ood_classes", held, "such that two classes remain")
     indices = np.array([names.index(name) for name in held])
-    return class_splits.as_ood(dataset, indices) if held else dataset
+    return filled(class_splits.as_ood(dataset, indices) if held else dataset)
 
 
 def _allows_unseen(config: Config, supervision: Supervision) -> bool:
@@ -150,16 +153,13 @@ def _grouped(given: arrays.Arrays, groups: Mapping[str, str], source: str) -> di
             f"{source} has the classes {listing(stray)}, which are in none of the run's groups. "
             "Label it as the run's own data was."
         )
-    group_of = np.array([groups[name] for name in classes.names])
-    labels = {
-        name: group_of[classes.encode(as_labels(given[name], source), f"{source}: {name}")]
-        for name in arrays.LABELS
-        if name in given
-    }
-    return {name: part for name, part in given.items() if name != "class_names"} | labels
+    grouped = dataclasses.replace(classes, names=tuple(groups[name] for name in classes.names))
+    return _by_name(given, grouped, source)
 
 
-def load_tree(config: Config, classes: Classes, tree: Tree | None) -> LabelTree | None:
+def load_tree(
+    config: Config, classes: Classes, tree: Tree | None, *, as_released: bool = False
+) -> LabelTree | None:
     """The given tree, or else the config's, with its classes in the data's order."""
     source = config.tree.name if tree is None else tree
     if source is None:
@@ -177,7 +177,7 @@ def load_tree(config: Config, classes: Classes, tree: Tree | None) -> LabelTree 
         reason = "tree.curvature is set. Leave one of them out."
         config.refuse_unless_default(["tree.typical_norm"], reason)
     if not isinstance(source, LabelTree):
-        return LabelTree.load(source, classes.names)
+        return LabelTree(**reading.read(source, classes.names, as_released=as_released))
     node_of = dict(zip(source.class_names, source.class_nodes, strict=True))
     if missing := [name for name in classes.names if name not in node_of]:
         raise UserError(
@@ -189,17 +189,17 @@ def load_tree(config: Config, classes: Classes, tree: Tree | None) -> LabelTree 
 
 def load_test_split(manifest: Manifest, data: Data, supervision: Supervision) -> Dataset:
     """The test and OOD examples of other data, checked against a run; no training examples."""
-    given, source = read_arrays(
-        manifest.config, data, roles=tabular.USUAL.after(manifest.reader.roles)
-    )
+    given, source = read_arrays(manifest.config, data, roles=USUAL.after(manifest.reader.roles))
     given = _grouped(given, manifest.groups, source) if manifest.groups else given
     is_whole = "feature_names" in given or isinstance(data, tuple) or opening.has_images(given)
     name = "train" if is_whole and not {"x_test", "x_val"} & set(given) else "test"
     unread = ("x_train", "x_val") if name == "test" else ()
     given = {key: part for key, part in given.items() if key not in unread}
     given = manifest.reader.opened(given, skip=manifest.config.data.skip_unreadable)
-    given = _with_ood_classes_apart(given, name, manifest, source)
-    classes = manifest.classes
+    own = _other_numbering(given, manifest.classes, source)
+    given, classes = _with_ood_classes_apart(given, name, manifest, source), manifest.classes
+    if own:
+        given, classes = _by_name(given, own, source), Classes(classes.names, classes.names)
     if supervision.finds_clusters and not manifest.tree:  # Clusters take any labels.
         classes = arrays.classes_in(given, arrays.LABELS, source)
     unseen = NO_CLASSES
@@ -221,6 +221,30 @@ def load_test_split(manifest: Manifest, data: Data, supervision: Supervision) ->
     return Dataset(classes, empty, None, split, ood_sets, gallery=gallery, unseen=unseen)
 
 
+def _other_numbering(given: arrays.Arrays, classes: Classes, source: str) -> Classes | None:
+    """The data's own classes, if it and the run both have names, and not the same ones."""
+    has_names = any(
+        isinstance(label, str) or name != str(label)
+        for label, name in zip(classes.labels, classes.names, strict=True)
+    )
+    if "class_names" not in given or not has_names:
+        return None
+    names = tuple(map(str, as_labels(given["class_names"], f"{source}: class_names").tolist()))
+    is_same = names == classes.names and not isinstance(classes.labels[0], str)
+    return None if is_same else arrays.classes_in(given, arrays.LABELS, source)
+
+
+def _by_name(given: arrays.Arrays, classes: Classes, source: str) -> dict[str, Any]:
+    """The arrays, with each label replaced by its class's name."""
+    names = np.array(classes.names)
+    labels = {
+        name: names[classes.encode(as_labels(given[name], source), f"{source}: {name}")]
+        for name in arrays.LABELS
+        if name in given
+    }
+    return {name: part for name, part in given.items() if name != "class_names"} | labels
+
+
 def _with_ood_classes_apart(
     given: dict[str, Any], split: str, manifest: Manifest, source: str
 ) -> dict[str, Any]:
@@ -238,5 +262,6 @@ def _with_ood_classes_apart(
     names = dict(zip(classes.labels, classes.names, strict=True))
     is_held = np.array([names.get(label) in held for label in labels.tolist()], bool)
     apart = {f"x_ood_{class_splits.HELD_OUT}": inputs[is_held]} if is_held.any() else {}
-    rest = {name: array for name, array in given.items() if name != f"id_{split}"}
+    by_row = [f"{kind}_{split}" for kind in ("id", "row", "carried")]
+    rest = {name: array for name, array in given.items() if name not in by_row}
     return rest | {x: inputs[~is_held], y: labels[~is_held], **apart}

@@ -48,10 +48,13 @@ def load(
     supervision = supervision_for(config, pairs)
     asked_sets = [*map(image_inputs.name_of_set, config.ood.sets)]  # Some may not be at hand.
     config = fetching.with_sets_at_hand(config, stored, {} if missing is None else missing)
-    dataset = load_dataset(config, data, supervision, origin and origin.framing_for(config))
+    as_released = bool(stored and stored.reads_as_released)
+    framing = origin and origin.framing_for(config)
+    dataset = load_dataset(config, data, supervision, framing, as_released=as_released)
     check_near(config.ood.near, [*dataset.ood_sets, *asked_sets], "ood.near")
     config = image_inputs.fitted_to_weights(config, dataset.train.inputs)
     dataset = supervision.completed(config, dataset, pairs)
+    _warn_of_idle_options(config, dataset)
     if dataset.integers:
         reason = "your model gets integers as they are. To scale them, give them as real numbers."
         if config.data.standardize != "none":
@@ -65,7 +68,7 @@ def load(
         feature_names=dataset.feature_names,
         data_fingerprint=fingerprint,
         loss_fingerprint=LOSSES.fingerprint(config.loss.name),
-        tree=inputs.load_tree(config, dataset.classes, tree),
+        tree=inputs.load_tree(config, dataset.classes, tree, as_released=as_released),
         groups=dataset.groups,
         supervision=supervision.name,
         pairs_fingerprint=dataset.pairs.fingerprint(dataset.train.ids) if dataset.pairs else None,
@@ -80,11 +83,25 @@ def load(
         splits_fingerprint=dataset.fingerprint(without=added) if added else fingerprint,
         has_unseen_classes=any(map(dataset.has_unseen_classes, (dataset.val, dataset.test))),
         validates_unseen=dataset.has_unseen_classes(dataset.val),
+        feature_means=dataset.means,
+        reads_as_released=as_released,
     )
     if origin:
         origin.check(manifest)
     meeting.from_each(None)  # A collective would not wait for a slow disk.
     return manifest, dataset
+
+
+def _warn_of_idle_options(config: Config, dataset: Dataset) -> None:
+    if dataset.val or (dataset.pairs and len(dataset.pairs.held_out)):
+        idle, lacking = [], ""
+    else:
+        idle, lacking = ["checkpoint.keep_best", "data.split_seed"], "validation"
+    if not (dataset.val or dataset.test):
+        idle += [f"evaluation.{name}" for name in ("probes", "kmeans", "retrieval", "extra")]
+        lacking = "validation or test"
+    reason = f"there are no {lacking} examples. Raise data.validation_fraction to get some."
+    config.warn_unless_default(idle, reason)
 
 
 def supervision_for(config: Config, pairs: pair_inputs.Given = None) -> Supervision:

@@ -24,10 +24,12 @@ def load(config: Config, dataset: Dataset, pairs: Given) -> Constraints:
     if not isinstance(given, given_pairs.GivenPairs):
         is_path = isinstance(given, str | os.PathLike)
         given = given_pairs.read(given) if is_path else given_pairs.from_table(given)
+    train = dataset.train
+    has_gaps = train.rows is not None and train.rows[-1] >= len(train)  # Rows have been dropped.
     return constraints.from_given(
         given,
-        len(dataset.train),
-        dataset.train.ids,
+        len(train),
+        train.rows if train.ids is None and has_gaps else train.ids,
         validation_fraction=config.pairs.validation_fraction,
         seed=config.data.split_seed,
     )

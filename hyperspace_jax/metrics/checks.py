@@ -1,21 +1,56 @@
 """Checks of the arrays that metrics are given. Internal."""
 
+import warnings
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hyperspace_jax.errors import UserError, listing
 from hyperspace_jax.geometry.numerics import checked_rows
+from hyperspace_jax.labels import refuse_missing, warn_of_slips
+from hyperspace_jax.tables import matching
 from hyperspace_jax.trees import LabelTree
 
+_LONGEST_AT_ONE = 4
 
-def labelled(embeddings: ArrayLike, labels: ArrayLike, name: str) -> tuple[np.ndarray, np.ndarray]:
-    x, labels = checked_rows(embeddings, name), np.asarray(labels)
+
+def labelled(
+    embeddings: ArrayLike, labels: ArrayLike, name: str, columns: Sequence[str] = ()
+) -> tuple[np.ndarray, np.ndarray]:
+    """`columns` are the names of those that it is compared with, if that has any."""
+    x = checked_rows(matching.in_order(embeddings, columns, name), name)
+    labels = as_column(labels, f"The labels of {name}")
     if labels.shape != x.shape[:1] or not len(x):
         raise UserError(
             f"{name} has {len(x)} examples, but labels of shape {labels.shape}. Give one "
             "or more examples, with one label each."
         )
     return x, labels
+
+
+def as_column(labels: ArrayLike, where: str) -> np.ndarray:
+    """Labels of any type, none of which is missing."""
+    column = np.asarray(labels)
+    if column.ndim == 1:
+        is_cast = column.dtype.kind == "U" and isinstance(
+            labels, list | tuple
+        )  # NaN is then "nan".
+        refuse_missing(np.array(labels, object) if is_cast else column, where)
+    if column.ndim == 1 and column.dtype.kind in "UOT":
+        warn_of_slips(dict.fromkeys(column.tolist()), where)
+    return column
+
+
+def warn_of_the_edge(tangents: np.ndarray, c: float, max_norm: float | None) -> None:
+    """The default c is that of the papers, whose embeddings are short."""
+    length = np.sqrt(np.einsum("ij,ij->", tangents, tangents, dtype=float) / len(tangents))
+    if c == 1 and max_norm is None and length > _LONGEST_AT_ONE:
+        warnings.warn(
+            f"At c = 1, embeddings of length {length:.3g} all lie at the edge of the ball. Runs "
+            "and evaluate use c=hx.geometry.poincare.curvature_for(embeddings).",
+            stacklevel=3,
+        )
 
 
 def shared_codes(labels: np.ndarray, others: np.ndarray, name: str) -> tuple[np.ndarray, ...]:
@@ -25,15 +60,11 @@ def shared_codes(labels: np.ndarray, others: np.ndarray, name: str) -> tuple[np.
     """
     code_of: dict[object, int] = {}
     codes, kinds = [], []
-    for given, where in ((labels, "labels"), (others, name)):
+    for given in (labels, others):
         values = [
             value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
             for value in given.tolist()
         ]
-        for row, value in enumerate(values):
-            # NaN is not equal to itself, and pandas' NA gives no answer.
-            if value is None or str(value == value) != "True":
-                raise UserError(f"{where}, row {row}: the label is missing. Remove the row.")
         codes.append(np.array([code_of.setdefault(v, len(code_of)) for v in values], np.int32))
         kinds.append({isinstance(value, str) for value in values})
     if kinds[0].isdisjoint(kinds[1]):

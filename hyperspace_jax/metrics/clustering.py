@@ -6,7 +6,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.special import entr, gammaln
 from sklearn import metrics
 
-from hyperspace_jax.metrics.checks import aligned
+from hyperspace_jax.metrics.checks import aligned, as_column
 
 
 def cluster_accuracy(clusters: ArrayLike, labels: ArrayLike) -> float:
@@ -18,13 +18,15 @@ def cluster_accuracy(clusters: ArrayLike, labels: ArrayLike) -> float:
         >>> cluster_accuracy([7, 7, 2, 2], ["cat", "cat", "cat", "dog"])
         0.75
     """
-    counts = metrics.cluster.contingency_matrix(*aligned(clusters, labels))
+    counts = metrics.cluster.contingency_matrix(*aligned(clusters, as_column(labels, "labels")))
     return float(counts[linear_sum_assignment(counts, maximize=True)].sum() / counts.sum())
 
 
 def nmi(clusters: ArrayLike, labels: ArrayLike) -> float:
     """Mutual information over the arithmetic mean of the two entropies."""
-    return float(metrics.normalized_mutual_info_score(*aligned(clusters, labels)))
+    return float(
+        metrics.normalized_mutual_info_score(*aligned(clusters, as_column(labels, "labels")))
+    )
 
 
 def ami(clusters: ArrayLike, labels: ArrayLike) -> float:
@@ -32,7 +34,9 @@ def ami(clusters: ArrayLike, labels: ArrayLike) -> float:
 
     It is 1 for the same partition, and near 0 for a random one.
     """
-    counts = metrics.cluster.contingency_matrix(*aligned(clusters, labels), sparse=True)
+    counts = metrics.cluster.contingency_matrix(
+        *aligned(clusters, as_column(labels, "labels")), sparse=True
+    )
     if counts.nnz == min(counts.shape) == max(counts.shape):
         return 1.0  # With one cluster, or one per example, the formula would give 0 / 0.
     sizes = [np.ravel(counts.sum(axis=axis)) for axis in (0, 1)]
@@ -73,7 +77,7 @@ def _expected_information(first: np.ndarray, second: np.ndarray) -> float:
 
 def ari(clusters: ArrayLike, labels: ArrayLike) -> float:
     """The adjusted Rand index: 1 for the same partition, and near 0 for a random one."""
-    return float(metrics.adjusted_rand_score(*aligned(clusters, labels)))
+    return float(metrics.adjusted_rand_score(*aligned(clusters, as_column(labels, "labels"))))
 
 
 def pairs_satisfied(first: ArrayLike, second: ArrayLike, linked: ArrayLike) -> tuple[float, float]:

@@ -60,4 +60,5 @@ def cpcc(
     labels = checks.class_indices(labels, tree, "labels")
     if metric == "euclidean":
         return 1 - float(_l2_cpcc(x, labels, tree, leaves_only=leaves_only))
+    checks.warn_of_the_edge(x, c, max_norm)
     return 1 - float(_hyp_cpcc(x, labels, tree, c=c, max_norm=max_norm, leaves_only=leaves_only))

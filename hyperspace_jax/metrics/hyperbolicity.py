@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from hyperspace_jax.errors import listing, require
 from hyperspace_jax.geometry import euclidean, poincare
 from hyperspace_jax.geometry.numerics import checked_rows
+from hyperspace_jax.metrics import checks
 
 _METRICS = ("poincare", "euclidean", "precomputed")
 
@@ -51,6 +52,8 @@ def delta_rel(
     require(len(embeddings) > 0, "The number of embeddings", len(embeddings), "at least 1")
     is_square = metric != "precomputed" or embeddings.shape[0] == embeddings.shape[1]
     require(is_square, "The shape of the precomputed distances", embeddings.shape, "square")
+    if metric == "poincare":
+        checks.warn_of_the_edge(embeddings, c, max_norm)
     if max_norm is not None:
         require(
             metric == "poincare" and max_norm > 0, "max_norm", max_norm, "above 0, with poincare"

@@ -1,6 +1,7 @@
 """How much of the labels a simple classifier can read from frozen embeddings."""
 
 import warnings
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,6 +9,7 @@ from numpy.typing import ArrayLike
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.geometry import neighbors
 from hyperspace_jax.metrics import checks
+from hyperspace_jax.tables import matching
 
 _LENGTH = 2.0  # Of an embedding given to the logistic regression; chosen on validation data.
 
@@ -27,11 +29,12 @@ def knn_accuracy(
     With no `test`, each training example is classified by the others. Labels may be of any type.
     `metric` and `c` are as in `geometry.neighbors.nearest`.
     """
+    columns = matching.names_in(train)
     train, train_labels = checks.labelled(train, train_labels, "train")
     if test is None:
         found, truth = neighbors.nearest(train, k=k, metric=metric, c=c), train_labels
     else:
-        test, truth = checks.labelled(test, np.asarray(test_labels), "test")
+        test, truth = checks.labelled(test, cast(Any, test_labels), "test", columns)
         found = neighbors.nearest(test, train, k=k, metric=metric, c=c)
     classes, codes = np.unique(train_labels, return_inverse=True)
     votes = codes[found.indices]
@@ -43,8 +46,9 @@ def linear_probe_accuracy(
     train: ArrayLike, train_labels: ArrayLike, test: ArrayLike, test_labels: ArrayLike
 ) -> float:
     """The test accuracy of a logistic regression. Labels may be of any type."""
+    columns = matching.names_in(train)
     train, train_labels = checks.labelled(train, train_labels, "train")
-    test, test_labels = checks.labelled(test, test_labels, "test")
+    test, test_labels = checks.labelled(test, test_labels, "test", columns)
     if train.shape[1] != test.shape[1]:
         raise UserError(
             f"train has {train.shape[1]} columns and test {test.shape[1]}. Embed both with the "

@@ -12,6 +12,7 @@ from hyperspace_jax.distributed import blocks
 from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.geometry import euclidean, poincare, spaces, sphere
 from hyperspace_jax.metrics import checks
+from hyperspace_jax.tables import matching
 
 METRICS = ("cosine", "euclidean", "poincare")
 _MEANS = ("map@r", "r_precision", "map", "mrr")
@@ -66,7 +67,8 @@ def retrieval(
         stored, own = points, np.arange(len(points))
         codes = stored_codes = np.unique(labels, return_inverse=True)[1]
     else:
-        (stored, stored_labels), own = _checked_gallery(gallery, points), np.full(len(points), -1)
+        stored, stored_labels = _checked_gallery(gallery, points, matching.names_in(embeddings))
+        own = np.full(len(points), -1)
         codes, stored_codes = checks.shared_codes(labels, stored_labels, "gallery's labels")
     matches = np.bincount(stored_codes, minlength=codes.max() + 1)[codes] - (gallery is None)
     if not matches.any():
@@ -86,10 +88,12 @@ def retrieval(
     )
 
 
-def _checked_gallery(gallery: Any, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _checked_gallery(
+    gallery: Any, queries: np.ndarray, columns: tuple[str, ...]
+) -> tuple[np.ndarray, np.ndarray]:
     if not isinstance(gallery, tuple | list) or len(gallery) != 2:
         raise UserError("gallery is not a pair. Give gallery=(embeddings, labels).")
-    stored, labels = checks.labelled(gallery[0], gallery[1], "gallery")
+    stored, labels = checks.labelled(gallery[0], gallery[1], "gallery", columns)
     if stored.shape[1] != queries.shape[1]:
         raise UserError(
             f"embeddings has {queries.shape[1]} columns and gallery {stored.shape[1]}. Embed both "

@@ -11,6 +11,7 @@ from hyperspace_jax.distributed import blocks
 from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.geometry import euclidean, spaces, sphere
 from hyperspace_jax.metrics.checks import aligned, labelled
+from hyperspace_jax.tables import matching
 
 FOLDS = 10
 METRICS = ("cosine", "euclidean")
@@ -83,7 +84,7 @@ def match_ranks(
         [2]
     """
     metric = spaces.checked_metric(metric, METRICS)
-    probes, asked = labelled(probes, probe_labels, "probes")
+    probes, asked = labelled(probes, probe_labels, "probes", matching.names_in(gallery))
     gallery, known = labelled(gallery, gallery_labels, "gallery")
     require(
         probes.shape[1] == gallery.shape[1], "The probes' width", probes.shape[1], "the gallery's"

@@ -1,10 +1,11 @@
 """Makes an objective of a plain function."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 
 from hyperspace_jax.models.task import Task
@@ -31,6 +32,18 @@ class FunctionObjective(Objective):
             return -self._losses(embeddings, jnp.full(len(embeddings), label))
 
         return jax.lax.map(score, jnp.arange(len(self.weights[...]), dtype=jnp.int32)).T
+
+    def advice(self, validation: Mapping[str, float]) -> str | None:
+        drawn = np.random.default_rng(0).normal(size=(8, self.weights.shape[1]))
+        embeddings = jnp.asarray(drawn, jnp.float32)
+        first, second = (self._losses(embeddings, jnp.full(8, label)) for label in (0, 1))
+        if not np.array_equal(first, second, equal_nan=True):
+            return None
+        return (
+            "The loss only compares examples with each other, so it predicts no classes, and the "
+            "accuracy means nothing. Set evaluation.retrieval=true, or write it as an hx.Objective "
+            "with predicts_classes = False."
+        )
 
     def _losses(self, embeddings: jax.Array, labels: jax.Array) -> jax.Array:
         return self.function(embeddings, self.weights[...], labels, **dict(self.options))

@@ -23,7 +23,8 @@ from hyperspace_jax.ood.odin import Odin
 from hyperspace_jax.ood.protocol import DeviceScorer, Scorer
 from hyperspace_jax.ood.registry import DETECTORS, can_share
 from hyperspace_jax.ood.shaping import Shaper
-from hyperspace_jax.tables import tabular
+from hyperspace_jax.tables import matching, tabular
+from hyperspace_jax.tables.roles import Roles
 
 # Version 2 adds files that share their training embeddings. Any other is still written as version
 # 1, which earlier releases open.
@@ -37,6 +38,28 @@ class Origin(struct.PyTreeNode):
     rows: np.ndarray | None = None  # Each one's position in the data, before any was held out.
     network: str | None = struct.field(pytree_node=False, default=None)  # The run's fingerprint.
     feature_names: tuple[str, ...] = struct.field(pytree_node=False, default=())
+    # Whether those are a data frame's, as given to `fit`, where every column is a feature.
+    is_of_a_frame: bool = struct.field(pytree_node=False, default=False)
+    means: np.ndarray | None = None  # Of a table's columns, to fill empty cells.
+    ids: np.ndarray | None = (
+        None  # Those of `rows`, as the bytes of JSON, since `jit` takes no text.
+    )
+
+    @property
+    def roles(self) -> Roles:
+        means = () if self.means is None else tuple(np.asarray(self.means).tolist())
+        return Roles(features=self.feature_names, means=means)
+
+    def with_ids(self, ids: np.ndarray | None) -> Self:
+        if ids is None:
+            return self
+        return self.replace(ids=np.frombuffer(json.dumps(ids.tolist()).encode(), np.uint8))
+
+    def id_by_row(self) -> dict[int, Any]:
+        if self.ids is None:
+            return {}
+        ids = json.loads(np.asarray(self.ids).tobytes())
+        return dict(zip(np.asarray(self.rows).tolist(), ids, strict=True))
 
 
 class Detector(struct.PyTreeNode):
@@ -139,8 +162,10 @@ class Detector(struct.PyTreeNode):
                 f"{self.name} scores through its run's network, which its file does not hold. Take "
                 "it from load_run(workdir).detectors, and give it raw inputs."
             )
-        if names := self._origin.feature_names:
-            x = tabular.rows_of(x, tabular.Roles(features=names))
+        if self._origin.is_of_a_frame:
+            x = matching.in_order(x, self._origin.feature_names, name)
+        elif self._origin.feature_names:
+            x = tabular.rows_of(x, self._origin.roles)
         return checked_queries(x, self.dim, name)
 
     def _in_blocks(self, method: str, x: Any) -> Any:

@@ -10,18 +10,21 @@ from scipy import sparse
 
 from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.geometry.numerics import checked_rows
-from hyperspace_jax.labels import Classes, as_labels
+from hyperspace_jax.labels import Classes, as_labels, warn_of_slips
 from hyperspace_jax.ood import logits, registry
 from hyperspace_jax.ood.detector import (
     Detector,
+    Origin,
     check_keep,
     checked_queries,
     least_calibration_examples,
     normalizes,
+    with_origin,
 )
 from hyperspace_jax.ood.odin import NEEDS_A_RUN, Odin
 from hyperspace_jax.ood.protocol import Reference
 from hyperspace_jax.ood.shaping import Shaper
+from hyperspace_jax.tables import matching
 
 Head = tuple[ArrayLike, ArrayLike | None]
 _MOST_CHECKED = 5000
@@ -61,7 +64,7 @@ def fit(
     choice = registry.choose(name, options)
     if choice.scorer is Odin:
         raise UserError(NEEDS_A_RUN)
-    features = checked_rows(features, "features")
+    names, features = matching.names_in(features), checked_rows(features, "features")
     count, dim = features.shape
     require(count > 0, "The number of examples in features", count, "at least 1")
     check_keep(keep)
@@ -80,6 +83,7 @@ def fit(
             "calibration_labels has no effect without calibration examples and hac's "
             'protocol="paper". Leave it out.'
         )
+    calibration = matching.in_order(calibration, names, "calibration")
     held_out = None if calibration is None else checked_queries(calibration, dim, "calibration")
 
     weights, bias = checked_head(head, dim) if "head" in needs else np.zeros((2, 0))
@@ -102,6 +106,7 @@ def fit(
     scorer = choice.scorer.fit(reference, **choice.options)
     used = {**choice.options, "shaping": choice.shaping, "percentile": choice.percentile}
     detector = Detector(scorer, shaper, choice.name, tuple(used.items()), dim, classes.labels, keep)
+    detector = with_origin(detector, Origin(feature_names=names, is_of_a_frame=bool(names)))
     if (is_unit := normalizes(detector)) is not None:
         detector = detector.replace(options=tuple((used | {"normalize": is_unit}).items()))
     if held_out is None or len(held_out) < least_calibration_examples(keep):
@@ -145,7 +150,7 @@ def _warn_of_other_order(
 
 def encoded(labels: Any, count: int, head_rows: int) -> tuple[Classes, np.ndarray]:
     labels = _one_each(labels, count, "labels")
-    found = np.unique(labels).tolist()
+    warn_of_slips(found := np.unique(labels).tolist(), "labels")
     if head_rows not in (0, len(found)):
         if not set(found) <= set(range(head_rows)):
             raise UserError(

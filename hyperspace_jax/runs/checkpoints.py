@@ -5,6 +5,7 @@ can be read alone, and no class of Flax's or Optax's enters the format.
 """
 
 import contextlib
+import glob
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -20,6 +21,17 @@ from hyperspace_jax.errors import UserError
 from hyperspace_jax.io import files
 
 _STARTED = re.compile(r"\d+(\.orbax-checkpoint-tmp.*)?")  # Earlier releases wrote to such names.
+
+
+class _LiteralPath(epath.gpath.PosixGPath):
+    """Orbax lists its files by `glob`, in which etils takes the folder's name as a pattern too."""
+
+    def glob(self, pattern: str) -> Iterator[Self]:
+        return map(type(self), epath.Path(glob.escape(str(self))).glob(pattern))
+
+
+def _literal(folder: Path) -> epath.Path:
+    return _LiteralPath(str(folder)) if glob.has_magic(str(folder)) else epath.Path(folder)
 
 
 class Checkpoints:
@@ -41,7 +53,7 @@ class Checkpoints:
         # Marking a checkpoint as whole needs no renaming of folders, which gcsfuse cannot do.
         marked = ocp.options.AtomicityOptions(ocp.options.AtomicityMode.COMMIT_FILE)
         options = ocp.CheckpointManagerOptions(preservation_policy=self, atomicity_options=marked)
-        self._manager = ocp.CheckpointManager(folder, options=options)
+        self._manager = ocp.CheckpointManager(_literal(folder), options=options)
 
     def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
         """Orbax asks as a save starts, and deletes only once that save is whole."""
@@ -127,7 +139,7 @@ def restore(
 
 @contextlib.contextmanager
 def _reading(folder: Path, step: int) -> Iterator[epath.Path]:
-    path = epath.Path(folder, str(step), "default")
+    path = _literal(folder) / str(step) / "default"
     try:
         yield path
     except Exception as error:  # Orbax and TensorStore report damage with many types.

@@ -17,6 +17,7 @@ from hyperspace_jax.errors import UserError
 from hyperspace_jax.io import files, formatting, locks
 from hyperspace_jax.io.outputs import OUTPUTS, OutputFolder, refuse_taken
 from hyperspace_jax.jobs.loading import supervision_of
+from hyperspace_jax.runs import checkpoints
 
 _CACHE_SECONDS = 65.0  # NFS and gcsfuse may go on denying a new file for up to a minute.
 
@@ -81,6 +82,20 @@ class RunFolder(OutputFolder):
             if (changed := stored.evaluated_as(manifest, adds=adds)) is not stored:
                 files.write_json(self.manifest_path, changed.to_json())
         self._catch_up(self.manifest_path)
+
+    def steps(self) -> list[int]:
+        """Those of the whole checkpoints. A finished run must have the one behind its results."""
+        steps = checkpoints.steps_in(self.checkpoints_path)
+        if steps and self.results_path.exists():
+            # The steps are listed again, in case the run has only just finished.
+            steps, records = checkpoints.steps_in(self.checkpoints_path), self.history()
+            if records and (last := records[-1]["step"]) > steps[-1]:
+                raise UserError(
+                    f"{self.path} has the results of step {last}, but no checkpoint after step "
+                    f"{steps[-1]}. Copy the whole folder; or remove results.json, and train again "
+                    "to go on from there."
+                )
+        return steps
 
     def stopped_at(self) -> int | None:
         """The step at which a callback or early stopping has ended training."""

@@ -30,7 +30,7 @@ class MetricsLog(Callback):
         self.records.append(record)
         self.best = self._criterion.best([self.best or {}, record])
         if hosts.is_writer() and files.is_local(self._path):
-            with self._path.open("a") as file:
+            with files.writing(self._path), self._path.open("a") as file:
                 file.write(json.dumps(record) + "\n")
 
     def close(self) -> None:

@@ -34,7 +34,7 @@ from hyperspace_jax.models.inference import Inference, Network
 from hyperspace_jax.models.registry import MODELS
 from hyperspace_jax.objectives.registry import LOSSES
 from hyperspace_jax.ood import Detector
-from hyperspace_jax.runs import checkpoints, exporting
+from hyperspace_jax.runs import exporting
 from hyperspace_jax.runs.folder import RunFolder
 from hyperspace_jax.runs.reopening import Reopened
 from hyperspace_jax.runs.weights import Weights
@@ -122,7 +122,7 @@ class Run:
     @functools.cached_property
     def step(self) -> int:
         """The step of the checkpoint that this object uses."""
-        steps = checkpoints.steps_in(self._folder.checkpoints_path)
+        steps = self._folder.steps()
         if not steps:
             raise UserError(
                 f"{self._folder.checkpoints_path} holds no checkpoint. Copy the whole run folder, "
@@ -222,9 +222,12 @@ class Run:
         return summary.Results(evaluate(self._subject(dataset), chosen))
 
     def _subject(self, dataset: Dataset) -> Subject:
-        distances = evaluators.distances(self._manifest)
-        distances["curvature"] = fitted_value(CURVATURE, self.results) or distances["curvature"]
-        return Subject(dataset, self._network, self._predictor, **distances)
+        return Subject(dataset, self._network, self._predictor, **self._distances)
+
+    @property
+    def _distances(self) -> dict[str, Any]:
+        asked = evaluators.distances(self._manifest)
+        return asked | {"curvature": fitted_value(CURVATURE, self.results) or asked["curvature"]}
 
     @functools.cached_property
     def _predictor(self) -> Any:

@@ -73,7 +73,7 @@ def origin_of(config: Config, own: RunFolder) -> Origin | None:
         source = own
     elif is_gone:
         raise UserError(f"init_from is {source.path}, which has no run.json. Give a run's folder.")
-    manifest, step = source.manifest(), checkpoints.latest_step(source.checkpoints_path)
+    manifest, step = source.manifest(), max(source.steps(), default=None)
     if step is None:
         raise UserError(
             f"init_from is {source.path}, which has no checkpoint. Train that run first."

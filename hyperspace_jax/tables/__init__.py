@@ -3,8 +3,10 @@
 from hyperspace_jax.tables.table import (
     SUFFIXES,
     Table,
+    collector_paused,
     is_binary,
     read_if_it_has,
+    read_rows,
     read_table,
     refuse_other_spreadsheets,
 )
@@ -12,8 +14,10 @@ from hyperspace_jax.tables.table import (
 __all__ = [
     "SUFFIXES",
     "Table",
+    "collector_paused",
     "is_binary",
     "read_if_it_has",
+    "read_rows",
     "read_table",
     "refuse_other_spreadsheets",
 ]

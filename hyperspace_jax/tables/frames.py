@@ -1,15 +1,17 @@
 """The typed columns of a data frame (pandas, Polars or Arrow) or of a Parquet file."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.io import files
 from hyperspace_jax.tables import text
 
-Column = list[str] | np.ndarray  # Text, or numbers.
+Column = Any  # Text as an Arrow array, or numbers as NumPy's.
 NAME = "The data frame"
 SUFFIXES = (".parquet", ".pq")
 MAX_VALUES = 2**29
@@ -20,7 +22,6 @@ def is_frame(data: object) -> bool:
 
 
 def read_parquet(path: files.PathLike) -> Any:
-    import pyarrow
     from pyarrow import parquet
 
     with files.opened(path) as file:
@@ -30,7 +31,7 @@ def read_parquet(path: files.PathLike) -> Any:
             count = sum(g.column(at).num_values for g in groups for at in range(g.num_columns))
             if count <= MAX_VALUES:
                 return opened.read()
-        except (pyarrow.ArrowException, OSError) as error:
+        except (pa.ArrowException, OSError) as error:
             raise UserError(f"{path} is damaged, or is not Parquet. Write it again.") from error
     raise UserError(
         f"{path} has {count:,} values, and Parquet is read up to {MAX_VALUES:,}. Use fewer rows."
@@ -39,13 +40,12 @@ def read_parquet(path: files.PathLike) -> Any:
 
 def columns_of(frame: Any, source: str) -> Iterator[tuple[str, Column]]:
     """A column of vectors becomes `name[0]`, `name[1]` and so on. A named index is a column."""
-    names = list(getattr(frame, "column_names", frame.columns))
-    refuse_repeats(names, source)
+    refuse_repeats(names := given_names(frame), source)
     for level in frame.index.names if hasattr(frame, "iloc") else ():
         if level is not None and level not in names:
-            yield text.as_name(level), _typed(np.asarray(frame.index.get_level_values(level)))
+            yield text.as_cell(level), _typed(np.asarray(frame.index.get_level_values(level)))
     for given in names:
-        name, values = text.as_name(given), np.asarray(frame[given])
+        name, values = text.as_cell(given), np.asarray(frame[given])
         if values.dtype == object and len(values) and isinstance(values[0], list | np.ndarray):
             values = _stacked(values, f'{source}: column "{name}"')
         if values.ndim == 1:
@@ -55,9 +55,12 @@ def columns_of(frame: Any, source: str) -> Iterator[tuple[str, Column]]:
 
 
 def refuse_repeats(names: Sequence[Any], where: str) -> None:
-    if len(set(names)) < len(names):
-        name = next(name for name in names if names.count(name) > 1)
-        raise UserError(f'{where}: two columns are "{name}". Rename one.')
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise UserError(f'{where}: two columns are "{repeated[0]}". Rename one.')
+
+
+def given_names(frame: Any) -> list[Any]:
+    return list(getattr(frame, "column_names", frame.columns))
 
 
 def _stacked(vectors: np.ndarray, where: str) -> np.ndarray:
@@ -73,6 +76,9 @@ def _stacked(vectors: np.ndarray, where: str) -> np.ndarray:
 
 
 def _typed(values: np.ndarray) -> Column:
+    if values.dtype == object and {*map(type, values)} in ({int}, {bool}):
+        values = np.array(values.tolist())
     if values.dtype.kind in "iufb":
         return values
-    return [text.as_cell(value) for value in values]
+    cells = [text.as_cell(value).encode(errors="backslashreplace") for value in values]
+    return pa.chunked_array([pa.array(cells, pa.large_string())])

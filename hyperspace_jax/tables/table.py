@@ -4,26 +4,29 @@ import contextlib
 import csv
 import dataclasses
 import functools
+import gc
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import re
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from hyperspace_jax.errors import UserError, listing
 from hyperspace_jax.io import files
-from hyperspace_jax.tables import decimals, frames, sheets, text
+from hyperspace_jax.tables import frames, numbers, sheets, text
 
 SUFFIXES = (".csv", ".tsv", ".txt", *sheets.SUFFIXES, *frames.SUFFIXES)
 _UNREAD = (".xls", ".xlsb", ".ods", ".numbers")
-_DELIMITERS = "\t,;|"
+_DELIMITERS = "\t,;|", " "  # Titles have spaces too, so those are tried last.
 _HEADER_SEARCH_LINES = 50
-_BLOCK_CELLS = 2**19
+_BLOCK_ROWS = 256
 
 Records = Iterator[tuple[int, list[str]]]
-Start = tuple["Table", Records | None]  # A header and the records below it, or else a whole table.
 
 
 class MissingHeaderError(UserError):
@@ -35,54 +38,74 @@ class Table:
     """Cells stay text until numbers are asked for, so that `NA` and `007` stay what they are."""
 
     path: str
-    columns: tuple[str, ...]  # In lower case; "" where the header cell is empty.
+    headers: tuple[str, ...]  # As they were written; "" where the header cell is empty.
     cells: Sequence[frames.Column]  # By column.
     lines: Sequence[int]  # The line of the file on which each row starts.
     unit: str = "line"
+    is_typed: bool = False  # Whether the source tells text from numbers.
+
+    @functools.cached_property
+    def columns(self) -> tuple[str, ...]:
+        """The names as they are compared."""
+        return tuple(map(text.as_name, self.headers))
 
     def where(self, row: int) -> str:
         return f"{self.path}, {self.unit} {self.lines[row]}"
 
-    def take(self, rows: Sequence[int]) -> "Table":
-        cells = [[column[row] for row in rows] for column in map(self.column, self.positions)]
+    def take(self, rows: Sequence[int] | np.ndarray) -> "Table":
+        cells = [column.take(np.array(rows, int)) for column in self.cells]
         return dataclasses.replace(self, cells=cells, lines=[self.lines[row] for row in rows])
 
-    @property
-    def positions(self) -> range:
-        return range(len(self.columns))
-
-    def column(self, which: str | int) -> list[str]:
+    def column(self, which: str | int, rows: slice = slice(None)) -> list[str]:
         """The text of a column, by name or position."""
-        cells = self.cells[self.columns.index(which) if isinstance(which, str) else which]
-        return cells if isinstance(cells, list) else list(map(text.as_cell, cells.tolist()))
+        cells = self.cells[self.columns.index(which) if isinstance(which, str) else which][rows]
+        if isinstance(cells, np.ndarray):
+            return list(map(text.as_cell, cells.tolist()))
+        return cells.to_pylist()
 
-    def text(self, column: str, remedy: str = "remove the line") -> list[str]:
+    def text(self, column: str) -> list[str]:
         """The cells of a column, none of which may be blank."""
         if "" in (cells := self.column(column)):
             raise UserError(
-                f'{self.where(cells.index(""))}: column "{column}" is blank. Fill it in, or '
-                f"{remedy}."
+                f'{self.where(cells.index(""))}: column "{column}" is blank. Fill it in, or remove '
+                f"the {self.unit}."
             )
         return cells
 
-    def numbers(self, positions: Sequence[int], *remedy: str) -> np.ndarray:
-        """`[rows, len(positions)]` numbers."""
-        reader = decimals.Decimals(*remedy)
-        found = [reader.read(self.cells[at], functools.partial(self.cell, at)) for at in positions]
-        reader.check()
-        return np.stack(found, axis=1)
+    def numbers(self, positions: Sequence[int], remedy: str = "Correct it.") -> np.ndarray:
+        """`[rows, len(positions)]` numbers, which are NaN where a cell is empty."""
+        columns = [(self.cells[at], functools.partial(self.cell, at)) for at in positions]
+        return np.stack(numbers.read(columns, remedy), axis=1)
 
     def cell(self, position: int, row: int) -> str:
         name = self.columns[position]
         return f"{self.where(row)}: column " + (f'"{name}"' if name else str(position + 1))
 
 
+class _Start(NamedTuple):
+    """A row that may be the header."""
+
+    place: str  # The file, or its sheet.
+    unit: str
+    number: int
+    cells: list[str]
+    below: Records
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Reading makes many objects and no cycles, and Python would walk them again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 def read_table(
-    source: Any,
-    *,
-    required: Sequence[str],
-    preferred: Iterable[Sequence[str]] = (),
-    numeric: Callable[[Table], Iterable[int]] = lambda start: (),
+    source: Any, *, required: Sequence[str], preferred: Iterable[Sequence[str]] = ()
 ) -> Table:
     """Reads a file or a data frame that has the `required` columns, given in lower case.
 
@@ -93,23 +116,48 @@ def read_table(
         source: A path, or a data frame.
         required: If it is empty, the header is the first line of two or more names.
         preferred: Sets of columns to look for first, in turn, in place of `required`.
-        numeric: Given the start of a long table, names the columns to hold as numbers, which take
-            an eighth of the memory of text.
     """
-    head, records = _find_header(_opened(source), preferred, required)
-    table = head if records is None else _joined(_blocks(head, records), numeric)
+    content = _content(source)
+    if isinstance(content, Table):
+        table = content
+        if not set(required) <= set(table.columns):
+            raise MissingHeaderError(
+                f"{table.path} has the columns {listing(table.columns)}, but needs "
+                f"{listing(required)}. Add or rename them."
+            )
+    else:
+        table = _below(_header(str(source), content, [*preferred, required]))
     if not table.lines:
         raise UserError(f"{table.path} has a header and no rows. Check that it was saved whole.")
-    used = [at for at in table.positions if table.columns[at] or any(table.column(at))]
-    columns, cells = tuple(table.columns[at] for at in used), [table.cells[at] for at in used]
-    return dataclasses.replace(table, columns=columns, cells=cells)
+    used = [at for at, name in enumerate(table.headers) if name or any(table.column(at))]
+    headers, cells = tuple(table.headers[at] for at in used), [table.cells[at] for at in used]
+    return dataclasses.replace(table, headers=headers, cells=cells)
 
 
 def read_if_it_has(source: Any, required: Sequence[str]) -> Table | None:
-    try:
+    with contextlib.suppress(MissingHeaderError):
         return read_table(source, required=required)
-    except MissingHeaderError:
-        return None
+    return None
+
+
+def read_rows(path: files.PathLike) -> list[tuple[str, list[str]]]:
+    """Each row that is not blank, with its place, for a table whose header is unknown or absent."""
+    content = _content(path)
+    rows: Iterable[tuple[str, list[str]]]
+    if isinstance(content, Table):
+        cells = zip(*map(content.column, range(len(content.cells))), strict=True)
+        rows = ((content.where(at), list(row)) for at, row in enumerate(cells))
+    elif isinstance(content, str):
+        top = list(itertools.islice(_lines(content), _HEADER_SEARCH_LINES))
+        uses = {mark: sum(mark in line for line in top) for mark in _DELIMITERS[0]}
+        mark = max(uses, key=uses.__getitem__)
+        mark = mark if 2 * uses[mark] > sum(bool(line.strip()) for line in top) else " "
+        rows = ((f"{path}, line {at}", row) for at, row in _records(content, mark, str(path), 0))
+    else:
+        name = _only([name for name, sheet in content.items() if any(sheet)] or [""], str(path))
+        numbered = enumerate(content.get(name, ()), start=1)
+        rows = ((f'{path}, sheet "{name}", row {at}', row) for at, row in numbered)
+    return [(where, row) for where, row in rows if any(row)]
 
 
 def is_binary(path: files.PathLike) -> bool:
@@ -123,171 +171,140 @@ def refuse_other_spreadsheets(path: files.PathLike) -> None:
         )
 
 
-def _opened(source: Any) -> Callable[[Sequence[str]], Start]:
-    """Reads the source once, and returns a search for the header that names given columns."""
+def _content(source: Any) -> Table | dict[str, list[list[str]]] | str:
+    """A table that knows its header, a workbook's sheets, or text."""
     if not isinstance(source, str | os.PathLike):
-        return functools.partial(_in_frame, _of_frame(source, frames.NAME))
-    suffix = Path(source).suffix.lower()
-    if suffix in frames.SUFFIXES:
-        return functools.partial(_in_frame, _of_frame(frames.read_parquet(source), str(source)))
-    if suffix in sheets.SUFFIXES:
-        return functools.partial(_in_workbook, source, sheets.read(source))
+        return _of_frame(source, frames.NAME)
     refuse_other_spreadsheets(source)
-    lines = text.lines(source)
-    top = list(itertools.islice(lines, _HEADER_SEARCH_LINES))
-    return functools.partial(_in_text, source, top, lines)
-
-
-def _find_header(
-    search: Callable[[Sequence[str]], Start],
-    preferred: Iterable[Sequence[str]],
-    required: Sequence[str],
-) -> Start:
-    for columns in preferred:
-        with contextlib.suppress(MissingHeaderError):
-            return search(columns)
-    return search(required)
+    if (suffix := Path(source).suffix.lower()) in frames.SUFFIXES:
+        return _of_frame(frames.read_parquet(source), str(source))
+    return sheets.read(source) if suffix in sheets.SUFFIXES else text.read_text(source)
 
 
 def _of_frame(frame: Any, source: str) -> Table:
     named = list(frames.columns_of(frame, source))
-    names = tuple(name for name, _ in named)
-    return Table(source, names, [cells for _, cells in named], range(len(frame)), "row")
+    headers, cells = tuple(name for name, _ in named), [cells for _, cells in named]
+    table = Table(source, headers, cells, range(len(frame)), "row", is_typed=True)
+    frames.refuse_repeats(table.columns, source)
+    return table
 
 
-def _in_frame(table: Table, required: Sequence[str]) -> Start:
-    if not set(required) <= set(table.columns):
-        raise MissingHeaderError(
-            f"{table.path} has the columns {listing(table.columns)}, but needs "
-            f"{listing(required)}. Add or rename them."
+def _header(path: str, content: Any, wanted: Sequence[Sequence[str]]) -> _Start:
+    for delimiters, names in itertools.product(_DELIMITERS, wanted):
+        parts = _starts(path, content, delimiters)
+        found = [next((s for s in starts if _is_header(s, names)), None) for starts in parts]
+        if starts := {start.place: start for start in found if start}:
+            _only([place.partition(', sheet "')[2][:-1] for place in starts], path)
+            return starts.popitem()[1]
+    rows = (s.cells for starts in _starts(path, content, "\0") for s in starts)
+    first = next(filter(None, (" ".join(row).strip() for row in rows)), "")
+    start = f'It starts with "{first[:60]}".' if first else "The file is empty."
+    columns = f"the column{'s' * (len(names) > 1)} {listing(names)}"
+    how = ", with commas, semicolons or tabs between the names" * isinstance(content, str)
+    raise MissingHeaderError(
+        f"{path}: no header line names {columns if names else 'two or more columns'}. {start} Add "
+        f"or correct the header{how}."
+    )
+
+
+def _starts(path: str, content: Any, delimiters: str) -> Iterator[Iterator[_Start]]:
+    """Those of the text, or of each sheet."""
+    if isinstance(content, str):
+        top = enumerate(itertools.islice(_lines(content), _HEADER_SEARCH_LINES), start=1)
+        yield (
+            _Start(path, "line", at, _split(line, mark), _records(content, mark, path, at))
+            for at, line in top
+            for mark in delimiters
         )
-    frames.refuse_repeats(table.columns, table.path)
-    return table, None
+        return
+    for name, rows in content.items():
+        yield (
+            _Start(f'{path}, sheet "{name}"', "row", at, cells, enumerate(rows[at:], at + 1))
+            for at, cells in enumerate(rows[:_HEADER_SEARCH_LINES], start=1)
+        )
 
 
-def _in_text(
-    path: files.PathLike, top: list[str], lines: Iterator[str], required: Sequence[str]
-) -> Start:
-    for number, line in enumerate(top, start=1):
-        for delimiter in _DELIMITERS:
-            where = f"{path}, line {number}"
-            if header := _as_header(_split_loosely(line, delimiter), required, where):
-                below = itertools.chain(top[number:], lines)
-                return Table(str(path), header, [], []), _records(below, delimiter, path, number)
-    raise _no_header(path, required, top, ", with commas, semicolons or tabs between the names")
-
-
-def _in_workbook(
-    path: files.PathLike, book: dict[str, list[list[str]]], required: Sequence[str]
-) -> Start:
-    found = {}
-    for name, rows in book.items():
-        place = f'{path}, sheet "{name}"'
-        for number, cells in enumerate(rows[:_HEADER_SEARCH_LINES], start=1):
-            if header := _as_header(cells, required, f"{place}, row {number}"):
-                below = enumerate(rows[number:], start=number + 1)
-                found[name] = Table(place, header, [], [], "row"), below
-                break
-    if len(found) > 1:
+def _only(sheets: list[str], path: str) -> str:
+    if len(sheets) > 1:
         raise UserError(
-            f"{path}: the sheets {listing(found)} could each be the table. Hide or remove all but "
+            f"{path}: the sheets {listing(sheets)} could each be the table. Hide or remove all but "
             "one."
         )
-    if not found:
-        raise _no_header(path, required, (" ".join(r) for rows in book.values() for r in rows))
-    return next(iter(found.values()))
+    return sheets[0]
 
 
-def _as_header(cells: Sequence[str], required: Sequence[str], where: str) -> tuple[str, ...]:
-    """The names, or none if this line is not the header."""
-    header = tuple(map(text.as_name, cells))
+def _is_header(start: _Start, required: Sequence[str]) -> bool:
+    header, where = (
+        list(map(text.as_name, start.cells)),
+        f"{start.place}, {start.unit} {start.number}",
+    )
     named = list(filter(None, header))
     # One cell alone is a title that happens to be a column's name.
     if len(header if required else named) < 2 or not set(required) <= set(header):
-        return ()
+        return False
     counts = named == [str(at) for at in range(len(named))]  # A data frame's default.
-    numbers = sum(bool(decimals.NUMBER.fullmatch(name)) for name in named)
-    if not required and not counts and numbers > len(named) / 2:
+    numeric = sum(bool(numbers.NUMBER.fullmatch(name)) for name in named)
+    if not required and not counts and numeric > len(named) / 2:
         raise UserError(
             f"{where}: numbers come before any header. Add a first line that names the columns."
         )
     frames.refuse_repeats(named, where)
-    return header
+    return True
 
 
-def _no_header(
-    path: files.PathLike, required: Sequence[str], lines: Iterable[str], how: str = ""
-) -> UserError:
-    first = next((line.strip() for line in lines if line.strip()), "")
-    found = f'It starts with "{first[:60]}".' if first else "The file is empty."
-    wanted = f"the column{'s' * (len(required) > 1)} {listing(required)}"
-    return MissingHeaderError(
-        f"{path}: no header line names {wanted if required else 'two or more columns'}. "
-        f"{found} Add or correct the header{how}."
+def _lines(content: str) -> Iterator[str]:
+    return (match[0] for match in re.finditer(r".*\n|.+", content))
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    with contextlib.suppress(csv.Error):  # With the wrong delimiter, a wide row is one long cell.
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    return []
+
+
+def _records(content: str, delimiter: str, path: str, header_line: int) -> Records:
+    lines = itertools.islice(_lines(content), header_line, None)
+    reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), header_line + 1
+    with contextlib.suppress(csv.Error):
+        for cells in reader:
+            # A cell may span lines, but one with a row's worth of delimiters has swallowed it.
+            if "\n" in (joined := "".join(cells)) and any(
+                "\n" in cell and cell.count(delimiter) >= len(cells) - 1 for cell in cells
+            ):
+                break
+            yield line, list(map(str.strip if joined.isascii() else text.trimmed, cells))
+            line = header_line + reader.line_num + 1
+        else:
+            return
+    raise UserError(
+        f"{path}, line {line}: a quote opens and does not close on this line. Close it, or keep "
+        "the cell on one line."
     )
 
 
-def _split_loosely(line: str, delimiter: str) -> list[str]:
-    try:
-        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-    except csv.Error:  # A wide table read with the wrong delimiter is one oversized cell.
-        return []
-
-
-def _records(lines: Iterable[str], delimiter: str, path: files.PathLike, skipped: int) -> Records:
-    start = skipped + 1
-    unclosed = "a quote opens and does not close on this line. Keep each cell on one line."
-    try:
-        for cells in csv.reader(lines, delimiter=delimiter, skipinitialspace=True):
-            # No name or number spans lines; such a cell has swallowed the rows below it.
-            if "\n" in (joined := "".join(cells)):
-                raise UserError(f"{path}, line {start}: {unclosed}")
-            yield start, list(map(str.strip if joined.isascii() else text.trimmed, cells))
-            start += 1
-    except csv.Error as error:
-        raise UserError(f"{path}, line {start}: {unclosed}") from error
-
-
-def _blocks(head: Table, records: Records) -> Iterator[Table]:
-    """The rows, some thousands at a time. The last block may have none."""
-    header, width = head.columns, len(head.columns)
-    rows: list[list[str]] = []
-    lines: list[int] = []
-    for line, cells in records:
-        is_repeat = cells[:1] and cells[0].casefold() == header[0]
-        if not any(cells) or (is_repeat and tuple(map(text.as_name, cells)) == header):
-            continue
-        if any(cells[width:]):
-            raise UserError(
-                f"{head.path}, {head.unit} {line}: {len(cells)} cells, but the header has {width}. "
-                "Put quotes around any cell that contains the delimiter."
-            )
-        rows.append(cells[:width] + [""] * (width - len(cells)))
-        lines.append(line)
-        if len(rows) * width >= _BLOCK_CELLS:
-            yield _block(head, rows, lines)
-            rows, lines = [], []
-    yield _block(head, rows, lines)
-
-
-def _block(head: Table, rows: list[list[str]], lines: list[int]) -> Table:
-    cells = list(map(list, zip(*rows, strict=True))) or [[] for _ in head.columns]
-    return dataclasses.replace(head, cells=cells, lines=lines)
-
-
-def _joined(blocks: Iterator[Table], numeric: Callable[[Table], Iterable[int]]) -> Table:
-    first, second = next(blocks), next(blocks, None)
-    if second is None:
-        return first
-    chosen, reader = set(numeric(first)), decimals.Decimals()
-    parts: list[Any] = [[] for _ in first.columns]
-    lines: list[int] = []
-    for block in itertools.chain([first, second], blocks):
-        lines += block.lines
-        for at, cells in enumerate(block.cells):
-            where = functools.partial(block.cell, at)
-            parts[at] += [reader.read(cells, where)] if at in chosen else cells
-    reader.check()
-    for at in chosen:
-        parts[at] = np.concatenate(parts[at])
-    return dataclasses.replace(first, cells=parts, lines=lines)
+def _below(start: _Start) -> Table:
+    headers, names = tuple(map(text.as_cell, start.cells)), list(map(text.as_name, start.cells))
+    records: Records = (
+        (line, cells)
+        for line, cells in start.below
+        if any(cells) and (cells[0].casefold() != names[0] or [*map(text.as_name, cells)] != names)
+    )
+    top = list(itertools.islice(records, _HEADER_SEARCH_LINES))
+    one_more = {cells[0] for _, cells in top if len(cells) == len(headers) + 1 and cells[-1]}
+    if len(one_more) == len(top) > 2:  # As R's write.table leaves it.
+        message = f"{start.place}: the header is one name short, so the first column"
+        warnings.warn(f"{message} is taken for row names.", stacklevel=2)
+        headers = ("", *headers)
+    width, lines, blocks, records = len(headers), [], [], itertools.chain(top, records)
+    while block := list(itertools.islice(records, _BLOCK_ROWS)):
+        for line, cells in block:
+            if any(cells[width:]):
+                raise UserError(
+                    f"{start.place}, {start.unit} {line}: {len(cells)} cells, but the header has "
+                    f"{width}. Put quotes around any cell that contains the delimiter."
+                )
+            lines.append(line)
+        rows = (cells[:width] + [""] * (width - len(cells)) for _, cells in block)
+        blocks.append([pa.array(column, pa.large_string()) for column in zip(*rows, strict=True)])
+    columns = [pa.chunked_array([pa.concat_arrays(parts)]) for parts in zip(*blocks, strict=True)]
+    return Table(start.place, headers, columns, lines, start.unit)

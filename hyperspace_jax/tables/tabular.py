@@ -1,88 +1,68 @@
 """A table of features, with any labels and ids, as training arrays."""
 
 import dataclasses
-import functools
 import re
 import warnings
-from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 
+from hyperspace_jax import labels as class_labels
 from hyperspace_jax import tables
 from hyperspace_jax.errors import UserError, listing, suggest
-from hyperspace_jax.tables import decimals, frames, text
+from hyperspace_jax.tables import columns, frames, text
+from hyperspace_jax.tables.roles import USUAL, Roles
 
-_LABEL = "label"
-_LABEL_LIKE = ("labels", "class", "target", "category")
 _SUMMARIES = ("total", "totals", "sum", "mean", "average")
-_ID_NAME = re.compile(r"|id|uuid|index|unnamed: \d+|__index_level_\d+__|.*[ _.-]id")
-_PLAIN_INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
+_RELEASED_INTEGER = re.compile(r"(0|-?[1-9]\d{0,17})(\.0)?")
 _NOT_A_FEATURE = (
-    "Correct it, or remove the line or the column. If the column holds labels or names the rows, "
-    "give it as --label-column or --id-column."
+    "Correct it, or leave the column out with --ignore-columns. If it holds labels or names the "
+    "rows, give it as --label-column or --id-column."
 )
 
 
-@dataclasses.dataclass(frozen=True)
-class Roles:
-    """The columns that a user has named as the labels and as the ids."""
-
-    label: str | None = None
-    id: str | None = None
-    inherited: tuple[str | None, ...] = ()  # Those that a run was given. New data may lack them.
-    features: tuple[str, ...] = ()  # Those that were trained on. Other columns are passed over.
-
-    def after(self, earlier: "Roles") -> "Roles":
-        inherited = (None if self.label else earlier.label, None if self.id else earlier.id)
-        return Roles(
-            self.label or earlier.label, self.id or earlier.id, inherited, earlier.features
-        )
-
-    @property
-    def named(self) -> dict[str, str]:
-        flags = {"--label-column": self.label, "--id-column": self.id}
-        return {flag: name for flag, name in flags.items() if name and name not in self.inherited}
-
-    def refuse(self, source: str) -> None:
-        for flag in self.named:
-            raise UserError(f"{flag} has no effect, since {source} is not a table. Leave it out.")
-
-
-USUAL = Roles()
-
-
+@tables.collector_paused()
 def read(
     source: Any, *, labels: Literal["required", "optional", "ignored"], roles: Roles = USUAL
-) -> dict[str, np.ndarray]:
-    """Reads a file or a data frame. Every column but the label and row ids is a feature."""
-    label, own_id = text.as_name(roles.label or _LABEL), roles.id and text.as_name(roles.id)
-    if label == own_id:
+) -> dict[str, Any]:
+    """Reads a file or a data frame. Every column that has no other role is a feature.
+
+    Beside the usual arrays, it gives `row_train`, each example's row in the table, and
+    `carried_train`, the columns that outputs repeat. `x_train` has NaN only if `is_to_be_filled`.
+    """
+    label = text.as_name(roles.label or columns.LABEL)
+    if label == (own_id := roles.id and text.as_name(roles.id)):
         raise UserError(f'"{label}" cannot be both the labels and the ids. Name two columns.')
     table = _table(source, label, own_id, roles, needs_labels=labels == "required")
-    features, ids = _features_and_ids(table, label, own_id, roles.features)
-    for cells in [*ids.values(), *([table.column(label)] if label in table.columns else [])]:
+    features, ids, ignored = columns.sort(table, label, own_id, roles)
+    of_labels = [at for at, name in enumerate(table.columns) if name == label and at not in ignored]
+    for cells in map(table.column, [*ids, *of_labels]):
         if cells[-1].casefold() in _SUMMARIES and cells.count(cells[-1]) == 1:
             raise UserError(f"{table.where(-1)} sums up the other rows. Remove it.")
-    names = np.array([table.columns[position] for position in features])
-    arrays = {"x_train": table.numbers(features, _NOT_A_FEATURE), "feature_names": names}
-    if roles.features:
-        order = [*map(names.tolist().index, roles.features)]
-        arrays = {"x_train": arrays["x_train"][:, order], "feature_names": names[order]}
-    else:
-        _warn_of_serial_numbers(arrays["x_train"], names, table.path)
-    if label in table.columns and labels != "ignored":
-        cells = table.text(label, f"remove the {table.unit if labels == 'required' else 'column'}")
-        whole = [cell.removesuffix(".0") for cell in cells]  # Data frames write 7 as 7.0.
-        integers = all(map(_PLAIN_INTEGER.fullmatch, whole))
-        arrays["y_train"] = np.array(whole, np.int64) if integers else np.array(cells)
-    if chosen := next((name for name in (own_id, "id") if name in ids), None):
-        ids = {chosen: ids[chosen]} | ({} if all(ids[chosen]) else ids)
-    # Of several, one with a name counts before a data frame's index.
-    if usable := [name for name, cells in ids.items() if all(cells)]:
-        arrays["id_train"] = np.array(ids[min(usable, key=lambda name: not name)])
-    if doubt := _id_doubt(table, {chosen: ids[chosen]} if chosen else ids):
-        arrays["id_doubt"] = np.array(doubt)
+    if labels == "required" and not of_labels:
+        raise UserError(f'--ignore-columns: "{label}" is in use. Take it off that list.')
+    of_labels = [] if labels == "ignored" else of_labels
+
+    x, names = table.numbers(features, _NOT_A_FEATURE), np.array(table.columns)[features]
+    rows = _rows_to_keep(table, x, features, of_labels, roles)
+    if len(rows) < len(x):
+        table, x = table.take(rows), x[rows]
+    arrays: dict[str, Any] = {"x_train": x, "feature_names": names, "row_train": rows}
+    if roles.empty_cells == "fill" and roles.means:
+        arrays["x_train"] = np.where(np.isnan(x), roles.means, x)
+    elif roles.empty_cells == "fill":
+        arrays["is_to_be_filled"] = True
+    if not roles.features:
+        columns.warn_of_serial_numbers(x, names, table.path)
+    for at in of_labels:
+        arrays["y_train"] = _labels(table, at, roles)
+    chosen, arrays["id_doubt"] = columns.choose_id(table, ids, own_id)
+    if chosen is not None:
+        arrays["id_train"] = np.array(table.column(chosen))
+        ignored = ignored if table.columns[chosen] in ("", columns.ID) else [chosen, *ignored]
+    arrays["carried_train"] = {
+        table.headers[at]: np.array(table.column(at), object) for at in ignored
+    }
     return arrays
 
 
@@ -90,21 +70,24 @@ def rows_of(rows: Any, trained_on: Roles) -> Any:
     """A data frame's features, in the order of the table that was trained on; or else `rows`."""
     if not frames.is_frame(rows):
         return rows
-    return read(rows, labels="ignored", roles=USUAL.after(trained_on))["x_train"]
+    roles = USUAL.after(trained_on)
+    if roles.empty_cells == "drop":  # The caller counts on an answer for each row.
+        roles = dataclasses.replace(roles, empty_cells=None)
+    return read(rows, labels="ignored", roles=roles)["x_train"]
 
 
 def _table(
     source: Any, label: str, own_id: str | None, roles: Roles, *, needs_labels: bool
 ) -> tables.Table:
-    others = (label, own_id, _LABEL, *_LABEL_LIKE)
-    numeric = functools.partial(_surely_features, others=others, known=roles.features)
-    clues = [names for names in (roles.features, [label], [own_id or ""]) if names and all(names)]
-    table = tables.read_table(source, required=[], preferred=clues, numeric=numeric)
-    for flag, name in roles.named.items():
-        if text.as_name(name) not in table.columns:
+    clues = roles.features, [label], [own_id or ""], [*map(text.as_name, roles.ignored)]
+    preferred = [names for names in clues if names and all(names)]
+    table = tables.read_table(source, required=[], preferred=preferred)
+    present = set(table.columns)
+    for flag, name in roles.named:
+        if text.as_name(name) not in present:
             advice = suggest(name, filter(None, table.columns))
             raise UserError(f'{flag}: {table.path} has no column "{name}". {advice}')
-    if needs_labels and label not in table.columns:
+    if needs_labels and label not in present:
         raise UserError(
             f'{table.path} has no column "{label}", only {listing(table.columns)}. Name the '
             "labels' column so, or give it as --label-column."
@@ -112,95 +95,56 @@ def _table(
     return table
 
 
-def _surely_features(
-    start: tables.Table, others: Sequence[str | None], known: Sequence[str]
-) -> list[int]:
-    if known:
-        return [at for at, name in enumerate(start.columns) if name in known]
-    return [
-        at
-        for at, name in enumerate(start.columns)
-        if name not in others
-        and not _ID_NAME.fullmatch(name)
-        and not _counts_rows(start, at)
-        and decimals.NUMBER.fullmatch(start.cells[at][0])
-    ]
-
-
-def _features_and_ids(
-    table: tables.Table, label: str, own_id: str | None, known: Sequence[str]
-) -> tuple[list[int], dict[str, list[str]]]:
-    features, ids, unknown = [], {}, []
-    for at, name in enumerate(table.columns):
-        place = f'{table.path}: column {at + 1} ("{name}")'
-        if name == label:
-            continue
-        if name in known:
-            features.append(at)
-        elif name == own_id or _is_id(table, at):
-            ids[name] = table.column(at)
-            if name not in ("id", own_id):
-                warnings.warn(f"{place} is taken for row ids, not for a feature.", stacklevel=3)
-        elif known:
-            unknown.append(name or f"number {at + 1}")
-        elif name == _LABEL:
-            warnings.warn(f'{place} is not used, since the labels are "{label}".', stacklevel=3)
-        elif not name:
-            raise UserError(f"{table.path}: column {at + 1} has no name. Name or remove it.")
-        elif name in _LABEL_LIKE and label not in table.columns:
-            raise UserError(f"{place} looks like labels. Give it as --label-column, or remove it.")
-        else:
-            features.append(at)
-    if missing := [f'"{name}"' for name in known if name not in table.columns]:
-        raise UserError(
-            f"{table.path} lacks the training table's columns {listing(missing)}. Add or rename "
-            "them."
+def _rows_to_keep(
+    table: tables.Table, x: np.ndarray, features: list[int], of_labels: list[int], roles: Roles
+) -> np.ndarray:
+    """Refuses the empty cells that are neither to be dropped nor to be filled."""
+    unlabelled = [_lacks_label(table, at, roles) for at in of_labels]
+    is_empty = np.column_stack([np.isnan(x) & (roles.empty_cells != "fill"), *unlabelled])
+    lacking = is_empty.any(axis=1)
+    if not lacking.any():
+        return np.arange(len(x))
+    row, positions = int(lacking.argmax()), [*features, *of_labels]
+    cell = table.cell(at := positions[is_empty[row].argmax()], row)
+    held = table.column(at)[row]
+    cell += f' holds "{held}", which marks a missing value' if held else " is blank"
+    counts = f"Empty cells: {is_empty.sum():,}, in {lacking.sum():,} of {len(x):,} rows."
+    if roles.empty_cells == "drop" and not lacking.all():
+        warnings.warn(f"{cell}. {counts} Those rows are left out.", stacklevel=4)
+        return np.flatnonzero(~lacking)
+    if whole := [table.columns[at] for at in np.array(positions)[is_empty.all(axis=0)]]:
+        remedy = f'Column "{whole[0]}" has no values, so leave it out with --ignore-columns.'
+    elif any(map(np.any, unlabelled)):
+        remedy = "A label cannot be guessed, so leave those rows out with --empty-cells drop."
+    elif lacking.all():
+        remedy = "Pass --empty-cells fill to give each cell the training rows' mean."
+    else:
+        remedy = (
+            "Pass --empty-cells drop to leave those rows out, or --empty-cells fill to give each "
+            "cell the training rows' mean."
         )
-    if unknown:
-        message = f"{table.path}: the training table had no {listing(unknown)}, which is not used."
-        warnings.warn(message, stacklevel=3)
-    if not features:
-        raise UserError(f"{table.path} has no feature columns. Add columns of numbers.")
-    return features, ids
+    raise UserError(f"{cell}. {counts} {remedy}")
 
 
-def _id_doubt(table: tables.Table, ids: dict[str, list[str]]) -> str:
-    """A fault that matters only where another file names these rows."""
-    named = {name: cells for name, cells in ids.items() if name}
-    if len(set(map(tuple, named.values()))) > 1:
-        return (
-            f'{table.path}: the columns {listing(named)} could each be the ids. Name one "id", or '
-            "give it as --id-column."
-        )
-    for name, cells in named.items():
-        if "" in cells:
-            return f'{table.where(cells.index(""))}: column "{name}" is blank. Give the row an id.'
-    return ""
-
-
-def _is_id(table: tables.Table, at: int) -> bool:
-    """Ids are named as such, or count the rows. An unnamed column must at least never repeat."""
-    if name := table.columns[at]:
-        return bool(_ID_NAME.fullmatch(name)) or _counts_rows(table, at)
+def _lacks_label(table: tables.Table, at: int, roles: Roles) -> np.ndarray:
+    """Among text, NA may be a class. Among numbers or truth values, it is none."""
     cells = table.column(at)
-    return len(set(cells)) == len(cells) and not re.search("[.,]", "".join(cells))
+    marks = {cell for cell in set(cells) if cell.lower() in class_labels.MISSING}
+    others = set(cells) - marks
+    are_values = all(
+        cell.lower() in ("true", "false") or class_labels.whole_number(cell) is not None
+        for cell in others
+    )
+    missing = marks if are_values and len(others) > 1 and not roles.as_released else {""}
+    return np.array([cell in missing for cell in cells])
 
 
-def _counts_rows(table: tables.Table, at: int) -> bool:
-    if len(table.lines) < 10 or table.cells[at][0] not in ("0", "1", 0, 1):
-        return False
-    numbered = enumerate(table.cells[at], start=int(table.cells[at][0]))
-    return all(cell in (number, str(number)) for number, cell in numbered)
-
-
-def _warn_of_serial_numbers(rows: np.ndarray, names: np.ndarray, source: str) -> None:
-    if len(rows) < 20:
-        return
-    for at in np.flatnonzero((rows[:20] % 1 == 0).all(axis=0)):
-        column = rows[:, at]
-        if len({*column[:20]}) == 20 and len(np.unique(column[column % 1 == 0])) == len(rows):
-            warnings.warn(
-                f'{source}: column "{names[at]}" is used as a feature, but holds whole numbers '
-                "that never repeat. If they name the rows, give it as --id-column.",
-                stacklevel=3,
-            )
+def _labels(table: tables.Table, at: int, roles: Roles) -> np.ndarray:
+    cells, given = table.column(at), table.cells[at]
+    if roles.as_released:
+        are_whole = all(map(_RELEASED_INTEGER.fullmatch, cells))
+        return class_labels.from_text(cells) if are_whole else np.array(cells)
+    if isinstance(given, np.ndarray) and given.dtype.kind in "iub":
+        return given
+    is_text = table.is_typed and not isinstance(given, np.ndarray)
+    return np.array(cells) if is_text else class_labels.from_text(cells)

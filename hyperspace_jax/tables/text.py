@@ -1,58 +1,33 @@
-"""Text files, in the encodings that people and spreadsheets save."""
+"""Text files, and single cells as text."""
 
-import codecs
-import io
+import json
 import unicodedata
-from collections.abc import Iterator
-from pathlib import Path
 
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.io import files
 
 MAX_BYTES = 2**31
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def read_text(path: files.PathLike) -> str:
-    return "".join(lines(path))
+    """From any of Unicode's encodings or Windows-1252, with "\\n" at the ends of lines."""
+    from bs4 import UnicodeDammit
 
-
-def lines(path: files.PathLike) -> Iterator[str]:
-    """One at a time, each ending in "\\n" whatever the file has."""
-    with files.reading(path), _opened(files.any_path(path)) as file:
-        for line in file:
-            yield unicodedata.normalize("NFC", line.removesuffix("\x1a"))
-
-
-def _opened(path: Path) -> io.TextIOWrapper:
-    encoding = _encoding(path)
-    return io.TextIOWrapper(files.opened(path), encoding)
-
-
-def _encoding(path: Path) -> str:
-    if (size := files.size_of(path)) > MAX_BYTES:
-        raise UserError(
-            f"{path} has {size // 2**20} MiB, and tables are read up to {MAX_BYTES // 2**20} MiB. "
-            "Save large data as .npz."
-        )
-    with files.opened(path) as file:
-        start = file.read(4)
-    marked = [encoding for mark, encoding in _MARKS if start.startswith(mark)]
-    if not marked and b"\0" in start[:2]:
-        marked = ["utf-16-be" if start[0] == 0 else "utf-16-le"]
-    for encoding in marked[:1] or ["utf-8-sig", "cp1252"]:
-        try:
-            with io.TextIOWrapper(files.opened(path), encoding) as text:
-                if not any("\0" in part for part in iter(lambda: text.read(2**20), "")):
-                    return encoding
-        except UnicodeDecodeError:
-            continue
-    raise UserError(f"{path} is not a text file. Save it as CSV or text, in UTF-8.")
+    with files.reading(path):
+        if (size := files.size_of(files.any_path(path))) > MAX_BYTES:
+            raise UserError(
+                f"{path} has {size // 2**20} MiB, and tables are read up to {MAX_BYTES // 2**20} "
+                "MiB. Save large data as .npz."
+            )
+    if not (raw := files.read_bytes(files.any_path(path))):
+        return ""
+    decoded = UnicodeDammit(raw, user_encodings=[json.detect_encoding(raw), "cp1252"])
+    content, encoding = decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
+    is_guess = decoded.contains_replacement_characters or not encoding.startswith(("utf", "cp1252"))
+    if is_guess or "\0" in content:
+        raise UserError(f"{path} is not a text file. Save it as CSV or text, in UTF-8.")
+    content = content.removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+    return unicodedata.normalize("NFC", content)
 
 
 def trimmed(cell: str) -> str:

@@ -1,11 +1,13 @@
 """A tree while it is read: checked as it grows, then matched to the classes. Internal."""
 
+import functools
+import graphlib
 import math
 import re
 import unicodedata
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence, Sized
+from collections.abc import Container, Iterable, Sequence, Sized
 from typing import Any
 
 from hyperspace_jax.errors import UserError, listing, suggest
@@ -14,8 +16,13 @@ TOP = -1  # The parent of a node that has none.
 
 
 class TreeBuilder:
-    def __init__(self, class_names: Iterable[Any], source: str) -> None:
-        self.source = source
+    def __init__(
+        self, class_names: Iterable[Any], source: str, *, as_released: bool = False
+    ) -> None:
+        """The first release knew no other separator than the slash."""
+        self.source, self._as_released = source, as_released
+        self._separator = "/"
+        self._settled: set[int] = set()  # Nodes that had several parents.
         self._classes = [str(name) for name in class_names]
         self._names: list[str] = []
         self._parents: list[int] = []
@@ -40,18 +47,34 @@ class TreeBuilder:
             )
         return self._children[parent, self._key(name)]
 
-    def add_path(self, where: str, path: Any, class_name: Any = None) -> None:
-        if not isinstance(path, str):
-            raise UserError(f'{where} is {path!r}. Give text, such as "animal/bird/jay".')
+    def is_class(self, name: str) -> bool:
+        return self._key(name) in self._class_keys
+
+    @functools.cached_property
+    def _class_keys(self) -> set[str]:
+        return set(map(self._key, self._classes))
+
+    def add_paths(self, paths: Sequence[tuple[str, Any, Any]]) -> None:
+        """Takes where each was found, its text, and the name of its class or None."""
+        for where, path, _ in paths:
+            if not isinstance(path, str):
+                raise UserError(f'{where} is {path!r}. Give text, such as "animal/bird/jay".')
+        arrows, slashes = (sum(mark in path for _, path, _ in paths) for mark in ">/")
+        is_spaced = 2 * sum(" > " in path for _, path, _ in paths) > len(paths)
+        self._separator = ">" if (arrows > slashes or is_spaced) and not self._as_released else "/"
+        for where, path, class_name in paths:
+            self.add_levels(f'{where} ("{path}")', self._parts(path), class_name)
+
+    def add_levels(self, where: str, names: Sequence[str], class_name: Any = None) -> None:
         node = TOP
-        for name in _parts(path):
-            node = self.add_child(f'{where} ("{path}")', node, name)
+        for name in names:
+            node = self.add_child(where, node, name)
         self._path_ends.add(node)
         if (
             class_name is not None
             and self._assigned.setdefault(self._key(class_name), node) != node
         ):
-            raise UserError(f'{where}: "{class_name}" has a second path, "{path}". Keep one.')
+            raise UserError(f'{where}: "{class_name}" has a second path. Keep one.')
 
     def add_edges(self, edges: Sequence[tuple[str, Sequence[Any]]]) -> None:
         """Takes each edge with where it was found. A blank parent marks a root."""
@@ -61,6 +84,9 @@ class TreeBuilder:
             if _tidy(edge[0]).casefold() == _tidy(edge[1]).casefold():  # As in Bag above bag.
                 self._case_matters.add(_tidy(edge[0]).casefold())
         nodes: dict[str, int] = {}
+        above: dict[int, dict[int, float]] = defaultdict(
+            dict
+        )  # Each parent, with its edge's weight.
 
         def node_of(name: Any) -> int:
             if self._key(name) not in nodes:
@@ -77,30 +103,36 @@ class TreeBuilder:
                     "leave a root's parent blank."
                 )
             if parent != TOP:
-                self._link(where, parent, node, _length(where, *weight))
+                if above[node].setdefault(parent, length := _length(where, *weight)) != length:
+                    raise UserError(
+                        f'{where}: the edge above "{name}" has a second weight. Keep one.'
+                    )
             elif any(weight):  # It counts if a root is added above this one.
                 self._weights[node] = _length(where, *weight)
+        self._choose_parents(above)
 
     def finish(self) -> dict[str, tuple[Any, ...]]:
         """The fields of a `LabelTree`, in an order that does not depend on the file's."""
-        self._refuse_cycles()
         class_nodes = self._class_nodes()
         self._join_split_names(class_nodes)
         self._warn_of_split_groups(set(class_nodes))
         # Listing each class's path from the top visits parents first and skips unused branches.
-        lineages = [self._lineage(node) for node in class_nodes]
-        kept = list(dict.fromkeys(node for lineage in lineages for node in lineage))
-        if len({lineage[0] for lineage in lineages}) > 1:
+        visited: dict[int, None] = {}
+        for node in class_nodes:
+            visited |= dict.fromkeys(self._lineage(node, visited))
+        kept = list(visited)
+        self._warn_of_second_parents(kept)
+        if len(tops := [node for node in kept if self._parents[node] == TOP]) > 1:
             root = self._new("root", TOP, 0.0)
-            for lineage in lineages:
-                self._parents[lineage[0]] = root
+            for top in tops:
+                self._parents[top] = root
             kept.insert(0, root)
         place = {TOP: -1} | {node: at for at, node in enumerate(kept)}
         parents = tuple(place[self._parents[node]] for node in kept)
-        if len(class_nodes) > 2 and max(parents) == 0:
+        if len(class_nodes) > 2 and parents.count(0) == len(class_nodes):
             warnings.warn(
-                f"{self.source} puts every class directly under the root, so it has no groups. "
-                "Check that parents come before their children.",
+                f"{self.source} gives every class a branch of its own, so it has no groups. Check "
+                "that parents come before their children.",
                 stacklevel=3,
             )
         return {
@@ -121,30 +153,34 @@ class TreeBuilder:
         self._weights.append(weight)
         return len(self._names) - 1
 
-    def _link(self, where: str, parent: int, node: int, weight: float) -> None:
-        name, before = self._names[node], self._parents[node]
-        if before not in (TOP, parent):
+    def _choose_parents(self, above: dict[int, dict[int, float]]) -> None:
+        """The longest lineage says most about a class. It also undoes a transitive closure."""
+        try:
+            order = list(graphlib.TopologicalSorter(above).static_order())
+        except graphlib.CycleError as error:
+            names = " > ".join(self._names[member] for member in error.args[1])
             raise UserError(
-                f'{where}: "{name}" has a second parent, "{self._names[parent]}", beside '
-                f'"{self._names[before]}". Keep one; or, if they are different nodes of one name, '
-                "give the tree as paths."
-            )
-        if before == parent and self._weights[node] != weight:
-            raise UserError(f'{where}: the edge above "{name}" has a second weight. Keep one.')
-        self._parents[node], self._weights[node] = parent, weight
+                f"{self.source} has a cycle: {names}. Remove one of its edges."
+            ) from None
+        depths: dict[int, int] = Counter()
+        for node in filter(above.__contains__, order):
+            parent = min(above[node], key=lambda at: (-depths[at], self._key(self._names[at])))
+            self._parents[node], self._weights[node] = parent, above[node][parent]
+            depths[node] = depths[parent] + 1
+            if len(above[node]) > 1:
+                self._settled.add(node)
 
-    def _refuse_cycles(self) -> None:
-        rooted = {TOP}
-        for node in range(len(self._names)):
-            trail: dict[int, None] = {}
-            while node not in rooted:
-                if node in trail:
-                    cycle = [*list(trail)[list(trail).index(node) :], node]
-                    names = " > ".join(self._names[member] for member in reversed(cycle))
-                    raise UserError(f"{self.source} has a cycle: {names}. Remove one of its edges.")
-                trail[node] = None
-                node = self._parents[node]
-            rooted.update(trail)
+    def _warn_of_second_parents(self, kept: list[int]) -> None:
+        settled = (node for node in kept if node in self._settled)
+        if choices := [
+            f'"{self._names[at]}" under "{self._names[self._parents[at]]}"' for at in settled
+        ]:
+            warnings.warn(
+                f"{self.source} gives some nodes a second parent. Each keeps the one with the "
+                f"longest lineage: {listing(choices, 5)}. To choose otherwise, remove that edge; "
+                "or, for different nodes of one name, give the tree as paths.",
+                stacklevel=4,
+            )
 
     def _warn_of_split_groups(self, class_nodes: set[int]) -> None:
         """A slip in a group's name makes a second group, which no other check can see."""
@@ -157,9 +193,10 @@ class TreeBuilder:
                     message = f'{self.source} has both "{other}" and "{name}", as separate groups.'
                     warnings.warn(f"{message} If they are one, spell them alike.", stacklevel=4)
 
-    def _lineage(self, node: int) -> list[int]:
+    def _lineage(self, node: int, known: Container[int] = ()) -> list[int]:
+        """From the top down, without those of its ancestors that are `known`."""
         lineage = [node]
-        while (node := self._parents[node]) != TOP:
+        while (node := self._parents[node]) != TOP and node not in known:
             lineage.append(node)
         return lineage[::-1]
 
@@ -167,9 +204,11 @@ class TreeBuilder:
         return "/".join(self._names[member] for member in self._lineage(node))
 
     def _class_nodes(self) -> list[int]:
-        by_name = defaultdict(list)
+        by_name: dict[Any, list[int]] = defaultdict(list)
         for node, name in enumerate(self._names):
             by_name[self._key(name)].append(node)
+            if (parent := self._parents[node]) != TOP:  # A name such as "other" may repeat often.
+                by_name[self._key(self._names[parent]), self._key(name)].append(node)
         found = [self._candidates(name, by_name) for name in self._classes]
         if missing := [name for name, nodes in zip(self._classes, found, strict=True) if not nodes]:
             taken = {self._names[node] for nodes in found for node in nodes}
@@ -195,18 +234,20 @@ class TreeBuilder:
                 )
         return [nodes[0] for nodes in found]
 
-    def _candidates(self, name: str, by_name: dict[str, list[int]]) -> list[int]:
+    def _candidates(self, name: str, by_name: dict[Any, list[int]]) -> list[int]:
         if self._key(name) in self._assigned:
             return [self._assigned[self._key(name)]]
         if named := by_name.get(self._key(name)):
+            if len(named) == 1:
+                return named
             # In bag/bag, the class is the node that was listed, or else the leaf.
             listed = [node for node in named if node in self._path_ends]
             above = {member for node in named for member in self._lineage(node)[:-1]}
             return listed or [node for node in named if node not in above]
-        keys = [self._key(part) for part in _parts(name)]
+        keys = [self._key(part) for part in self._parts(name)]
         ends = {
             node: [self._key(self._names[member]) for member in self._lineage(node)]
-            for node in by_name.get(keys[-1], ())
+            for node in by_name.get(tuple(keys[-2:]) if keys[1:] else keys[0], ())
         }
         whole = [node for node, path in ends.items() if path == keys]
         return whole or [node for node, path in ends.items() if path[-len(keys) :] == keys]
@@ -215,9 +256,11 @@ class TreeBuilder:
         """A slash in a name such as `T-shirt/top` has made a level, which holds nothing else."""
         children, occupied = Counter(self._parents), set(class_nodes)
         for name, node in zip(self._classes, class_nodes, strict=True):
-            lineage, parts = self._lineage(node), _parts(name)
+            if len(parts := self._parts(name)) == 1:
+                continue
+            lineage = self._lineage(node)
             levels = lineage[-len(parts) : -1]
-            was_split = len(lineage) > len(parts) > 1 and self._key(self._names[node]) == self._key(
+            was_split = len(lineage) > len(parts) and self._key(self._names[node]) == self._key(
                 parts[-1]
             )
             if was_split and all(
@@ -225,9 +268,10 @@ class TreeBuilder:
             ):
                 self._names[node], self._parents[node] = name, self._parents[levels[0]]
 
-
-def _parts(path: str) -> list[str]:
-    return path.strip().strip("/").split("/")
+    def _parts(self, path: str) -> list[str]:
+        if self._separator == "/":
+            return path.strip().strip("/").split("/")
+        return path.split(" > ") if " > " in path else path.strip().strip(">").split(">")
 
 
 def _tidy(name: Any) -> str:

@@ -1,8 +1,8 @@
 """The kinds of tree file. Internal."""
 
-import dataclasses
 import json
 import re
+import reprlib
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,8 +13,11 @@ from hyperspace_jax import tables
 from hyperspace_jax.errors import UserError, listing
 from hyperspace_jax.io import files
 from hyperspace_jax.tables.text import read_text
+from hyperspace_jax.trees import grids
 from hyperspace_jax.trees.builder import TOP, TreeBuilder
 
+MOST_LEVELS = 200  # Of nested dicts and lists, which Python reads by recursion.
+_NUMBERED = re.compile(r"(?:(\d+) - )?(.*)")
 _SHIPPED = Path(__file__).with_name("shipped")
 _EDGE_COLUMNS = ("parent", "child")
 _PATH_COLUMNS = ("label", "path")
@@ -41,7 +44,12 @@ def leaves(source: files.PathLike) -> tuple[str, ...]:
     return tuple(sorted(set(table.text("child")) - set(table.text("parent"))))
 
 
-def add_file(builder: TreeBuilder, path: Path) -> None:
+@tables.collector_paused()
+def read(
+    source: files.PathLike, class_names: Iterable[Any], *, as_released: bool = False
+) -> dict[str, Any]:
+    """The fields of a `LabelTree`."""
+    builder, path = TreeBuilder(class_names, str(source), as_released=as_released), locate(source)
     tables.refuse_other_spreadsheets(path)
     text = "" if tables.is_binary(path) else read_text(path)
     lines = [(at, line.strip()) for at, line in enumerate(text.splitlines(), 1) if line.strip()]
@@ -49,34 +57,49 @@ def add_file(builder: TreeBuilder, path: Path) -> None:
         add_nested(builder, _parse_json(text, path))
     elif table := tables.read_if_it_has(path, _PATH_COLUMNS):
         _warn_of_unused(table.path, table.columns, _PATH_COLUMNS)
-        for row, (name, route) in enumerate(zip(*map(table.text, _PATH_COLUMNS), strict=True)):
-            builder.add_path(table.where(row), route, name)
-    elif "/" not in text:
-        _add_edge_table(builder, tables.read_table(path, required=_EDGE_COLUMNS))
+        places = map(table.where, range(len(table.lines)))
+        builder.add_paths(list(zip(places, table.text("path"), table.text("label"), strict=True)))
     elif table := tables.read_if_it_has(path, _EDGE_COLUMNS):
         _add_edge_table(builder, table)
-    elif 2 * sum(bool(re.match(r"[^/]*[\t,;|]", line)) for _, line in lines) > len(lines):
-        raise UserError(
-            f"{path} looks like a table, but no header line names the columns parent, child or "
-            "label, path. Add or correct the header."
-        )
+    elif _are_paths([line for _, line in lines]):
+        numbered = [
+            (f"{path}, line {at}", _NUMBERED.fullmatch(line.strip('"'))) for at, line in lines
+        ]
+        builder.add_paths(_with_numbers(numbered))
     else:
-        for number, line in lines:
-            builder.add_path(f"{path}, line {number}", line.strip('"'))
+        grids.add(builder, tables.read_rows(path))
+    return builder.finish()
+
+
+def _are_paths(lines: list[str]) -> bool:
+    """In a table, most lines have a delimiter before any separator."""
+    has_separator = any("/" in line or ">" in line for line in lines)
+    in_table = sum(bool(re.match(r"[^/>]*[\t,;|]", line)) for line in lines)
+    return has_separator and 2 * in_table <= len(lines)
+
+
+def _with_numbers(lines: list[tuple[str, Any]]) -> list[tuple[str, str, str | None]]:
+    """Google's product taxonomy leads each path with its class's number."""
+    if 2 * sum(bool(found[1]) and " > " in found[2] for _, found in lines) > len(lines):
+        return [(where, found[2], found[1]) for where, found in lines]
+    return [(where, found[0], None) for where, found in lines]
 
 
 def add_nested(builder: TreeBuilder, nested: Any) -> None:
     if isinstance(nested, list) and all(isinstance(item, str) for item in nested):
-        for at, path in enumerate(nested):
-            builder.add_path(f"{builder.source}, entry {at}", path)
+        builder.add_paths(
+            [(f"{builder.source}, entry {at}", p, None) for at, p in enumerate(nested)]
+        )
     else:
-        _add_children(builder, builder.source, TOP, nested)
+        _add_children(builder, builder.source, TOP, nested, 0)
 
 
-def _add_children(builder: TreeBuilder, where: str, parent: int, children: Any) -> None:
+def _add_children(builder: TreeBuilder, where: str, parent: int, children: Any, depth: int) -> None:
     def add(name: Any, below: Any = None, weight: Any = 1.0) -> None:
+        if depth == MOST_LEVELS:
+            raise _too_deep(builder.source)
         node = builder.add_child(where, parent, name, weight)
-        _add_children(builder, f'{builder.source}, under "{name}"', node, below)
+        _add_children(builder, f'{builder.source}, under "{name}"', node, below, depth + 1)
 
     if isinstance(children, Mapping) and isinstance(children.get("name"), str | int):
         _warn_of_unused(builder.source, children, ("name", "children", "weight"))
@@ -87,17 +110,25 @@ def _add_children(builder: TreeBuilder, where: str, parent: int, children: Any) 
     elif isinstance(children, list | tuple):
         for child in children:
             if isinstance(child, Mapping):
-                _add_children(builder, where, parent, child)
+                _add_children(builder, where, parent, child, depth)
             elif isinstance(child, str | int):
                 add(child)
             else:
-                raise UserError(f"{where}: found {child!r}. List only names, or dicts of them.")
+                found = reprlib.repr(child)
+                raise UserError(f"{where}: found {found}. List only names, or dicts of them.")
     elif children is not None:
         # {"jay": "bird"} could as well give the parent as the only child.
         raise UserError(
             f"{where}: found {children!r}. Map each parent to a list of its children, such as "
             '{"bird": ["jay"]}.'
         )
+
+
+def _too_deep(source: object) -> UserError:
+    return UserError(
+        f"{source} is nested more than {MOST_LEVELS} levels deep. Give it as a table of parent and "
+        "child, which may have any depth."
+    )
 
 
 def _warn_of_unused(where: str, given: Iterable[Any], known: Sequence[str]) -> None:
@@ -112,11 +143,10 @@ def _add_edge_table(builder: TreeBuilder, table: tables.Table) -> None:
     parents = table.column("parent")
     weights: Any = [1.0] * len(parents)
     if "weight" in table.columns:
-        pairs = zip(table.column("weight"), parents, strict=True)
+        given = table.numbers([table.columns.index("weight")])[:, 0].tolist()
+        pairs = zip(given, table.column("weight"), parents, strict=True)
         # A root needs no weight.
-        cells = [weight if parent or weight else "1" for weight, parent in pairs]
-        only_weights = dataclasses.replace(table, columns=("weight",), cells=[cells])
-        weights = only_weights.numbers([0])[:, 0].tolist()
+        weights = [number if cell else "" if parent else 1.0 for number, cell, parent in pairs]
     edges = zip(parents, table.text("child"), weights, strict=True)
     builder.add_edges([(table.where(row), edge) for row, edge in enumerate(edges)])
 
@@ -129,6 +159,8 @@ def _parse_json(text: str, path: Path) -> Any:
 
     try:
         return json.loads(text, object_pairs_hook=without_repeats)
+    except RecursionError:
+        raise _too_deep(path) from None
     except json.JSONDecodeError as error:
         raise UserError(
             f"{path}, line {error.lineno}: not valid JSON ({error.msg}). Correct it."

@@ -45,7 +45,11 @@ class LabelTree:
 
     @classmethod
     def from_edges(cls, edges: Iterable[Sequence[Any]], class_names: Iterable[Any]) -> Self:
-        """From `(parent, child)` or `(parent, child, weight)`. A name stands for one node."""
+        """From `(parent, child)` or `(parent, child, weight)`. A name stands for one node.
+
+        A node with several parents keeps the one with the longest lineage, or of those the first by
+        name.
+        """
         builder = TreeBuilder(class_names, "The tree")
         builder.add_edges([(f"The tree's edge {at}", edge) for at, edge in enumerate(edges)])
         return cls(**builder.finish())
@@ -54,14 +58,13 @@ class LabelTree:
     def from_paths(
         cls, paths: Iterable[str] | Mapping[Any, str], class_names: Iterable[Any]
     ) -> Self:
-        """From paths such as `animal/bird/jay`, or a dict from each class's name to its path.
+        """From paths such as `pet/cat` or `pet > cat`, or a dict from class names to paths.
 
         The same name under different parents stands for different nodes.
         """
         builder = TreeBuilder(class_names, "The tree")
         named = paths.items() if isinstance(paths, Mapping) else [(None, path) for path in paths]
-        for at, (name, path) in enumerate(named):
-            builder.add_path(f"The tree's path {at}", path, name)
+        builder.add_paths([(f"The tree's path {at}", *pair[::-1]) for at, pair in enumerate(named)])
         return cls(**builder.finish())
 
     @classmethod
@@ -78,12 +81,10 @@ class LabelTree:
     def load(cls, source: files.PathLike, class_names: Iterable[Any]) -> Self:
         """From a file, or a shipped tree's name, such as "cifar100".
 
-        The file is nested JSON; a table of `parent`, `child` and optionally `weight`; a table of
-        `label` and `path`; or one path per line.
+        The file is nested JSON; a list of edges, or a table of `parent`, `child` and optionally
+        `weight`; a table with a column per level, or of `label` and `path`; or one path per line.
         """
-        builder = TreeBuilder(class_names, str(source))
-        reading.add_file(builder, reading.locate(source))
-        return cls(**builder.finish())
+        return cls(**reading.read(source, class_names))
 
     def path(self, label: int) -> tuple[str, ...]:
         """The names from the root down to the class of this index."""

@@ -1,19 +1,21 @@
 """Applies a run or a backbone to the examples of a file: `hyperspace predict` and `embed`."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from hyperspace_jax.data import opening, sources
+from hyperspace_jax.data.dataset import Split
 from hyperspace_jax.data.reader import Reader
 from hyperspace_jax.errors import UserError
-from hyperspace_jax.io import files, formatting, npz
+from hyperspace_jax.io import files, formatting
 from hyperspace_jax.models import weight_files
 from hyperspace_jax.ood.detector import needs_network
 from hyperspace_jax.runs.run import Run, load_run
-from hyperspace_jax.tables import tabular
-from hyperspace_jax.workflows import backbone
+from hyperspace_jax.tables.roles import Roles
+from hyperspace_jax.workflows import backbone, embedding_files
 from hyperspace_jax.workflows.backbone import Backbone, load_backbone
 
 Columns = dict[str, Sequence[object]]
@@ -42,21 +44,22 @@ def predict_rows(
     *,
     array: str | None,
     skip: bool,
-    roles: tabular.Roles,
+    roles: Roles,
 ) -> str:
     """Writes a table of all that the model says of each example, and returns a report."""
     table = new_file(out, ".csv")
-    inputs, ids = read_rows(model._network.reader, data, array, skip=skip, roles=roles)
+    examples = read_rows(model._network.reader, data, array, skip=skip, roles=roles)
+    inputs = examples.inputs
     columns = _of_run(model, inputs) if isinstance(model, Run) else _of_backbone(model, inputs)
-    write_rows(table, ids, columns)
+    write_rows(table, examples, columns)
     return f"Saved the {', '.join(columns)} of {len(inputs)} examples as {table}."
 
 
 def embed_rows(
-    model: Run | Backbone, data: str, out: files.PathLike, *, skip: bool, roles: tabular.Roles
+    model: Run | Backbone, data: str, out: files.PathLike, *, skip: bool, roles: Roles
 ) -> str:
     """Writes the data with embeddings in place of inputs, as `ood`, `cluster` and `train` read."""
-    path, network = new_file(out, ".npz"), model._network
+    path, network = new_file(out, ".npz", ".csv", ".parquet"), model._network
     tfds_dir = model.config.data.tfds_dir if isinstance(model, Run) else None
     roles = roles.after(network.reader.roles)
     given = sources.read_source(data, tfds_dir=tfds_dir, needs_labels=False, roles=roles)
@@ -68,19 +71,18 @@ def embed_rows(
     }
     if not inputs:
         raise UserError(f"{data} has no examples to embed. Save them as x_train.")
-    kept = {name: part for name, part in given.items() if name.startswith(("y_", "id_", "class_"))}
     embedded = {name: network.embed(x) for name, x in inputs.items()}
-    npz.write(path, kept | embedded)
+    embedding_files.write(path, given | embedded)
     counts = ", ".join(f"{name} ({len(x)} examples)" for name, x in inputs.items())
     return f"Saved {counts} in {next(iter(embedded.values())).shape[1]} dimensions as {path}."
 
 
-def read_rows(
-    reader: Reader, data: str, array: str | None, *, skip: bool, roles: tabular.Roles
-) -> tuple[np.ndarray, np.ndarray | None]:
-    inputs, ids = sources.read_rows(data, array, roles.after(reader.roles))
-    given = _opened(reader, {"x_rows": inputs} | ({} if ids is None else {"id_rows": ids}), skip)
-    return reader.checked(given["x_rows"], data), given.get("id_rows")
+def read_rows(reader: Reader, data: str, array: str | None, *, skip: bool, roles: Roles) -> Split:
+    found = sources.read_rows(data, array, roles.after(reader.roles))
+    ids = {} if found.ids is None else {"id_rows": found.ids}
+    given = _opened(reader, {"x_rows": found.inputs, **ids}, skip)
+    inputs = reader.checked(given["x_rows"], data)
+    return dataclasses.replace(found, inputs=inputs, ids=given.get("id_rows"))
 
 
 def _opened(reader: Reader, given: dict, skip: bool) -> dict:
@@ -105,15 +107,17 @@ def _of_run(run: Run, inputs: np.ndarray) -> Columns:
     return columns
 
 
-def new_file(out: files.PathLike, suffix: str | None = None) -> Path:
+def new_file(out: files.PathLike, *suffixes: str) -> Path:
     path = files.any_path(out)
     if path.exists():
         raise UserError(f"{path} exists. Remove it, or choose another name.")
-    if suffix and path.suffix.lower() != suffix:
-        raise UserError(f"{path} would be a {suffix} file. Give it a name that ends so.")
+    if suffixes and path.suffix.lower() not in suffixes:
+        kinds = " or ".join(suffixes)
+        raise UserError(f"{path} would be a {kinds} file. Give it a name that ends so.")
     return path
 
 
-def write_rows(path: Path, ids: np.ndarray | None, columns: Mapping[str, Sequence[object]]) -> None:
+def write_rows(path: Path, examples: Split, columns: Mapping[str, Sequence[object]]) -> None:
     files.make_folder(path.parent)
-    files.write_text(path, formatting.as_csv(formatting.by_row(columns, ids)))
+    lines = formatting.by_row(columns, examples.ids, examples.rows, examples.carried)
+    files.write_text(path, formatting.as_csv(lines))

@@ -12,7 +12,7 @@ import numpy as np
 from hyperspace_jax import plots
 from hyperspace_jax.config.table import Config
 from hyperspace_jax.data import arrays, class_splits, sources
-from hyperspace_jax.data.dataset import Dataset
+from hyperspace_jax.data.dataset import Dataset, filled
 from hyperspace_jax.errors import UserError, listing, require
 from hyperspace_jax.evaluation import summary
 from hyperspace_jax.evaluation.detection import Detection, check_near
@@ -28,7 +28,7 @@ from hyperspace_jax.ood.odin import Odin
 from hyperspace_jax.ood.registry import choose
 from hyperspace_jax.plots import canvas
 from hyperspace_jax.runs.run import Run
-from hyperspace_jax.tables.tabular import Roles
+from hyperspace_jax.tables.roles import Roles
 
 _STUDIED_KS = (2, 5, 10, 20, 50, 100, 200)
 _STUDIED_DEVIATIONS = (0.0, 1.0, 2.0, 3.0)
@@ -47,6 +47,8 @@ def compare_detectors(
     run_data: inputs.Data | None = None,
     label_column: str | None = None,
     id_column: str | None = None,
+    ignore_columns: Sequence[str] = (),
+    empty_cells: str | None = None,
 ) -> dict[str, float]:
     """Fits, calibrates, evaluates and saves detectors.
 
@@ -71,6 +73,9 @@ def compare_detectors(
         run_data: For a run whose data has moved or was a dict: that data, with any `x_ood_NAME`.
         label_column: A table's column of labels, if it is not `label`.
         id_column: A table's column of example ids, if that is not plain from its name.
+        ignore_columns: A table's columns that are not features.
+        empty_cells: "drop" leaves out a table's rows that have any, and "fill" gives each the
+            training rows' mean. By default they are refused.
 
     Returns:
         The content of `results.json`.
@@ -80,7 +85,8 @@ def compare_detectors(
     check_keep(keep)
     require(bool(specs), "detectors", specs, "one or more names")
     require(0 <= seed < 2**32, "seed", seed, "from 0 to 4294967295")
-    subject, head, has_logits = _subject(data, run_data, seed, Roles(label_column, id_column))
+    roles = Roles.given(label_column, id_column, ignore_columns, empty_cells)
+    subject, head, has_logits = _subject(data, run_data, seed, roles)
     held_out = [class_splits.HELD_OUT] if hold_out_classes else []
     check_near(near, [*subject.dataset.ood_sets, *held_out], "near (--near)")
     if hold_out_classes and any(spec != "all" and choose(spec).scorer is Odin for spec in specs):
@@ -148,7 +154,8 @@ def _subject(
         )
     if "head_bias" in given and "head_weights" not in given:
         raise UserError(f"{source} has head_bias, but lacks head_weights. Add it.")
-    return Subject(dataset), _given_head(given, dataset) if "head_weights" in given else None, False
+    head = _given_head(given, dataset) if "head_weights" in given else None
+    return Subject(filled(dataset)), head, False
 
 
 def _given_head(given: arrays.Arrays, dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:

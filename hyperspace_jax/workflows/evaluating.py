@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from hyperspace_jax.config.table import Config, Ood
 from hyperspace_jax.data import arrays, opening, sources
-from hyperspace_jax.data.dataset import Dataset, hold_out
+from hyperspace_jax.data.dataset import Dataset, filled, hold_out
 from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.evaluation import detectors, evaluator, summary
 from hyperspace_jax.evaluation.classification import Classification
@@ -23,7 +23,7 @@ from hyperspace_jax.io import files, outputs
 from hyperspace_jax.jobs import inputs
 from hyperspace_jax.registry import values
 from hyperspace_jax.registry.limits import Positive
-from hyperspace_jax.tables.tabular import Roles
+from hyperspace_jax.tables.roles import Roles
 from hyperspace_jax.trees.ball import Ball
 from hyperspace_jax.workflows import reports
 
@@ -43,6 +43,8 @@ def evaluate(
     out: files.PathLike | None = None,
     label_column: str | None = None,
     id_column: str | None = None,
+    ignore_columns: Sequence[str] = (),
+    empty_cells: str | None = None,
 ) -> dict[str, float]:
     """Evaluates embeddings by probes, retrieval, clustering, a tree and detectors, as inputs allow.
 
@@ -62,6 +64,9 @@ def evaluate(
         out: Gets `results.json`, `plots/` and `report.html`. By default nothing is written.
         label_column: A table's column of labels, if it is not `label`.
         id_column: A table's column of example ids, if that is not plain from its name.
+        ignore_columns: A table's columns that are not features.
+        empty_cells: "drop" leaves out a table's rows that have any, and "fill" gives each the
+            training rows' mean. By default they are refused.
 
     Returns:
         The metrics by name. A notebook shows them as a table.
@@ -74,8 +79,10 @@ def evaluate(
     require(metric in DISTANCES, "metric", metric, "cosine, euclidean or poincare")
     curvature = values.coerce("curvature", curvature, Positive | None)
     require(not curvature or metric == "poincare", "metric", metric, "poincare with a curvature")
-    whole = _read(data, labels, Roles(label_column, id_column), not extra)
-    dataset = _with_test_split(whole)
+    roles = Roles.given(label_column, id_column, ignore_columns, empty_cells)
+    whole = _read(data, labels, roles, not extra)
+    dataset = filled(_with_test_split(whole))
+    whole = filled(whole, dataset.means)
     subject = Subject(dataset, metric=metric, curvature=curvature, reports_validation=False)
     subject.whole = whole.test or whole.val or whole.train
     loaded, chosen = (

@@ -17,7 +17,7 @@ from hyperspace_jax.ood.detector import (
 )
 from hyperspace_jax.runs.folder import RunFolder
 from hyperspace_jax.runs.run import Run
-from hyperspace_jax.tables import tabular
+from hyperspace_jax.tables.roles import Roles
 from hyperspace_jax.workflows.applying import new_file, read_rows, write_rows
 
 
@@ -33,7 +33,7 @@ def flag_rows(
     embedded: bool,
     scorer: str | None,
     skip: bool,
-    roles: tabular.Roles,
+    roles: Roles,
 ) -> str:
     """Writes a table of each example's score and flag, and returns the report to print."""
     detector, table = ood.load(detector_path, scorer=scorer), new_file(out, ".csv")
@@ -47,14 +47,14 @@ def flag_rows(
     if model and not network:
         raise UserError("--model has no effect, since no run embeds the examples. Leave it out.")
     if network:
-        inputs, ids = read_rows(network._network.reader, data, array, skip=skip, roles=roles)
+        examples = read_rows(network._network.reader, data, array, skip=skip, roles=roles)
     elif skip or files.any_path(data).is_dir():
         raise UserError(
             f"{detector_path} takes embeddings, not images. Make them with `hyperspace embed`."
         )
     else:
-        fitted_on = tabular.Roles(features=origin_of(detector).feature_names)
-        inputs, ids = sources.read_rows(data, array, roles.after(fitted_on))
+        examples = sources.read_rows(data, array, roles.after(origin_of(detector).roles))
+    inputs = examples.inputs
     if network and needs_network(detector):
         detector = joined(detector, network._network, network._predictor)
     else:
@@ -67,7 +67,9 @@ def flag_rows(
     if found is not None:
         columns["cone_label"] = found.labels.tolist()
         columns["cone_row"] = [None if row < 0 else row for row in found.rows.tolist()]
-    write_rows(table, ids, columns)
+        if id_of := origin_of(detector).id_by_row():
+            columns["cone_id"] = [id_of.get(row) for row in found.rows.tolist()]
+    write_rows(table, examples, columns)
     flagged = int((scores > threshold).sum())
     return (
         f"{detector.name} flags {flagged} of {len(inputs)} examples ({flagged / len(inputs):.1%}), "

@@ -8,6 +8,7 @@ import pytest
 from hyperspace_jax import LabelTree, UserError, labels
 from hyperspace_jax.data import given_pairs, sources
 from hyperspace_jax.tables import tabular
+from hyperspace_jax.tables.roles import USUAL, Roles
 
 NAMES = ["<b>x</b>", "=1+1", "$a_b$", "50%", "NA", "猫"]
 FRAME = pd.DataFrame(
@@ -18,7 +19,7 @@ FRAME = pd.DataFrame(
         "b": np.arange(24) % 3,
     }
 )
-ROLES = tabular.Roles("kind", " PATIENT")
+ROLES = Roles("kind", " PATIENT")
 
 
 def workbook(path, **sheets):
@@ -48,7 +49,7 @@ def saved(form, folder):
 @pytest.mark.parametrize("form", ["xlsx", "parquet", "csv", "csv in blocks", "frame", "index"])
 def test_every_form_gives_the_same_arrays(form, tmp_path, monkeypatch):
     if "blocks" in form:
-        monkeypatch.setattr("hyperspace_jax.tables.table._BLOCK_CELLS", 48)
+        monkeypatch.setattr("hyperspace_jax.tables.table._BLOCK_ROWS", 12)
     found = tabular.read(saved(form, tmp_path), labels="required", roles=ROLES)
     np.testing.assert_array_equal(found["x_train"], FRAME[["a", "b"]])
     assert found["y_train"].tolist() == NAMES * 4
@@ -56,7 +57,7 @@ def test_every_form_gives_the_same_arrays(form, tmp_path, monkeypatch):
 
 
 def test_a_long_table_is_checked_across_its_blocks(tmp_path, monkeypatch):
-    monkeypatch.setattr("hyperspace_jax.tables.table._BLOCK_CELLS", 4)
+    monkeypatch.setattr("hyperspace_jax.tables.table._BLOCK_ROWS", 2)
     for last, message in (
         ("1,5", "line 7.*decimals or thousands"),
         ("1_0", "line 7.*not a number"),
@@ -76,19 +77,27 @@ def test_a_column_of_vectors_is_spread_out(tmp_path):
 
 def test_serial_numbers_never_become_a_feature_in_silence():
     with pytest.warns(UserWarning, match='"patient" is used as a feature.*--id-column'):
-        tabular.read(FRAME, labels="required", roles=tabular.Roles("kind"))
+        tabular.read(FRAME, labels="required", roles=Roles("kind"))
 
 
 @pytest.mark.parametrize(
     ("frame", "roles", "message"),
     [
-        (FRAME, tabular.USUAL, 'no column "label".*--label-column'),
-        (FRAME, tabular.Roles("knd"), 'Did you mean "kind"'),
-        (FRAME, tabular.Roles("kind", "kind"), "both"),
-        (FRAME.assign(note="x"), ROLES, 'row 0: column "note" holds "x".*--id-column'),
+        (FRAME, USUAL, 'no column "label".*--label-column'),
+        (FRAME, Roles("knd"), 'Did you mean "kind"'),
+        (FRAME, Roles("kind", "kind"), "both"),
+        (
+            FRAME.assign(note="x"),
+            ROLES,
+            'row 0: column "note" holds "x".*--ignore-columns.*--id-column',
+        ),
         (FRAME.assign(a=FRAME["a"].mask(FRAME.index == 3)), ROLES, 'row 3: column "a" is blank'),
         (FRAME.assign(Kind=FRAME["Kind"].mask(FRAME.index == 5)), ROLES, 'row 5.*"kind" is blank'),
         (FRAME.assign(a=[[1, 2]] * 23 + [[1]]), ROLES, "row 23: this is not a list of 2"),
+        (FRAME.assign(a=np.nan), ROLES, '"a" has no values.*--ignore-columns'),
+        (FRAME.assign(a=[1, None] * 12), ROLES, "12, in 12 of 24 rows.*drop.*fill"),
+        (FRAME, Roles("kind", ignored=("patent",)), '--ignore-columns.*Did you mean "patient"'),
+        (FRAME, Roles("kind", ignored=("Kind",)), '"kind" is in use'),
         (FRAME.assign(A=1), ROLES, 'two columns are "a"'),
     ],
 )
@@ -126,16 +135,16 @@ def test_new_examples_are_found_by_the_training_tables_columns(tmp_path):
     (tmp_path / "new.csv").write_text("Exported today, batch 2\nB,note,A\n1,hello,2\n")
     with pytest.warns(UserWarning, match="had no note"):
         found = tabular.read(
-            tmp_path / "new.csv", labels="ignored", roles=tabular.Roles(features=("a", "b"))
+            tmp_path / "new.csv", labels="ignored", roles=Roles(features=("a", "b"))
         )
     assert found["x_train"].tolist() == [[2, 1]]
     with pytest.raises(UserError, match='lacks the training table\'s columns "c"'):
-        tabular.rows_of(FRAME, tabular.Roles(features=("a", "c")))
+        tabular.rows_of(FRAME, Roles(features=("a", "c")))
 
 
 def test_data_frames_in_a_dict_are_matched_by_name():
     given = {"x_train": FRAME[["a", "b"]], "x_test": FRAME[["b", "a"]]}
-    found = sources.read_memory(given, needs_labels=False, roles=tabular.USUAL)
+    found = sources.read_memory(given, needs_labels=False, roles=USUAL)
     np.testing.assert_array_equal(found["x_train"], found["x_test"])
 
 
@@ -147,3 +156,47 @@ def test_labels_that_a_spreadsheet_has_changed_are_not_new_classes(tmp_path):
         tabular.read(tmp_path / "rows.csv", labels="required")
     with pytest.raises(UserError, match=r"row 1.*missing"):
         labels.as_labels(["a", float("nan")], "y")
+
+
+def test_true_and_false_are_numbers_in_a_file_as_in_a_frame(tmp_path):
+    dummies = pd.get_dummies(pd.DataFrame({"size": [1.5, 2.5], "site": ["n", "s"]}))
+    dummies.to_csv(tmp_path / "rows.csv", index=False)
+    for source in (dummies, tmp_path / "rows.csv"):
+        assert tabular.read(source, labels="optional")["x_train"].tolist() == [
+            [1.5, 1, 0],
+            [2.5, 0, 1],
+        ]
+
+
+def test_no_index_that_pandas_left_is_a_feature_except_for_a_released_run():
+    saved_twice = FRAME[["a", "b"]].assign(**{"Unnamed: 0.1": np.arange(24)[::-1]})
+    with pytest.warns(UserWarning, match="unnamed: 0.1"):
+        now, then = (
+            tabular.read(saved_twice, labels="optional", roles=Roles(as_released=as_released))
+            for as_released in (False, True)
+        )
+    assert (now["x_train"].shape[1], then["x_train"].shape[1]) == (2, 3)
+
+
+def test_the_named_ids_are_kept_with_their_blanks():
+    frame = pd.DataFrame({"a": [0.5, 1.5], "sample": ["11", ""], "batch_id": [13, 14]})
+    with pytest.warns(UserWarning, match="batch_id"):
+        found = tabular.read(frame, labels="optional", roles=Roles(id="sample"))
+    assert found["id_train"].tolist() == ["11", ""] and "is blank" in found["id_doubt"]
+
+
+def test_a_column_is_looked_up_by_name_once_however_wide_the_table(monkeypatch):
+    comparisons = 0
+
+    class Name(str):
+        __hash__ = str.__hash__
+
+        def __eq__(self, other):
+            nonlocal comparisons
+            comparisons += 1
+            return str.__eq__(self, other)
+
+    names = tuple(Name(f"gene{at}") for at in range(500))
+    frame = pd.DataFrame(np.arange(500.0)[None, ::-1] + 0.5, columns=list(map(str, names))[::-1])
+    found = tabular.read(frame, labels="ignored", roles=Roles(features=names))
+    assert found["x_train"].tolist() == [list(np.arange(500) + 0.5)] and comparisons < 20 * 500

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from hyperspace_jax import UserError, tables
@@ -17,6 +18,9 @@ SAVED_AS = {
     "case and spaces": CLEAN.replace("label,size", "LABEL,Size").replace(",", " , ").encode(),
     "quoted": '"label","size"\n"NA", "1,5"\n"café","-2"\n"007","3e2"'.encode(),
     "repeated header": CLEAN.replace("007", "label,size\n007").encode(),
+    "utf-32": CLEAN.encode("utf-32"),
+    "utf-16 big-endian": b"\xfe\xff" + CLEAN.encode("utf-16-be"),
+    "spaces": ("My export\n" + CLEAN.replace(",", "  ")).encode(),
     "decomposed accents": CLEAN.replace("é", "e\u0301").encode(),
 }
 
@@ -42,11 +46,12 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, content):
         ("label,size,Size\na,1,2\n", 'two columns are "size"'),
         ("title\n\nlabel,size\na,1\n\nb,1,5\n", "line 6: 3 cells"),
         ("label,size\na,1\n,2\n", 'line 3: column "label" is blank'),
-        ("label,size\na\n", 'line 2: column "size" is blank'),
-        ("label,size\na,nan\n", 'line 2: column "size" holds "nan"'),
+        ("label,size\na,inf\n", 'line 2: column "size" holds "inf"'),
+        ("label,size\na,1_0\n", 'line 2: column "size" holds "1_0"'),
         ("label;size\na;1,234\nb;5\n", "line 2.*decimals or thousands"),
         ("label;size\na;1.25\nb;5,5\n", "line 3.*decimals or thousands"),
         ('label,size\n"a,1\nb,2\nc",3\n', "line 2: a quote opens"),
+        (b"label,size\n\x81\x8d,1\n", "not a text file"),
         (b"PK\x03\x04\x00\x00", "not a text file"),
     ],
 )
@@ -63,7 +68,53 @@ def test_an_oversized_table_is_refused_unread(tmp_path, monkeypatch):
 
 def test_a_file_is_read_once_however_many_headers_are_looked_for(tmp_path, monkeypatch):
     (path := tmp_path / "rows.csv").write_text("a,b\n1,2\n")
-    reads, lines = [], tables.text.lines
-    monkeypatch.setattr(tables.text, "lines", lambda path: reads.append(path) or lines(path))
+    reads, lines = [], tables.text.read_text
+    monkeypatch.setattr(tables.text, "read_text", lambda path: reads.append(path) or lines(path))
     table = tables.read_table(path, required=[], preferred=[["label"], ["id"]])
     assert (table.columns, table.column("b"), reads) == (("a", "b"), ["2"], [path])
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["1,234.5", "987", "2,000"], [1234.5, 987, 2000]),
+        (["1,234,567", "1,234"], [1234567, 1234]),
+        (["1.234,5", "2.000", "−0,5"], [1234.5, 2000, -0.5]),
+        (["1 234,5", "2\u202f000"], [1234.5, 2000]),
+        (["1'234.50", "12,34,567"], [1234.5, 1234567]),
+        (["1.234", "2.500"], [1.234, 2.5]),
+        (["0,234", "1,234"], [0.234, 1.234]),
+        (["+1", ".5", "٣"], [1, 0.5, 3]),
+        (["TRUE", "false", ""], [1, 0, np.nan]),
+        (["NA", "#N/A", "2"], [np.nan, np.nan, 2]),
+    ],
+)
+def test_a_column_that_leaves_no_doubt_is_read(tmp_path, cells, expected):
+    content = "label;size\n" + "".join(f"a;{cell}\n" for cell in cells)
+    np.testing.assert_array_equal(read(tmp_path, content)[2], expected)
+
+
+@pytest.mark.parametrize(
+    ("other", "doubtful", "expected"),
+    [("0.5", "1,234", 1234), ("0,5", "1.234", 1234), ("0,5", "1,234", 1.234)],
+)
+def test_other_columns_settle_a_doubt_and_thousands_are_announced(
+    tmp_path, recwarn, other, doubtful, expected
+):
+    (path := tmp_path / "rows.csv").write_text(f"a;b\n{other};{doubtful}\n1;7\n")
+    assert tables.read_table(path, required=[]).numbers([0, 1])[:, 1].tolist() == [expected, 7]
+    assert any("read as 1234" in str(w.message) for w in recwarn) == (expected == 1234)
+
+
+def test_a_note_may_span_lines_and_later_rows_keep_their_line(tmp_path):
+    (path := tmp_path / "rows.csv").write_text('a,b,note\n1,2,"two\nlines"\n3,x,\n')
+    table = tables.read_table(path, required=[])
+    assert (table.column("note"), table.lines) == (["two\nlines", ""], [2, 4])
+
+
+def test_rs_row_names_have_no_header(tmp_path):
+    lines = ['"a" "label"', *(f'"{at + 1}" {at}.5 "x y"' for at in range(4))]
+    (path := tmp_path / "rows.txt").write_text("\n".join(lines))
+    with pytest.warns(UserWarning, match="row names"):
+        table = tables.read_table(path, required=["label"])
+    assert table.column("a") == ["0.5", "1.5", "2.5", "3.5"] and table.text("label") == ["x y"] * 4

@@ -51,6 +51,65 @@ def test_every_way_to_write_a_tree_gives_the_same_tree(tmp_path):
     assert set(trees) == {TREE}
 
 
+LEVELS = ["life/animal/bird/jay", "life/animal/bird/owl", "life/animal/cat", "life/plant/oak"]
+LEAVES = ["jay", "owl", "cat", "oak"]
+LINKS = [
+    "life animal",
+    "life plant",
+    "animal bird",
+    "animal cat",
+    "bird jay",
+    "bird owl",
+    "plant oak",
+]
+PUBLISHED = {
+    "edges": "\n".join(LINKS),
+    "edges with a header": "\n".join(["parent child", *LINKS]),
+    "edges from the child": "\n".join("\t".join(link.split()[::-1]) for link in LINKS),
+    "edges with other names": "\n".join(["Hypernym Hyponym", *LINKS]).replace(" ", ";"),
+    "levels": "My taxonomy\nrealm,kingdom,class,species\n" + "\n".join(LEVELS).replace("/", ","),
+    "numbered levels": "\n".join(f"{at}/{p}" for at, p in enumerate(LEVELS)).replace("/", ","),
+    "merged cells": "life,animal,bird,jay\n,,,owl\n,,cat,\n,plant,oak,",
+    "class first": "jay,life,animal,bird\nowl,life,animal,bird\ncat,life,animal\noak,life,plant",
+    "upwards": "jay,bird,animal,life\nowl,bird,animal,life\ncat,,animal,life\noak,,plant,life",
+    "arrows": "\n".join(LEVELS).replace("/", " > "),
+    "tight arrows": "\n".join(LEVELS).replace("/", ">"),
+    "numbered arrows": "# Version 2\n"
+    + "\n".join(f"{at} - {path}" for at, path in enumerate(LEVELS)).replace("/", " > "),
+    "names and paths": "\n".join(["name,route", *map(",".join, zip(LEAVES, LEVELS, strict=True))]),
+}
+
+
+@pytest.mark.parametrize("text", PUBLISHED.values(), ids=PUBLISHED)
+@pytest.mark.filterwarnings("error")
+def test_a_tree_is_read_as_it_is_published(tmp_path, text):
+    assert paths_of(load(tmp_path, "tree.txt", text, LEAVES)) == LEVELS
+
+
+def test_a_slash_is_part_of_a_name_between_arrows_except_for_a_released_run(tmp_path):
+    text = "label,path\n1,Parts > I/O Cards\n2,Parts > Fans\n"
+    assert load(tmp_path, "a.csv", text, [1, 2]).names == ("Parts", "I/O Cards", "Fans")
+    assert "Parts > I" in reading.read(tmp_path / "a.csv", [1, 2], as_released=True)["names"]
+
+
+def test_of_several_parents_the_one_with_the_longest_lineage_stays_in_any_order():
+    edges = [link.split() for link in LINKS] + [("life", "pet"), ("pet", "jay"), ("pet", "cat")]
+    for ordered in (edges, edges[::-1]):
+        with pytest.warns(UserWarning, match='"jay" under "bird", "cat" under "animal"'):
+            assert paths_of(LabelTree.from_edges(ordered, LEAVES)) == LEVELS
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_second_parent_matters_only_above_a_class():
+    edges = [link.split() for link in LINKS] + [("life", "chick"), ("bird", "chick")]
+    assert paths_of(LabelTree.from_edges(edges, LEAVES)) == LEVELS
+
+
+def test_a_table_of_edges_may_be_far_deeper_than_python_recurses():
+    tree = LabelTree.from_edges([(at, at + 1) for at in range(5000)], range(5001))
+    assert tree.parents == tuple(range(-1, 5000))
+
+
 def test_a_name_may_repeat_under_different_parents():
     paths = ["bird/crane", "machine/crane", "bird/other/x", "machine/other/y", "bag/bag"]
     tree = LabelTree.from_paths(paths, ["machine/crane", "bird/crane", "x", "y", "bag"])
@@ -108,24 +167,28 @@ def test_weights_are_read_with_decimal_commas_and_a_blank_root(tmp_path):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("a.csv", TABLE + "jay,animal\n", "cycle: animal > bird > jay > animal"),
-        ("a.csv", TABLE + "x,y\ny,x\n", "cycle: x > y > x"),
+        ("a.csv", TABLE + "jay,animal\n", "cycle: bird > jay > animal > bird"),
+        ("a.csv", TABLE + "x,y\ny,x\n", "cycle: y > x > y"),
         ("a.csv", TABLE + "cat,cat\n", 'line 6: "cat" is its own parent'),
-        ("a.csv", TABLE + "plant,cat\n", 'line 6: "cat" has a second parent, "plant".*"animal"'),
         ("a.csv", TABLE.replace("jay", "jays"), 'class "jay". Did you mean "jays"'),
         ("a.csv", TABLE + "plant,\n", 'line 6: column "child" is blank'),
-        ("a.csv", TABLE.partition("\n")[2], "no header line names the columns parent, child"),
+        ("a.csv", "cat,jay\noak,bird\n", "classes in both of its columns"),
+        ("a.csv", "all,pet,new\npet,cat,\npet,jay,\n", "edges with weights or notes"),
+        ("a.csv", "pet,cat,1\npet,jay,2\n", "edges with weights"),
+        ("a.json", '{"a":' * 201 + "null" + "}" * 201, "more than 200 levels"),
+        ("a.json", "[" * 100_000 + "]" * 100_000, "more than 200 levels"),
         ("a.csv", "parent,child,weight\na,b,0\n", "line 2: the weight is 0"),
         ("a.csv", "parent,child,weight\na,b,1\na,b,2\n", "line 3.*second weight"),
         ("a.csv", "label,path\njay,a\noak,a\nbird,b\ncat,c\n", '"jay" and "oak" on one node'),
         ("a.txt", "\n".join([*PATHS, "plant/cat"]), "second parent: animal/cat, plant/cat"),
         ("a.txt", "animal//jay", "line 1.*no name"),
-        ("a.csv", "name,path\ncat,pet/cat\n", "looks like a table"),
+        ("a.csv", "name,path\ncat,pet/cat\n", 'no node for the class "jay"'),
         ("a.txt", "", "empty"),
         ("a.json", '{"a": ["jay"]\n]', "line 2: not valid JSON"),
         ("a.json", '{"a": ["jay"], "a": ["cat"]}', '"a" twice'),
         ("a.json", '{"jay": "bird"}', "list of its children"),
     ],
+    ids=lambda value: value[:30],
 )
 def test_a_faulty_tree_is_named_with_its_fault(tmp_path, name, text, message):
     with pytest.raises(hx.UserError, match=rf"{name}.*{message}"):

@@ -91,7 +91,9 @@ class Runner:
             return
         origin, supervision = origin_of(manifest.config, folder), loading.supervision_of(manifest)
         framing = origin and origin.framing_for(manifest.config)
-        dataset = self._dataset(manifest.config, self.data, supervision, framing)
+        dataset = self._dataset(
+            manifest.config, self.data, supervision, framing, as_released=manifest.reads_as_released
+        )
         if hosts.is_writer():
             (folder.path / FAILURE).unlink(missing_ok=True)
         try:
@@ -116,7 +118,13 @@ class Runner:
             warnings.warn(f"{name} failed, and the sweep goes on: {error}", stacklevel=2)
 
     def _dataset(
-        self, config: Config, data: inputs.Data | None, kind: Supervision, framing: Any
+        self,
+        config: Config,
+        data: inputs.Data | None,
+        kind: Supervision,
+        framing: Any,
+        *,
+        as_released: bool,
     ) -> Dataset:
         """Keeps one data set in memory, for as long as consecutive runs share it."""
         key = (
@@ -127,7 +135,9 @@ class Runner:
             MODELS.is_users(config.model.name),
             kind.name,
             framing,
+            as_released,
         )
         if key not in self._loaded:
-            self._loaded = {key: inputs.load_dataset(config, data, kind, framing)}
+            loaded = inputs.load_dataset(config, data, kind, framing, as_released=as_released)
+            self._loaded = {key: loaded}
         return self._loaded[key]

@@ -211,6 +211,10 @@ class _Row:
             self.runner.check(name, settings, trace=name in traced, is_trial=is_tuned)
         if is_tuned and self.study.refit:
             self.runner.check(*next(iter(self.final_runs(self.point.trials[0]).items())))
+        for trial in self.point.trials if is_tuned else ():  # An earlier call may have chosen it.
+            for name, settings in self.final_runs(trial).items():
+                if name not in runs and RunFolder(self.runner.root / name).manifest_path.exists():
+                    self.runner.check(name, settings)
 
     def merit(self, name: str) -> float | None:
         if (results := self.runner.results(name)) is None:

@@ -1,0 +1,131 @@
+"""Which of a table's columns are features, and which name its rows."""
+
+import re
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from hyperspace_jax.errors import UserError, listing
+from hyperspace_jax.tables import text
+from hyperspace_jax.tables.roles import Roles
+from hyperspace_jax.tables.table import Table
+
+LABEL, ID = "label", "id"
+_FEWEST_ROWS = 10  # In fewer, a feature may look like ids by chance.
+_LABEL_LIKE = ("labels", "class", "target", "category")
+_ID_NAME = re.compile(r"|id|uuid|index|unnamed: \d+|__index_level_\d+__|.*[ _.-]id")
+_LATER_INDEX = re.compile(r"unnamed: \d+(\.\d+)+")  # pandas adds one each time that it saves.
+
+
+class Columns(NamedTuple):
+    """Positions in the table."""
+
+    features: list[int]  # In the training table's order, if there was one.
+    ids: list[int]
+    ignored: list[int]
+
+
+def sort(table: Table, label: str, own_id: str | None, roles: Roles) -> Columns:
+    found, unknown, known = Columns([], [], []), [], set(roles.features)
+    ignored = set(map(text.as_name, roles.ignored))
+    if clash := ignored & {label if roles.label else None, own_id, *known}:
+        raise UserError(f'--ignore-columns: "{clash.pop()}" is in use. Take it off that list.')
+    for at, name in enumerate(table.columns):
+        place = f'{table.path}: column {at + 1} ("{name}")'
+        if name in ignored:
+            found.ignored.append(at)
+        elif name == label:
+            continue
+        elif name in known:
+            found.features.append(at)
+        elif name == own_id or _is_id(table, at, roles):
+            found.ids.append(at)
+            if name not in (ID, own_id):
+                warnings.warn(f"{place} is taken for row ids, not for a feature.", stacklevel=4)
+        elif known:
+            unknown.append(name or f"number {at + 1}")
+        elif name == LABEL:
+            warnings.warn(f'{place} is not used, since the labels are "{label}".', stacklevel=4)
+        elif not name:
+            raise UserError(f"{table.path}: column {at + 1} has no name. Name or remove it.")
+        elif name in _LABEL_LIKE and label not in table.columns:
+            raise UserError(
+                f"{place} looks like labels. Give it as --label-column or --ignore-columns."
+            )
+        else:
+            found.features.append(at)
+    if ID in table.columns and not (known or roles.as_released):  # Our outputs repeat the ids.
+        ids = table.column(ID)
+        for at in [at for at in found.features if _starts(table, at) == ids[:2]]:
+            if len(ids) >= _FEWEST_ROWS and table.column(at) == ids:
+                found.features.remove(at)
+                found.ignored.append(at)
+    position = {table.columns[at]: at for at in found.features}
+    if missing := [f'"{name}"' for name in roles.features if name not in position]:
+        raise UserError(
+            f"{table.path} lacks the training table's columns {listing(missing)}. Add or rename "
+            "them."
+        )
+    if unknown:
+        message = f"{table.path}: the training table had no {listing(unknown)}, which is not used."
+        warnings.warn(message, stacklevel=4)
+    if not found.features:
+        raise UserError(f"{table.path} has no feature columns. Add columns of numbers.")
+    return found._replace(features=[position[name] for name in roles.features or position])
+
+
+def choose_id(table: Table, ids: Sequence[int], own_id: str | None) -> tuple[int | None, str]:
+    """The column of ids, and any fault in it that matters where another file names these rows."""
+    cells = {at: table.column(at) for at in ids}
+    named = {table.columns[at]: at for at in ids if table.columns[at]}
+    if (chosen := named.get(own_id or "", named.get(ID))) is not None:
+        named = {table.columns[chosen]: chosen}
+    else:  # Of several, one with a name counts before a data frame's index.
+        whole = (at for at in ids if all(cells[at]))
+        chosen = min(whole, key=lambda at: not table.columns[at], default=None)
+    if len({tuple(cells[at]) for at in named.values()}) > 1:
+        return chosen, (
+            f'{table.path}: the columns {listing(named)} could each be the ids. Name one "id", or '
+            "give it as --id-column."
+        )
+    for at in named.values():
+        if "" in cells[at]:
+            return chosen, f"{table.cell(at, cells[at].index(''))} is blank. Give the row an id."
+    return chosen, ""
+
+
+def warn_of_serial_numbers(rows: np.ndarray, names: np.ndarray, source: str) -> None:
+    if len(rows) < 20:
+        return
+    for at in np.flatnonzero((rows[:20] % 1 == 0).all(axis=0)):
+        column = rows[:, at]
+        if len({*column[:20]}) == 20 and len(np.unique(column[column % 1 == 0])) == len(rows):
+            warnings.warn(
+                f'{source}: column "{names[at]}" is used as a feature, but holds whole numbers '
+                "that never repeat. If they name the rows, give it as --id-column.",
+                stacklevel=3,
+            )
+
+
+def _is_id(table: Table, at: int, roles: Roles) -> bool:
+    """Ids are named as such, or count the rows. An unnamed column must at least never repeat."""
+    if name := table.columns[at]:
+        is_index = not roles.as_released and _LATER_INDEX.fullmatch(name)
+        return bool(is_index or _ID_NAME.fullmatch(name)) or _counts_rows(table, at)
+    cells = table.column(at)
+    return len(set(cells)) == len(cells) and not re.search("[.,]", "".join(cells))
+
+
+def _counts_rows(table: Table, at: int) -> bool:
+    if len(table.lines) < _FEWEST_ROWS or (starts := _starts(table, at)) not in (
+        ["0", "1"],
+        ["1", "2"],
+    ):
+        return False
+    return all(cell == str(number) for number, cell in enumerate(table.column(at), int(starts[0])))
+
+
+def _starts(table: Table, at: int) -> list[str]:
+    return table.column(at, rows=slice(2))

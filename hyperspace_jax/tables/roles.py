@@ -1,0 +1,63 @@
+"""What a user has said of a table's columns, and what the training table had."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Self
+
+from hyperspace_jax.errors import UserError, require
+from hyperspace_jax.registry import values
+
+EMPTY_CELLS = ("drop", "fill")
+
+
+@dataclasses.dataclass(frozen=True)
+class Roles:
+    label: str | None = None
+    id: str | None = None
+    ignored: tuple[str, ...] = ()
+    empty_cells: str | None = None  # One of `EMPTY_CELLS`. None refuses them.
+    inherited: tuple[str | None, ...] = ()  # Names that a run was given. New data may lack them.
+    features: tuple[str, ...] = ()  # Those that were trained on. Other columns are passed over.
+    means: tuple[float, ...] = ()  # Of those, over the training examples.
+    as_released: bool = False  # For a run of the first release, which typed and chose otherwise.
+
+    @classmethod
+    def given(
+        cls, label: str | None, id: str | None, ignored: Sequence[str], empty_cells: str | None
+    ) -> Self:
+        require(empty_cells in (None, *EMPTY_CELLS), "empty_cells", empty_cells, "drop or fill")
+        return cls(
+            label, id, values.coerce("ignore_columns", ignored, tuple[str, ...]), empty_cells
+        )
+
+    def after(self, earlier: "Roles") -> "Roles":
+        """For a table that follows the training table, whose roles were `earlier`."""
+        if self.empty_cells == "fill" and earlier.features and not earlier.means:
+            raise UserError(
+                "Empty cells cannot be filled, since the first release did not keep the training "
+                "rows' means. Pass --empty-cells drop, or train again."
+            )
+        inherited = (None if self.label else earlier.label, None if self.id else earlier.id)
+        return dataclasses.replace(
+            earlier,
+            label=self.label or earlier.label,
+            id=self.id or earlier.id,
+            ignored=(*earlier.ignored, *self.ignored),
+            empty_cells=self.empty_cells or earlier.empty_cells,
+            inherited=(*inherited, *earlier.ignored, earlier.empty_cells),
+        )
+
+    @property
+    def named(self) -> list[tuple[str, str]]:
+        """The columns that the table must have, each with its flag."""
+        flags = [("--label-column", self.label), ("--id-column", self.id)]
+        flags += [("--ignore-columns", name) for name in self.ignored]
+        return [(flag, name) for flag, name in flags if name and name not in self.inherited]
+
+    def refuse(self, source: str) -> None:
+        is_asked = self.empty_cells not in (None, *self.inherited)
+        for flag, _ in [*self.named, *[("--empty-cells", "")] * is_asked]:
+            raise UserError(f"{flag} has no effect, since {source} is not a table. Leave it out.")
+
+
+USUAL = Roles()
