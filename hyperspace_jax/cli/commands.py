@@ -87,7 +87,9 @@ def evaluate(flags: Namespace) -> str:
                 f"{source} is not a run folder: it has no run.json. If it holds images, make "
                 "embeddings of them first, with `hyperspace embed`."
             )
-        _refuse(flags, ("out", "metric", "curvature", "extra", *_OF_TABLES), "a run")
+        _refuse(
+            flags, ("out", "metric", "curvature", "extra", "label_column", "id_column"), "a run"
+        )
         return _evaluate_run(flags)
     _refuse(
         flags,
@@ -116,10 +118,15 @@ def _evaluate_run(flags: Namespace) -> str:
     if flags.against:
         if flags.tree:
             raise UserError("--tree has no effect with --against. Leave it out.")
+        _refuse(flags, ("ignore_columns", "empty_cells"), "a comparison by --against")
         other = hx.load_run(flags.against, loss=flags.against_loss, model=flags.against_model)
         return compare_runs(run, other, flags.data)
     _refuse(flags, ("against_loss", "against_model"), "one run, without --against")
-    return f"At step {run.step}:\n\n{_metrics(run.evaluate(flags.data, tree=flags.tree))}"
+    roles = _roles(flags)
+    results = run.evaluate(
+        flags.data, tree=flags.tree, ignore_columns=roles.ignored, empty_cells=roles.empty_cells
+    )
+    return f"At step {run.step}:\n\n{_metrics(results)}"
 
 
 def embed(flags: Namespace) -> str:

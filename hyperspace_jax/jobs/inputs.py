@@ -187,9 +187,11 @@ def load_tree(
     return dataclasses.replace(source, class_names=classes.names, class_nodes=nodes)
 
 
-def load_test_split(manifest: Manifest, data: Data, supervision: Supervision) -> Dataset:
+def load_test_split(
+    manifest: Manifest, data: Data, supervision: Supervision, roles: Roles = USUAL
+) -> Dataset:
     """The test and OOD examples of other data, checked against a run; no training examples."""
-    given, source = read_arrays(manifest.config, data, roles=USUAL.after(manifest.reader.roles))
+    given, source = read_arrays(manifest.config, data, roles=roles.after(manifest.reader.roles))
     given = _grouped(given, manifest.groups, source) if manifest.groups else given
     is_whole = "feature_names" in given or isinstance(data, tuple) or opening.has_images(given)
     name = "train" if is_whole and not {"x_test", "x_val"} & set(given) else "test"

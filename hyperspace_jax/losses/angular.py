@@ -1,7 +1,5 @@
 """Softmax losses that change the true class's cosine. They differ only in how."""
 
-import math
-import numbers
 from collections.abc import Callable
 
 import jax
@@ -11,7 +9,7 @@ from jax.typing import ArrayLike
 from hyperspace_jax.distributed.meshes import on_any_mesh
 from hyperspace_jax.geometry import sphere
 from hyperspace_jax.geometry.euclidean import norm
-from hyperspace_jax.losses import negatives
+from hyperspace_jax.losses import conventions, negatives
 from hyperspace_jax.losses.classes import checked, of_label
 
 Target = Callable[[jax.Array], jax.Array]  # From the true class's angle θ to ψ, in cos θ's place.
@@ -56,7 +54,7 @@ def cosface(
     """CosFace (Wang et al., CVPR 2018): as `normface`, with the true logit s (cos θ − m)."""
 
     def target(theta: jax.Array) -> jax.Array:
-        return jnp.cos(theta) - margin
+        return jnp.cos(theta) - conventions.of_cosines(margin)
 
     return _margin_softmax(embeddings, weights, labels, target, precision, scale, unit_weights=True)
 
@@ -147,14 +145,12 @@ def noisy_softmax(
 
 
 def widened(margin: ArrayLike) -> Target:
-    """ArcFace's ψ. A margin in degrees is refused, or gives NaN if it is traced."""
-    if isinstance(margin, numbers.Real) and not abs(margin) <= math.pi:
-        raise ValueError(f"margin must be in radians, but is {margin}. Use math.radians({margin}).")
+    """ArcFace's ψ."""
+    angle = conventions.in_radians(margin)
 
     def target(theta: jax.Array) -> jax.Array:
-        fallback = jnp.cos(theta) - margin * jnp.sin(margin)
-        psi = jnp.where(theta <= jnp.pi - margin, jnp.cos(theta + margin), fallback)
-        return jnp.where(jnp.abs(margin) <= jnp.pi, psi, jnp.nan)
+        fallback = jnp.cos(theta) - angle * jnp.sin(angle)
+        return jnp.where(theta <= jnp.pi - angle, jnp.cos(theta + angle), fallback)
 
     return target
 

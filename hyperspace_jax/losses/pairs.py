@@ -35,7 +35,7 @@ def sphere_pair(
         0.6931
     """
     first, second = as_floats(first, second)
-    linked = jnp.asarray(linked, bool)
+    linked = jnp.asarray(linked)
     if first.ndim != 2 or second.shape != first.shape or linked.shape != first.shape[:1]:
         raise ValueError(
             "Expected shapes [pairs, dim], [pairs, dim] and [pairs], got "
@@ -44,5 +44,6 @@ def sphere_pair(
     theta = sphere.angle(first, second)
     # Both lines are −log sin²(half), and the sine loses no digits where 1 − cos would.
     half = jnp.where(linked, jnp.pi - theta, jnp.minimum(omega * theta, jnp.pi)) / 2
+    half = jnp.where((linked == 0) | (linked == 1), half, jnp.nan)  # PyTorch marks unlinked as −1.
     floor = _SOFTEST_ANGLE**2
     return -jnp.log((jnp.sin(half) ** 2 + floor) / (1 + floor))

@@ -10,7 +10,7 @@ from hyperspace_jax.distributed.meshes import on_any_mesh
 from hyperspace_jax.geometry import sphere
 from hyperspace_jax.geometry.euclidean import norm
 from hyperspace_jax.geometry.numerics import as_floats, inner_products
-from hyperspace_jax.losses import negatives
+from hyperspace_jax.losses import conventions, negatives
 from hyperspace_jax.losses.classes import checked, of_label
 
 Radii = ArrayLike | Sequence[float]
@@ -78,7 +78,7 @@ def distarc(
     resultant = radius[..., None] * direction - embeddings
     floored_length = jnp.maximum(norm(resultant), _RESULTANT_FLOOR * radius)
     cos_phi = jnp.sum(resultant * direction, axis=-1) * sphere.inverse_length(floored_length)
-    angular = scale * jnp.cos(sphere.angle(embeddings, direction) + margin)
+    angular = scale * jnp.cos(sphere.angle(embeddings, direction) + conventions.in_radians(margin))
     top = angular + resultant_weight * cos_phi - distance_weight * jnp.sum(resultant**2, axis=-1)
 
     length, class_radii = norm(embeddings), _class_radii(radii, weights)

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy import optimize, special, stats
 
 from hyperspace_jax.errors import UserError, require
-from hyperspace_jax.metrics.checks import aligned, labelled
+from hyperspace_jax.metrics.checks import aligned, as_flags, labelled
 
 _TEMPERATURES = (1e-3, 1e3)
 
@@ -37,7 +37,7 @@ def ece(confidence: ArrayLike, correct: ArrayLike, *, bins: int = 15) -> float:
 
 
 def binned(confidence: ArrayLike, correct: ArrayLike, bins: int) -> Bins:
-    confidence, correct = aligned(np.asarray(confidence, float), np.asarray(correct, bool))
+    confidence, correct = aligned(np.asarray(confidence, float), as_flags(correct, "correct"))
     require(bins > 0, "bins", bins, "above 0")
     if not ((confidence >= 0) & (confidence <= 1)).all():
         raise UserError("confidence must lie from 0 to 1. Give probabilities, not logits.")
@@ -95,7 +95,9 @@ def mcnemar(first_correct: ArrayLike, second_correct: ArrayLike) -> McNemar:
         >>> mcnemar([True] * 5, [False] * 5).p_value
         0.0625
     """
-    first, second = aligned(np.asarray(first_correct, bool), np.asarray(second_correct, bool))
+    first, second = aligned(
+        as_flags(first_correct, "first_correct"), as_flags(second_correct, "second_correct")
+    )
     wins, losses = int(np.sum(first & ~second)), int(np.sum(second & ~first))
     if not wins + losses:
         return McNemar(0, 0, 0.0, 1.0)

@@ -103,3 +103,10 @@ def aligned(first: ArrayLike, second: ArrayLike) -> tuple[np.ndarray, np.ndarray
             "with one or more entries."
         )
     return first, second
+
+
+def as_flags(values: ArrayLike, name: str) -> np.ndarray:
+    """A cast would take −1, or a class's label, for true."""
+    if not (is_flag := np.isin(given := np.asarray(values), (0, 1))).all():
+        raise UserError(f"{name} holds {given[~is_flag][0]}. Give true or false, or else 1 or 0.")
+    return given.astype(bool)

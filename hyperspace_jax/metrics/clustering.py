@@ -6,7 +6,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.special import entr, gammaln
 from sklearn import metrics
 
-from hyperspace_jax.metrics.checks import aligned, as_column
+from hyperspace_jax.metrics.checks import aligned, as_column, as_flags
 
 
 def cluster_accuracy(clusters: ArrayLike, labels: ArrayLike) -> float:
@@ -93,7 +93,7 @@ def pairs_satisfied(first: ArrayLike, second: ArrayLike, linked: ArrayLike) -> t
         (0.5, 1.0)
     """
     first, second = aligned(first, second)
-    _, linked = aligned(first, np.asarray(linked, bool))
+    _, linked = aligned(first, as_flags(linked, "linked"))
     satisfied = (first == second) == linked
     kinds = satisfied[linked], satisfied[~linked]
     together, apart = (float(kind.mean()) if len(kind) else np.nan for kind in kinds)

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import html
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +38,7 @@ from hyperspace_jax.runs import exporting
 from hyperspace_jax.runs.folder import RunFolder
 from hyperspace_jax.runs.reopening import Reopened
 from hyperspace_jax.runs.weights import Weights
+from hyperspace_jax.tables.roles import Roles
 from hyperspace_jax.training.selection import fitted_value
 from hyperspace_jax.trees import LabelTree
 
@@ -195,7 +196,12 @@ class Run:
         exporting.export(self.encoder, self._manifest, files.any_path(path))
 
     def evaluate(
-        self, data: inputs.Data | None = None, *, tree: inputs.Tree | None = None
+        self,
+        data: inputs.Data | None = None,
+        *,
+        tree: inputs.Tree | None = None,
+        ignore_columns: Sequence[str] = (),
+        empty_cells: str | None = None,
     ) -> dict[str, float]:
         """Computes metrics from the checkpoint, and writes nothing.
 
@@ -203,17 +209,21 @@ class Run:
             data: A file, name or dict whose `x_test` and `y_test` are evaluated; all examples of a
                 table. By default, the run's own validation and test examples.
             tree: A label tree to evaluate against, in place of the run's own.
+            ignore_columns: Further columns of that table that are not features.
+            empty_cells: "drop" or "fill", in place of the run's `data.empty_cells`.
         """
         manifest, config = self._manifest, self._manifest.config
+        roles = Roles.given(None, None, ignore_columns, empty_cells)
         if tree is not None:
             manifest = dataclasses.replace(
                 manifest, tree=inputs.load_tree(config, manifest.classes, tree)
             )
         # Pairs name the examples of the run's own data.
         if data is None or (self._supervision.finds_clusters and self._is_own(data)):
+            roles.refuse("a run")
             dataset, chosen = self._dataset(data), evaluators.of_splits(manifest)
         else:
-            dataset = inputs.load_test_split(manifest, data, self._supervision)
+            dataset = inputs.load_test_split(manifest, data, self._supervision, roles)
             chosen = evaluators.of_splits(manifest, fitted_value("curvature", self.results))
         if config.ood.detectors and not self._is_best:
             chosen.append(Detection(stored=self._folder.detectors_path, near=config.ood.near))

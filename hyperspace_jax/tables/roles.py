@@ -32,10 +32,10 @@ class Roles:
 
     def after(self, earlier: "Roles") -> "Roles":
         """For a table that follows the training table, whose roles were `earlier`."""
-        if self.empty_cells == "fill" and earlier.features and not earlier.means:
+        if self.empty_cells == "fill" and not earlier.means:
             raise UserError(
-                "Empty cells cannot be filled, since the first release did not keep the training "
-                "rows' means. Pass --empty-cells drop, or train again."
+                "Empty cells cannot be filled, since no means of a training table were kept. Pass "
+                "--empty-cells drop, or fill them in yourself."
             )
         inherited = (None if self.label else earlier.label, None if self.id else earlier.id)
         return dataclasses.replace(

@@ -68,7 +68,8 @@ def test_a_table_with_awkward_names_goes_through_the_commands(tmp_path, monkeypa
         ["report", "<i>run", "judged", "--out=both.html"],
     ):
         assert main(command) == 0
-    assert "warning" not in capsys.readouterr().err  # Such as one of a missing glyph.
+    said = [line for line in capsys.readouterr().err.splitlines() if "warning" in line]
+    assert all('the class "NA"' in line for line in said)  # And none of a missing glyph.
     assert json.loads((tmp_path / "judged/results.json").read_text())["map@r"] > 0.95
     rows = list(csv.DictReader((tmp_path / "predicted.csv").read_text().splitlines()))
     assert [row["label"].lstrip("'") for row in rows[:6]] == NAMES and rows[1]["label"] == "'=1+1"

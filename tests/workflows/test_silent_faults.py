@@ -1,6 +1,7 @@
 """Inputs that could give a wrong answer with no sign of it."""
 
 import errno
+import functools
 import os
 import shutil
 
@@ -116,6 +117,37 @@ def test_an_offset_that_float32_cannot_hold_is_named(use, recwarn):
     assert not [w for w in recwarn if "float32" in str(w.message)]
     with pytest.warns(UserWarning, match=r"feature 2 stays so close to 1\.7e\+09"):
         use(DATA["x_train"] + [0, 1.7e9, 0, 0])
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        hx.losses.arcface,
+        hx.losses.cosface,
+        functools.partial(hx.losses.distarc, radii=np.array([1.0, 2, 3])),
+    ],
+)
+def test_a_margin_in_degrees_is_never_used(loss):
+    def at(margin):
+        return loss(DATA["x_train"][:3], np.eye(3, 4), Y[:3], margin=margin)
+
+    with pytest.raises(ValueError, match=r"28\.6"):
+        at(28.6)
+    assert np.isnan(jax.jit(at)(28.6)).all() and np.isfinite(jax.jit(at)(0.5)).all()
+
+
+def test_minus_one_is_not_taken_for_true_nor_a_fraction_for_a_percentile():
+    x, signs = DATA["x_train"][:2], np.array([1, -1])
+    assert np.isnan(hx.losses.sphere_pair(x, x[::-1], signs)).tolist() == [False, True]
+    for metric in (
+        lambda: hx.metrics.pairs_satisfied([0, 1], [0, 0], signs),
+        lambda: hx.metrics.mcnemar(signs, [True, True]),
+        lambda: hx.metrics.ece([0.5, 0.5], signs),
+    ):
+        with pytest.raises(hx.UserError, match="holds -1"):
+            metric()
+    with pytest.warns(UserWarning, match="give 90"):
+        hx.ood.fit("react", np.abs(x), head=(np.eye(3, 4), None), percentile=0.9)
 
 
 def test_dim_16_bit_images_are_pointed_out(tmp_path):

@@ -54,6 +54,12 @@ def test_empty_cells_get_the_mean_of_the_training_rows_alone(trained):
         np.testing.assert_allclose(split.inputs[:, 0], SHEET["a"].fillna(mean)[split.rows], 1e-5)
 
 
+def test_a_run_is_evaluated_on_a_sheet_with_its_own_choices_or_others(trained):
+    run = hx.load_run(trained[0])
+    assert run.evaluate(SHEET, empty_cells="drop") == run.evaluate(SHEET.dropna())
+    assert run.evaluate(SHEET.assign(more="x"), ignore_columns=["more"]) == run.evaluate(SHEET)
+
+
 def test_predict_and_flag_keep_their_columns_and_add_the_users(trained, tmp_path):
     run, sheet = trained
     run_command("predict", run, sheet, "--out", tmp_path / "p.csv", "--empty-cells=drop")
