@@ -82,6 +82,8 @@ class Classes:
         """
         if label in self._indices:
             return self._indices[label]
+        if not isinstance(label, str) and not any(isinstance(own, str) for own in self.labels[:1]):
+            return -1  # Among numbers, some would match as labels and others as names.
         alike = self._by_spelling.get(spelling(label), ())
         return min(alike) if len(alike) == 1 else -1
 

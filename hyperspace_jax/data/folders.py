@@ -70,6 +70,8 @@ def read(root: Path, *, needs_labels: bool, as_released: bool = False) -> dict[s
     splits = {top: (_SPLITS | {"gallery": "gallery"}).get(top.lower()) for top in below}
     if not _is_split(below):
         splits = {} if as_released else _splits_in_names(below, depths)
+    if train := next((top for top in splits if splits[top] == "train"), None):
+        depths = {top: min(depth, depths[train]) for top, depth in depths.items()}
     if not splits:
         _refuse_unknown_splits(root, paths, depths)
         return _split(root, "train", paths, 0, needs_labels)
@@ -154,7 +156,8 @@ def _splits_in_names(
     if "train" not in named or len(set(named)) < max(len(named), 2):
         return {}
     (train,) = (top for top in below if splits[top] == "train")
-    return splits if all(path.count("/") > depths[train] for path in below[train]) else {}
+    classes = {tuple(path.split("/")[depths[train] : -1][:1]) for path in below[train]}
+    return splits if len(classes) > 1 and () not in classes else {}
 
 
 def _refuse_unknown_splits(root: Path, paths: list[str], depths: Mapping[str, int]) -> None:

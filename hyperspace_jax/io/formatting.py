@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 Rows = Sequence[Mapping[str, object]]
+FORMULA_STARTS = ("=", "+", "-", "@")
 _GREEK = (
     "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
     "upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
@@ -126,6 +127,6 @@ def _escape_markdown(text: str) -> str:
 
 def _escape_formula(cell: object) -> object:
     """Spreadsheets run text that starts like a formula, unless an apostrophe leads it."""
-    if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")):
-        return cell if re.fullmatch(r"-[1-9]\d{0,14}", cell) else f"'{cell}"
+    if isinstance(cell, str) and cell.lstrip().startswith(FORMULA_STARTS):
+        return cell if re.fullmatch(r"-[1-9]\d{0,14}|-(0|[1-9]\d*)[.,]\d+", cell) else f"'{cell}"
     return cell

@@ -20,7 +20,7 @@ def labelled(
 ) -> tuple[np.ndarray, np.ndarray]:
     """`columns` are the names of those that it is compared with, if that has any."""
     x = checked_rows(matching.in_order(embeddings, columns, name), name)
-    labels = as_column(labels, f"The labels of {name}")
+    labels = as_column(labels, f"{name}'s labels")
     if labels.shape != x.shape[:1] or not len(x):
         raise UserError(
             f"{name} has {len(x)} examples, but labels of shape {labels.shape}. Give one "

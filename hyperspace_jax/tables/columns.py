@@ -30,7 +30,8 @@ class Columns(NamedTuple):
 def sort(table: Table, label: str, own_id: str | None, roles: Roles) -> Columns:
     found, unknown, known = Columns([], [], []), [], set(roles.features)
     ignored = set(map(text.as_name, roles.ignored))
-    if clash := ignored & {label if roles.label else None, own_id, *known}:
+    asked = {text.as_name(name) for flag, name in roles.named if flag != "--ignore-columns"}
+    if clash := ignored & (asked | known):
         raise UserError(f'--ignore-columns: "{clash.pop()}" is in use. Take it off that list.')
     for at, name in enumerate(table.columns):
         place = f'{table.path}: column {at + 1} ("{name}")'

@@ -257,6 +257,7 @@ def _lines(content: str) -> Iterator[str]:
 
 
 def _split(line: str, delimiter: str) -> list[str]:
+    line = line.removeprefix("# ") if delimiter == " " else line  # As NumPy marks a header.
     with contextlib.suppress(csv.Error):  # With the wrong delimiter, a wide row is one long cell.
         return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
     return []

@@ -10,11 +10,13 @@ import numpy as np
 from hyperspace_jax import labels as class_labels
 from hyperspace_jax import tables
 from hyperspace_jax.errors import UserError, listing, suggest
+from hyperspace_jax.io.formatting import FORMULA_STARTS
 from hyperspace_jax.tables import columns, frames, text
 from hyperspace_jax.tables.roles import USUAL, Roles
 
 _SUMMARIES = ("total", "totals", "sum", "mean", "average")
 _RELEASED_INTEGER = re.compile(r"(0|-?[1-9]\d{0,17})(\.0)?")
+_ESCAPED = tuple(f"'{start}" for start in FORMULA_STARTS)
 _NOT_A_FEATURE = (
     "Correct it, or leave the column out with --ignore-columns. If it holds labels or names the "
     "rows, give it as --label-column or --id-column."
@@ -44,7 +46,7 @@ def read(
     of_labels = [] if labels == "ignored" else of_labels
 
     x, names = table.numbers(features, _NOT_A_FEATURE), np.array(table.columns)[features]
-    rows = _rows_to_keep(table, x, features, of_labels, roles)
+    rows = _rows_to_keep(table, x, features, of_labels, roles, labels == "required")
     if len(rows) < len(x):
         table, x = table.take(rows), x[rows]
     arrays: dict[str, Any] = {"x_train": x, "feature_names": names, "row_train": rows}
@@ -58,7 +60,10 @@ def read(
         arrays["y_train"] = _labels(table, at, roles)
     chosen, arrays["id_doubt"] = columns.choose_id(table, ids, own_id)
     if chosen is not None:
-        arrays["id_train"] = np.array(table.column(chosen))
+        cells = table.column(chosen)
+        arrays["id_train"] = np.array(
+            cells if roles.as_released or table.is_typed else _unescaped(cells)
+        )
         ignored = ignored if table.columns[chosen] in ("", columns.ID) else [chosen, *ignored]
     arrays["carried_train"] = {
         table.headers[at]: np.array(table.column(at), object) for at in ignored
@@ -96,7 +101,12 @@ def _table(
 
 
 def _rows_to_keep(
-    table: tables.Table, x: np.ndarray, features: list[int], of_labels: list[int], roles: Roles
+    table: tables.Table,
+    x: np.ndarray,
+    features: list[int],
+    of_labels: list[int],
+    roles: Roles,
+    needs_labels: bool,
 ) -> np.ndarray:
     """Refuses the empty cells that are neither to be dropped nor to be filled."""
     unlabelled = [_lacks_label(table, at, roles) for at in of_labels]
@@ -116,6 +126,8 @@ def _rows_to_keep(
         remedy = f'Column "{whole[0]}" has no values, so leave it out with --ignore-columns.'
     elif any(map(np.any, unlabelled)):
         remedy = "A label cannot be guessed, so leave those rows out with --empty-cells drop."
+        if not needs_labels:
+            remedy += f" To use no labels, pass --ignore-columns {table.columns[of_labels[0]]}."
     elif lacking.all():
         remedy = "Pass --empty-cells fill to give each cell the training rows' mean."
     else:
@@ -129,13 +141,14 @@ def _rows_to_keep(
 def _lacks_label(table: tables.Table, at: int, roles: Roles) -> np.ndarray:
     """Among text, NA may be a class. Among numbers or truth values, it is none."""
     cells = table.column(at)
-    marks = {cell for cell in set(cells) if cell.lower() in class_labels.MISSING}
+    marks = {cell for cell in set(cells) if cell.lower() in class_labels.MISSING} - {"None", "none"}
     others = set(cells) - marks
     are_values = all(
         cell.lower() in ("true", "false") or class_labels.whole_number(cell) is not None
         for cell in others
     )
-    missing = marks if are_values and len(others) > 1 and not roles.as_released else {""}
+    is_told = roles.as_released or table.is_typed  # A data frame has a missing value of its own.
+    missing = marks if are_values and len(others) > 1 and not is_told else {""}
     return np.array([cell in missing for cell in cells])
 
 
@@ -146,5 +159,11 @@ def _labels(table: tables.Table, at: int, roles: Roles) -> np.ndarray:
         return class_labels.from_text(cells) if are_whole else np.array(cells)
     if isinstance(given, np.ndarray) and given.dtype.kind in "iub":
         return given
-    is_text = table.is_typed and not isinstance(given, np.ndarray)
-    return np.array(cells) if is_text else class_labels.from_text(cells)
+    if table.is_typed and not isinstance(given, np.ndarray):
+        return np.array(cells)
+    return class_labels.from_text(_unescaped(cells))
+
+
+def _unescaped(cells: list[str]) -> list[str]:
+    """Without the apostrophe that we write before text that looks like a formula."""
+    return [cell[1:] if cell.startswith(_ESCAPED) else cell for cell in cells]

@@ -60,7 +60,9 @@ class TreeBuilder:
             if not isinstance(path, str):
                 raise UserError(f'{where} is {path!r}. Give text, such as "animal/bird/jay".')
         arrows, slashes = (sum(mark in path for _, path, _ in paths) for mark in ">/")
-        is_spaced = 2 * sum(" > " in path for _, path, _ in paths) > len(paths)
+        is_spaced = 2 * sum(" > " in path for _, path, _ in paths) > len(paths) and not any(
+            self.is_class(path.rpartition("/")[2]) for _, path, _ in paths
+        )
         self._separator = ">" if (arrows > slashes or is_spaced) and not self._as_released else "/"
         for where, path, class_name in paths:
             self.add_levels(f'{where} ("{path}")', self._parts(path), class_name)

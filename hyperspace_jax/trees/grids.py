@@ -15,7 +15,7 @@ _FORMS = "Name the columns parent, child or label, path."
 
 
 def add(builder: TreeBuilder, rows: Rows) -> None:
-    rows = _without_empty_columns(rows)
+    rows = _without_numbering(builder, _without_empty_columns(_without_titles(builder, rows)))
     if not rows or len(rows[0][1]) < 2:
         found = f'It starts with "{rows[0][1][0][:60]}".' if rows else "The file is empty."
         raise UserError(
@@ -30,11 +30,29 @@ def add(builder: TreeBuilder, rows: Rows) -> None:
         _add_edges(builder, rows, *map(set, columns))
     elif _are_edges(columns, classes):
         raise UserError(f"{builder.source} may hold edges with weights or notes. {_FORMS}")
-    elif classes[0] == max(classes) > 0 and len(set(columns[0])) > len(set(columns[1])):
+    elif classes[0] == max(classes) > 0 and len(set(columns[0])) > min(map(len, map(set, columns))):
         _add_lineages(builder, rows)
     else:
-        is_numbered = len(set(columns[0])) == len(rows) and _are_numbers(columns[0])
-        _add_levels(builder, [(where, cells[is_numbered:]) for where, cells in rows])
+        _add_levels(builder, rows)
+
+
+def _without_titles(builder: TreeBuilder, rows: Rows) -> Rows:
+    """Above edges with spaces, a title's words would be further columns."""
+    start = next((at for at, (_, cells) in enumerate(rows) if len(cells) == 2), len(rows))
+    are_edges = 2 * start < len(rows) and all(len(cells) <= 2 for _, cells in rows[start:])
+    has_class = any(builder.is_class(cell) for _, cells in rows[:start] for cell in cells)
+    return rows[start:] if are_edges and not has_class else rows
+
+
+def _without_numbering(builder: TreeBuilder, rows: Rows) -> Rows:
+    """A first column of ids, unless they are the classes, or the second holds their parents'."""
+    if not rows or len(rows[0][1]) < 3:
+        return rows
+    first, second = (tuple(cells[at] for _, cells in rows) for at in (0, 1))
+    is_id = len(set(first)) == len(rows) and _are_numbers(first) and not _are_numbers(second)
+    if is_id and not any(map(builder.is_class, first)):
+        return [(where, cells[1:]) for where, cells in rows]
+    return rows
 
 
 def _without_empty_columns(rows: Rows) -> Rows:
@@ -48,7 +66,9 @@ def _are_edges(columns: list[tuple[str, ...]], classes: list[int]) -> bool:
     firsts, seconds = ({pair[at] for pair in pairs} for at in (0, 1))
     are_chained = 3 * len(firsts & seconds) > min(len(firsts), len(seconds))
     has_weights = len(columns) == 3 and max(classes[:2]) > classes[2] and _are_numbers(columns[2])
-    return (are_chained and not _are_numbers(columns[0])) or has_weights
+    are_codes = _are_numbers(columns[0]) and classes[0] == max(classes)  # Each level counts from 0.
+    names_parents = any("parent" in column[0].casefold() for column in columns)
+    return (are_chained and not are_codes) or has_weights or names_parents
 
 
 def _are_numbers(column: tuple[str, ...]) -> bool:
@@ -63,7 +83,8 @@ def _add_edges(builder: TreeBuilder, rows: Rows, firsts: set[str], seconds: set[
     if in_first == in_second > 0:
         raise UserError(f"{builder.source} has classes in both of its columns. {_FORMS}")
     edges = [(where, cells[:: -1 if in_first > in_second else 1]) for where, cells in rows]
-    if not (firsts & seconds) - {""}:  # Two levels, where a blank parent is not that of a root.
+    # In two levels from the top down, a blank parent is a merged cell, and not that of a root.
+    if in_first <= in_second and not (firsts & seconds) - {""}:
         edges = _filled_down(edges)
     builder.add_edges([(where, edge) for where, edge in edges if edge[1]])
 

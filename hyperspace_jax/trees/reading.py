@@ -74,7 +74,9 @@ def read(
 def _are_paths(lines: list[str]) -> bool:
     """In a table, most lines have a delimiter before any separator."""
     has_separator = any("/" in line or ">" in line for line in lines)
-    in_table = sum(bool(re.match(r"[^/>]*[\t,;|]", line)) for line in lines)
+    # Between arrows, a name such as "Food, Beverages & Tobacco" is usual.
+    tidied = (line.replace(", ", " ") if " > " in line else line for line in lines)
+    in_table = sum(bool(re.match(r"[^/>]*[\t,;|]", line)) for line in tidied)
     return has_separator and 2 * in_table <= len(lines)
 
 

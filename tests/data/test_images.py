@@ -70,7 +70,7 @@ def test_a_class_may_be_called_train(tmp_path):
     assert loaded(class_folders(tmp_path, ("bus", "train"))).classes.names == ("bus", "train")
 
 
-@pytest.mark.parametrize("splits", [("train", "eval"), ("seg_train", "seg_test"), ("val", "test")])
+@pytest.mark.parametrize("splits", [("train", "eval"), ("train_a", "train_b"), ("val", "test")])
 def test_splits_never_become_classes(tmp_path, splits):
     for split in splits:
         class_folders(tmp_path / split, count=1)

@@ -17,6 +17,7 @@ from tests.data.test_tabular import workbook
 from tests.helpers import blobs, rewound, tiny_config
 
 WORDS = ["<b>x</b>", "a,b", 'say "hi"', "50%", "猫", "café", "007", "1.5", "x y", "None", "1e5"]
+WORDS += ["+", "-", "=1+1"]
 POOLS = {
     "small integers": lambda random: random.choice(np.arange(-9, 99), 3, replace=False),
     "large integers": lambda random: 2**62 + random.choice(99, 3, replace=False),
@@ -95,6 +96,16 @@ def test_folder_names_come_back_unchanged(tmp_path):
 def test_a_tables_labels_are_integers_only_if_all_surely_are(tmp_path, cells, expected):
     (path := tmp_path / "rows.csv").write_text("a,label\n" + "".join(f"0.5,{c}\n" for c in cells))
     assert sources.read_source(str(path))["y_train"].tolist() == expected
+
+
+def test_numbers_are_never_matched_as_labels_and_as_names_at_once():
+    with pytest.raises(hx.UserError, match="label 3 is not among"):
+        Classes((0, 1, 2), ("1", "2", "3")).encode(np.array([1, 2, 3]), "y")
+
+
+def test_none_may_be_a_class_among_numbers(tmp_path):
+    (path := tmp_path / "rows.csv").write_text("a,label\n.5,1\n.6,None\n.7,2\n")
+    assert sources.read_source(str(path))["y_train"].tolist() == ["1", "None", "2"]
 
 
 def test_no_cast_changes_a_label():

@@ -65,6 +65,8 @@ LINKS = [
 PUBLISHED = {
     "edges": "\n".join(LINKS),
     "edges with a header": "\n".join(["parent child", *LINKS]),
+    "edges with a comment": "\n".join(["# parent child", *LINKS]),
+    "edges with a title": "\n".join(["My tree of life", *LINKS]),
     "edges from the child": "\n".join("\t".join(link.split()[::-1]) for link in LINKS),
     "edges with other names": "\n".join(["Hypernym Hyponym", *LINKS]).replace(" ", ";"),
     "levels": "My taxonomy\nrealm,kingdom,class,species\n" + "\n".join(LEVELS).replace("/", ","),
@@ -84,6 +86,20 @@ PUBLISHED = {
 @pytest.mark.filterwarnings("error")
 def test_a_tree_is_read_as_it_is_published(tmp_path, text):
     assert paths_of(load(tmp_path, "tree.txt", text, LEAVES)) == LEVELS
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("jay,bird\nowl,bird\ncat,\n", ["root/bird/jay", "root/bird/owl", "root/cat"]),
+        ("1,jay,bird\n2,owl,bird\n3,cat,pet", ["root/bird/jay", "root/bird/owl", "root/pet/cat"]),
+        ("jay,G,bird\nowl,S,bird\ncat,F,pet", ["root/bird/G", "root/bird/S", "root/pet/F"]),
+        ("a, b > c > jay\na, b > c > owl\na, b > cat", ["a, b/c/jay", "a, b/c/owl", "a, b/cat"]),
+        ("w > 5/jay\nw > 5/owl\nw > 9/cat", ["root/w > 5/jay", "root/w > 5/owl", "root/w > 9/cat"]),
+    ],
+)
+def test_forms_that_resemble_others_are_told_apart(tmp_path, text, expected):
+    assert paths_of(load(tmp_path, "tree.txt", text, LEAVES[:3])) == expected
 
 
 def test_a_slash_is_part_of_a_name_between_arrows_except_for_a_released_run(tmp_path):
@@ -174,6 +190,7 @@ def test_weights_are_read_with_decimal_commas_and_a_blank_root(tmp_path):
         ("a.csv", TABLE + "plant,\n", 'line 6: column "child" is blank'),
         ("a.csv", "cat,jay\noak,bird\n", "classes in both of its columns"),
         ("a.csv", "all,pet,new\npet,cat,\npet,jay,\n", "edges with weights or notes"),
+        ("a.csv", "1,,pet\n2,1,cat\n3,1,bird\n4,3,jay\n", "edges with weights or notes"),
         ("a.csv", "pet,cat,1\npet,jay,2\n", "edges with weights"),
         ("a.json", '{"a":' * 201 + "null" + "}" * 201, "more than 200 levels"),
         ("a.json", "[" * 100_000 + "]" * 100_000, "more than 200 levels"),

@@ -175,6 +175,20 @@ def test_splits_are_found_as_archives_unpack_them(tmp_path, splits):
     assert found["y_train"].tolist() == found["y_test"].tolist() == ["forest", "sea"]
 
 
+@pytest.mark.parametrize(
+    ("folders", "split", "labels"),
+    [
+        (("freight_train/a", "test_tube/b"), "y_train", ["freight_train", "test_tube"]),
+        (("train/images", "train/text", "test/images"), "y_test", ["images"]),
+    ],
+)
+def test_a_class_may_be_named_like_a_split_or_a_wrapper(tmp_path, folders, split, labels):
+    for folder in folders:
+        (tmp_path / folder).mkdir(parents=True)
+        Image.new("L", (2, 2)).save(tmp_path / folder / "0.png")
+    assert sources.read_source(str(tmp_path))[split].tolist() == labels
+
+
 def test_a_failed_write_names_the_file_and_the_reason(tmp_path, monkeypatch):
     def full(_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
