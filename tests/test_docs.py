@@ -13,7 +13,8 @@ from hyperspace_jax.workflows.sweeps import sweep_files, sweep_plan
 from tests.helpers import ONE_DEVICE, ROOT, run_python
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-NOTEBOOKS, SLOW_NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb")), ("hypstructure", "hac_ood")
+NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
+SLOW_NOTEBOOKS = ("hypstructure", "hac_ood", "sphere_pair", "virtual_softmax")
 NEED_FILES = {"--data", "--pairs", "verify"}
 NO_EXAMPLES = ("api", "architecture", "citing", "images", "predicting", "results", "scale")
 NO_EXAMPLES += ("pytorch_metric_learning",)
