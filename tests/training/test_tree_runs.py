@@ -115,7 +115,8 @@ def test_a_run_that_cannot_work_leaves_no_folder(tmp_path, overrides, tree, mess
 
 
 @pytest.mark.long
-def test_the_tree_terms_shape_real_sentence_embeddings(tmp_path):
+def test_strong_tree_terms_in_a_flatter_ball_shape_real_sentence_embeddings(tmp_path):
     flags = ["--config=hypstructure:vectors", "--config.evaluation.probes=false", "--tree=clinc150"]
+    flags += ["--config.tree.typical_norm=0.5", "--config.tree_loss.cpcc_weight=3"]
     results = train_at_full_speed(tmp_path, *flags, f"--data={real_data('clinc150.npz')}").results
     assert results["cpcc/poincare"] > 0.85 and results["accuracy"] > 0.94
