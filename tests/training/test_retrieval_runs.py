@@ -165,10 +165,10 @@ def test_a_folder_may_hold_a_gallery_of_unseen_classes(tmp_path):
 
 
 def test_a_label_that_training_lacks_is_refused_or_named():
-    misspelt = DATA | {"y_test": np.char.replace(DATA["y_test"], "a", "aa")}
-    with pytest.raises(hx.UserError, match=r"'aa' is not among.*evaluation\.retrieval"):
+    misspelt = DATA | {"y_test": np.char.replace(DATA["y_test"], "a", "z")}
+    with pytest.raises(hx.UserError, match=r"'z' is not among.*evaluation\.retrieval"):
         loaded(tiny_config(), misspelt)
-    with pytest.warns(UserWarning, match="and also aa, which training never sees"):
+    with pytest.warns(UserWarning, match="and also z, which training never sees"):
         loaded(config(), misspelt)
 
 
