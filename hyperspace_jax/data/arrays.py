@@ -264,7 +264,7 @@ def _split(
         own = (name for name in arrays if name in _NAMES + _EXTRAS or name.startswith(_OOD))
         raise UserError(f"{source} has {listing(own)}, but lacks {listing(missing)}. Add it.")
     inputs = _inputs_in(arrays, x, source, shape, integers)
-    columns = {n: as_labels(arrays[n], f"{source}: {n}") for n in (y,) if n in arrays}
+    columns = {y: as_labels(arrays[y], f"{source}: {y}")} if y in arrays else {}
     if ids in arrays:  # A table's have been checked, and may be blank.
         is_checked = f"row_{split}" in arrays and isinstance(arrays[ids], np.ndarray)
         columns[ids] = arrays[ids] if is_checked else as_labels(arrays[ids], f"{source}: {ids}")

@@ -30,9 +30,9 @@ class Split:
         return len(self.inputs)
 
     def take(self, indices: np.ndarray) -> "Split":
-        names = (None if part is None else part[indices] for part in (self.rows, self.ids))
+        rows, ids = (None if part is None else part[indices] for part in (self.rows, self.ids))
         carried = {name: cells[indices] for name, cells in self.carried.items()}
-        return Split(self.inputs[indices], self.labels[indices], next(names), next(names), carried)
+        return Split(self.inputs[indices], self.labels[indices], rows, ids, carried)
 
     @property
     def is_labelled(self) -> bool:

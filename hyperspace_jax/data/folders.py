@@ -136,9 +136,11 @@ def _is_split(tops: Collection[str]) -> bool:
 
 def _class_depth(inside: list[str]) -> int:
     """1, or more where the top folder holds only another that is named as it is, or `images`."""
-    depth, parts = 1, [path.lower().split("/") for path in inside]
-    while len({*(folders := [tuple(part[:-1][depth : depth + 1]) for part in parts])}) == 1:
-        if folders[0] not in ((parts[0][0],), ("images",)):
+    top, *inner = inside[0].lower().split("/")[:-1] or [""]
+    depth, wrapper = 1, f"{top}/"
+    for name in inner:
+        wrapper += f"{name}/"
+        if name not in (top, "images") or not all(p.lower().startswith(wrapper) for p in inside):
             break
         depth += 1
     return depth

@@ -40,10 +40,7 @@ def read_memory(data: Any, *, needs_labels: bool, roles: Roles) -> dict[str, Any
                 "Rows can be dropped only from one data frame that holds the labels too. Give "
                 "that, or drop the rows yourself."
             )
-        whole = (
-            dataclasses.replace(roles, empty_cells=None) if roles.empty_cells == "drop" else roles
-        )
-        table = tabular.read(given.pop("x_train"), labels="ignored", roles=whole)
+        table = tabular.read(given.pop("x_train"), labels="ignored", roles=roles.keeping_rows())
         given = table | given
         roles = dataclasses.replace(roles, features=tuple(table["feature_names"].tolist()))
     else:

@@ -85,16 +85,15 @@ class RunFolder(OutputFolder):
 
     def steps(self) -> list[int]:
         """Those of the whole checkpoints. A finished run must have the one behind its results."""
+        is_finished = self.results_path.exists()  # Asked first, since it may be just finishing.
         steps = checkpoints.steps_in(self.checkpoints_path)
-        if steps and self.results_path.exists():
-            # The steps are listed again, in case the run has only just finished.
-            steps, records = checkpoints.steps_in(self.checkpoints_path), self.history()
-            if records and (last := records[-1]["step"]) > steps[-1]:
-                raise UserError(
-                    f"{self.path} has the results of step {last}, but no checkpoint after step "
-                    f"{steps[-1]}. Copy the whole folder; or remove results.json, and train again "
-                    "to go on from there."
-                )
+        records = self.history() if steps and is_finished else []
+        if records and (last := records[-1]["step"]) > steps[-1]:
+            raise UserError(
+                f"{self.path} has the results of step {last}, but no checkpoint after step "
+                f"{steps[-1]}. Copy the whole folder; or remove results.json, and train again "
+                "to go on from there."
+            )
         return steps
 
     def stopped_at(self) -> int | None:

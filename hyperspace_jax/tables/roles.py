@@ -47,6 +47,10 @@ class Roles:
             inherited=(*inherited, *earlier.ignored, earlier.empty_cells),
         )
 
+    def keeping_rows(self) -> "Roles":
+        """For a caller that counts on every row. Empty cells are then refused, not dropped."""
+        return dataclasses.replace(self, empty_cells=None) if self.empty_cells == "drop" else self
+
     @property
     def named(self) -> list[tuple[str, str]]:
         """The columns that the table must have, each with its flag."""

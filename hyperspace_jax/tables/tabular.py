@@ -1,6 +1,5 @@
 """A table of features, with any labels and ids, as training arrays."""
 
-import dataclasses
 import re
 import warnings
 from typing import Any, Literal
@@ -75,9 +74,7 @@ def rows_of(rows: Any, trained_on: Roles) -> Any:
     """A data frame's features, in the order of the table that was trained on; or else `rows`."""
     if not frames.is_frame(rows):
         return rows
-    roles = USUAL.after(trained_on)
-    if roles.empty_cells == "drop":  # The caller counts on an answer for each row.
-        roles = dataclasses.replace(roles, empty_cells=None)
+    roles = USUAL.after(trained_on).keeping_rows()
     return read(rows, labels="ignored", roles=roles)["x_train"]
 
 
@@ -139,17 +136,21 @@ def _rows_to_keep(
 
 
 def _lacks_label(table: tables.Table, at: int, roles: Roles) -> np.ndarray:
-    """Among text, NA may be a class. Among numbers or truth values, it is none."""
     cells = table.column(at)
-    marks = {cell for cell in set(cells) if cell.lower() in class_labels.MISSING} - {"None", "none"}
-    others = set(cells) - marks
-    are_values = all(
+    is_told = roles.as_released or table.is_typed  # A data frame has a missing value of its own.
+    missing = {""} if is_told else _marks_of_missing(set(cells))
+    return np.array([cell in missing for cell in cells])
+
+
+def _marks_of_missing(cells: set[str]) -> set[str]:
+    """Among text, NA may be a class. Among numbers or truth values, it is none."""
+    marks = {cell for cell in cells if cell.lower() in class_labels.MISSING} - {"None", "none"}
+    others = cells - marks
+    are_values = (
         cell.lower() in ("true", "false") or class_labels.whole_number(cell) is not None
         for cell in others
     )
-    is_told = roles.as_released or table.is_typed  # A data frame has a missing value of its own.
-    missing = marks if are_values and len(others) > 1 and not is_told else {""}
-    return np.array([cell in missing for cell in cells])
+    return marks if marks and len(others) > 1 and all(are_values) else {""}
 
 
 def _labels(table: tables.Table, at: int, roles: Roles) -> np.ndarray:
