@@ -8,7 +8,6 @@ from hyperspace_jax.config.manifest import Manifest
 from hyperspace_jax.data.dataset import Dataset
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.evaluation import detectors, registry
-from hyperspace_jax.evaluation.classification import Classification
 from hyperspace_jax.evaluation.detection import Detection
 from hyperspace_jax.evaluation.evaluator import Evaluator
 from hyperspace_jax.evaluation.hierarchy import Hierarchy
@@ -47,10 +46,6 @@ def _switched(manifest: Manifest) -> list[str]:
     return [name for name in _SWITCHED if asked[name]]
 
 
-def predicts_classes(manifest: Manifest) -> bool:
-    return isinstance(supervision_of(manifest).evaluator, Classification)
-
-
 def after_training(
     manifest: Manifest,
     dataset: Dataset,
@@ -76,7 +71,7 @@ def after_training(
     chosen = of_splits(whole)
     for evaluator in chosen:
         evaluator.rehearse(dataset, config.model.embedding_dim)
-    dim, has_logits = config.model.embedding_dim, predicts_classes(manifest)
+    dim, has_logits = config.model.embedding_dim, supervision_of(manifest).predicts_classes
     plan = detectors.plan(ood.detectors, dataset, dim, keep=ood.keep, has_logits=has_logits)
     faces = face_inputs.evaluator(config, manifest.reader, manifest.classes.names)
     return [

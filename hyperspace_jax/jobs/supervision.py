@@ -29,6 +29,10 @@ class Supervision:
     holds_out = True  # Whether training examples may be set aside for validation.
     own_files: tuple[str, ...] = ()  # Those that it adds to the run folder.
 
+    @property
+    def predicts_classes(self) -> bool:
+        return not (self.finds_clusters or self.retrieves)
+
     def check(self, config: Config) -> None:
         """Refuses the options that would have no effect."""
 

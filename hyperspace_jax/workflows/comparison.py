@@ -33,7 +33,7 @@ def compare_runs(first: Run, second: Run, data: inputs.Data | None) -> str:
 
 def _outcomes(run: Run, data: inputs.Data | None) -> tuple[bytes, list[str], np.ndarray]:
     """A hash of the test inputs, their classes' names, and whether the run gets each right."""
-    if (supervision := run._supervision).finds_clusters or supervision.retrieves:
+    if not (supervision := run._supervision).predicts_classes:
         fault = "finds clusters" if supervision.finds_clusters else "predicts no classes"
         raise UserError(f"{run.workdir} {fault}. McNemar's test needs two classifiers.")
     if data is None:

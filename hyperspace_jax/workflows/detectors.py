@@ -20,7 +20,6 @@ from hyperspace_jax.evaluation.detectors import Plan, plan
 from hyperspace_jax.evaluation.evaluator import Subject
 from hyperspace_jax.io import files, outputs
 from hyperspace_jax.jobs import inputs
-from hyperspace_jax.jobs.evaluators import predicts_classes
 from hyperspace_jax.labels import as_labels
 from hyperspace_jax.ood.detector import check_keep
 from hyperspace_jax.ood.fitting import checked_head, encoded
@@ -141,7 +140,7 @@ def _subject(
             raise UserError(f"{data.workdir} has not finished. Train it to the end first.")
         subject = data._subject(data._dataset(run_data))
         subject.fingerprint = data._manifest.fingerprint()
-        return subject, data._predictor.head(), predicts_classes(data._manifest)
+        return subject, data._predictor.head(), data._supervision.predicts_classes
     require(run_data is None, "run_data (--data)", run_data, "left out unless a run is given")
     given, source = inputs.read_arrays(Config(), data, needs_labels=False, roles=roles)
     dataset = arrays.build_dataset(

@@ -274,3 +274,11 @@ def test_a_run_that_could_not_work_is_refused_before_it_starts(options, message,
 def test_labels_that_never_repeat_are_refused_for_a_pair_loss():
     with pytest.raises(hx.UserError, match="every class has one"):
         prepared(config({"sampler.per_class": None}), (DATA["x_train"], np.arange(120)))
+
+
+def test_odin_is_refused_before_a_run_that_predicts_no_classes_trains(tmp_path):
+    with pytest.raises(hx.UserError, match="odin"):
+        hx.train(
+            tiny_config({"loss.name": "triplet", "ood.detectors": "odin"}), tmp_path, data=DATA
+        )
+    assert not list(tmp_path.iterdir())
