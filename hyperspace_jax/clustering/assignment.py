@@ -16,21 +16,21 @@ from hyperspace_jax.geometry.numerics import checked_rows
 from hyperspace_jax.tables import matching
 
 
-def _kmeans(points: np.ndarray, count: int, seed: int) -> np.ndarray:
+def _kmeans(points: np.ndarray, count: int, seed: int, starts: int) -> np.ndarray:
     # With more threads, sums are taken in an order that varies from run to run.
     with threadpoolctl.threadpool_limits(1, "openmp"), warnings.catch_warnings():
         warnings.simplefilter("ignore", exceptions.ConvergenceWarning)  # Too few distinct examples.
-        return cluster.KMeans(count, n_init=10, random_state=seed).fit(points).labels_
+        return cluster.KMeans(count, n_init=starts, random_state=seed).fit(points).labels_
 
 
-def _ward(points: np.ndarray, count: int, seed: int) -> np.ndarray:
+def _ward(points: np.ndarray, count: int, seed: int, starts: int) -> np.ndarray:
     if len(points) == count:
         return np.arange(count)
     return hierarchy.fcluster(hierarchy.ward(points), count, "maxclust")
 
 
 # Each method, and the most examples that it sees. Ward's memory grows with their square.
-METHODS: dict[str, tuple[Callable[[np.ndarray, int, int], np.ndarray], int]] = {
+METHODS: dict[str, tuple[Callable[[np.ndarray, int, int, int], np.ndarray], int]] = {
     "kmeans": (_kmeans, 50_000),
     "hierarchical": (_ward, 8_000),
 }
@@ -70,16 +70,18 @@ def fit(
     method: str = "kmeans",
     metric: str = "cosine",
     seed: int = 0,
+    starts: int = 10,
 ) -> Clusters:
     """Finds `count` clusters, or fewer if there are fewer distinct examples. It runs on the host.
 
     Args:
         embeddings: `[examples, dim]`.
         count: K.
-        method: "kmeans", the best of 10 starts on up to 50,000 examples; or "hierarchical", Ward's
+        method: "kmeans", on up to 50,000 examples; or "hierarchical", which is Ward's
             linkage on up to 8,000. Either way, `assign` gives an example to the nearest centre.
         metric: "cosine", which scales examples and centres to length 1, or "euclidean".
         seed: For the starts, and for the sample of a large set.
+        starts: k-means keeps the best of this many.
 
     Example:
         >>> fit([[1, 0], [9, 1], [0, 2]], 2).assign([[0, 5], [5, 0]]).tolist()
@@ -89,9 +91,10 @@ def fit(
     require(method in METHODS, "method", method, f"one of {listing(METHODS)}")
     require(metric in ("cosine", "euclidean"), "metric", metric, "cosine or euclidean")
     check_count(count, len(x), "count")
+    require(starts >= 1, "starts", starts, "at least 1")
     cut, most = METHODS[method]
     points = _points(x[sample(len(x), max(most, count), seed)], metric)
-    found = cut(points, count, seed)
+    found = cut(points, count, seed, starts)
     names, sizes = np.unique(found, return_counts=True)
     by_size = names[np.argsort(-sizes, kind="stable")]
     centers = np.stack([points[found == name].mean(axis=0) for name in by_size])

@@ -149,6 +149,7 @@ class Clusters:
     count: Annotated[int | None, Limit(lambda k: k >= 2, "at least 2")] = None  # K. None infers it.
     tail_fraction: UpToOne = 0.05  # ρ: the unlinked pairs that K's curve follows.
     method: Annotated[str, one_of(*METHODS)] = "kmeans"
+    starts: Count = 10  # k-means keeps the best of this many.
 
 
 @dataclass(frozen=True)

@@ -72,24 +72,31 @@ def rcv1_10() -> ConfigDict:
 
 def cifar10() -> ConfigDict:
     """The paper's setting for features of CIFAR-10."""
-    return _paper(10)
+    return _on_features(10)
 
 
 def cifar100_20() -> ConfigDict:
     """The paper's setting for features of CIFAR-100, in its 20 groups."""
-    config = _paper(20)
+    config = _on_features(20)
     config.data.group_by = "cifar100"
     return config
 
 
 def stl10() -> ConfigDict:
     """The paper's setting for features of STL-10."""
-    return _paper(10)
+    return _on_features(10)
 
 
 def imagenet10() -> ConfigDict:
     """The paper's setting for features of ImageNet-10."""
-    return _paper(10)
+    return _on_features(10)
+
+
+def _on_features(clusters: int) -> ConfigDict:
+    config = _paper(clusters)
+    config.data.standardize = "feature"  # As in the authors' code.
+    config.checkpoint.changed_defaults += ("data.standardize: global -> feature",)
+    return config
 
 
 def _paper(clusters: int, data: str | None = None) -> ConfigDict:
@@ -99,6 +106,8 @@ def _paper(clusters: int, data: str | None = None) -> ConfigDict:
     config.loss.name = "sphere_pair"
     config.pairs.count = 10_000  # The paper also has 1,000 and 5,000.
     config.clusters.count = clusters
+    config.clusters.starts = 20  # The authors take 20 to 50.
+    config.checkpoint.changed_defaults = ("clusters.starts: 10 -> 20",)
     config.model.hidden = (500, 500, 2000)
     config.model.embedding_dim = max(clusters, 10)  # The paper's for CIFAR-100; else ours.
     config.epochs = 300

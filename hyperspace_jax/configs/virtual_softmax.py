@@ -58,6 +58,30 @@ def _paper(
     )
 
 
+def cifar100_resnet18() -> ConfigDict:
+    """ResNet-18 on CIFAR-100, with which Self-KD-Lib reports 78.54% against softmax's 76.24%."""
+    make = base.recipe(
+        "",
+        paper={"loss.name": "virtual_softmax", "data.name": "cifar100"},
+        ours={
+            **base.resnet(18, "small"),
+            **_AUGMENTED,
+            "compute_dtype": "bfloat16",
+            "epochs": 200,
+            "batch_size": 128,
+            "optimizer.name": "sgd",
+            "optimizer.learning_rate": 0.1,
+            "optimizer.weight_decay": 5e-4,
+            "optimizer.decay_on": "all",
+            "schedule.name": "stepwise",
+            "schedule.milestones": (95 / 195, 145 / 195),  # Epochs 100 and 150.
+            "schedule.warmup_fraction": 0.025,
+            "logging.validate_every_epochs": 5,
+        },
+    )
+    return make()
+
+
 _NARROW, _WIDE = (64, 96, 128), (96, 192, 384)
 _AUGMENTED = {"augment.shift": 4, "augment.flip": True}
 _FEW_HELD_OUT = {"data.validation_fraction": 0.01, "augment.flip": True}
@@ -73,6 +97,7 @@ RECIPES = {
     "cifar100_augmented": _paper(
         "augmented CIFAR-100", {"data.name": "cifar100"}, _WIDE, 512, 120, _AUGMENTED
     ),
+    "cifar100_resnet18": cifar100_resnet18,
     "imagenet32": _paper(
         "ImageNet32", {"data.name": "imagenet_resized/32x32"}, _WIDE, 512, 40, _FEW_HELD_OUT
     ),

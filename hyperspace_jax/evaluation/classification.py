@@ -100,7 +100,7 @@ class Classification(Evaluator):
     """Accuracy and calibration. With no classifier for the classes, it only draws them."""
 
     def on_split(self, subject: Subject, split: Split) -> Metrics:
-        if not (classifier := _classifier_for(subject, split)):
+        if not (classifier := classifier_for(subject, split)):
             return {}
         labelled, temperature = (split.inputs, split.labels), classifier.temperature
         found = classifier.inference.map(outcomes.of, classifier.objective, labelled)
@@ -109,9 +109,7 @@ class Classification(Evaluator):
             own |= classifier.predictions(split.inputs).against(
                 split.labels, classes=len(classifier.classes), is_scaled=bool(temperature)
             )
-            if temperature and (
-                split is subject.test or not _classifier_for(subject, subject.test)
-            ):
+            if temperature and (split is subject.test or not classifier_for(subject, subject.test)):
                 own["temperature"] = temperature
         return own
 
@@ -119,7 +117,7 @@ class Classification(Evaluator):
         split, title = subject.shown(results)
         if not split.is_labelled:
             return
-        classifier = _classifier_for(subject, split)
+        classifier = classifier_for(subject, split)
         points, names, extras = (split.inputs, split.labels), subject.dataset.all_classes.names, {}
         if classifier and len(names) <= MOST_GATHERED:
             extras["proxies"] = jax.tree.map(hosts.fetched, classifier.objective.proxies())
@@ -140,7 +138,7 @@ class Classification(Evaluator):
         return subject.predictor.objective.advice(validation) if "accuracy" in validation else None
 
 
-def _classifier_for(subject: Subject, split: Split | None) -> Classifier | None:
+def classifier_for(subject: Subject, split: Split | None) -> Classifier | None:
     """The subject's, if it has one that can know the split's classes."""
     is_known = split and not subject.dataset.has_unseen_classes(split)
     return subject.predictor if is_known and isinstance(subject.predictor, Classifier) else None

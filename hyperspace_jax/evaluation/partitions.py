@@ -67,6 +67,7 @@ class Clusterer(Predictor):
     count: int | None
     by_angle: bool
     method: str
+    starts: int
     tail_fraction: float
     seed: int
 
@@ -104,7 +105,12 @@ class Clusterer(Predictor):
             count, curve, facts["clear_knee"] = choice.count, choice.curve, int(choice.is_knee)
         if not pair_protocol.assigns_clusters(type(self.objective())):
             centers = clustering.fit(
-                embeddings, count, method=self.method, metric=metric_for(by_angle), seed=seed
+                embeddings,
+                count,
+                method=self.method,
+                metric=metric_for(by_angle),
+                seed=seed,
+                starts=self.starts,
             ).centers
             if len(centers) < count:
                 warnings.warn(

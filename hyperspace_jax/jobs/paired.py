@@ -70,9 +70,13 @@ class FromPairs(Supervision):
         if count is not None or not loss.on_sphere:
             reason = "K is not read from the PCA curve here."
             config.refuse_unless_default(["clusters.tail_fraction"], reason)
+        if config.clusters.method != "kmeans":
+            config.refuse_unless_default(["clusters.starts"], "clusters.method is not kmeans.")
         if not assigns_clusters(loss):
             return count
-        config.refuse_unless_default(["clusters.method"], f"{name} assigns examples itself.")
+        config.refuse_unless_default(
+            ["clusters.method", "clusters.starts"], f"{name} assigns examples itself."
+        )
         if count is None and self.are_given:
             raise UserError(
                 f"{name} cannot infer the number of clusters. Set clusters.count (with `hyperspace "
@@ -128,6 +132,7 @@ class FromPairs(Supervision):
             count=manifest.num_clusters,
             by_angle=manifest.on_sphere,
             method=manifest.config.clusters.method,
+            starts=manifest.config.clusters.starts,
             tail_fraction=manifest.config.clusters.tail_fraction,
             seed=manifest.config.seed,
         )

@@ -23,9 +23,10 @@ _WIDEST = math.pi / 2
 class DistArc(Objective):
     """Classes on spheres of many radii, predicted by the nearest proxy.
 
-    With `learn_radii`, the spheres start at `radii` and are trained. A `margin_reward` makes the
-    margin start at `margin` and be trained, between 0 and π/2, with reward × margin taken off the
-    loss. With no reward, a learnt margin would only shrink.
+    With `learn_radii`, the spheres start at `radii` and are trained. With `radius_per_class`, each
+    class trains a radius of its own from there, so that similar classes can become neighbours. A
+    `margin_reward` makes the margin start at `margin` and be trained, between 0 and π/2, with
+    reward × margin taken off the loss. With no reward, a learnt margin would only shrink.
     """
 
     allows_sampling = True
@@ -43,6 +44,7 @@ class DistArc(Objective):
         form: str = "paper",
         learn_radii: bool = False,
         margin_reward: NotNegative | None = None,
+        radius_per_class: bool = False,
     ) -> None:
         require(min(radii, default=0) > 0, "loss.radii", radii, "one or more positive numbers")
         require(0 <= margin < math.pi, "loss.margin", margin, "in radians, from 0 to below π")
@@ -50,7 +52,10 @@ class DistArc(Objective):
         self.weights = task.class_weights(rngs)
         self.radii, self.margin, self.scale, self.form = radii, margin, scale, form
         self.distance_weight, self.resultant_weight = distance_weight, resultant_weight
-        self.log_radii = nnx.Param(jnp.log(jnp.array(radii, jnp.float32))) if learn_radii else None
+        start = jnp.array(radii, jnp.float32)
+        if radius_per_class:
+            start = radial.radii_of(jnp.arange(task.num_classes), start)
+        self.log_radii = nnx.Param(jnp.log(start)) if learn_radii or radius_per_class else None
         self.margin_reward = margin_reward
         if margin_reward is not None:
             require(0 < margin < _WIDEST, "loss.margin", margin, "between 0 and π/2 to be learnt")
