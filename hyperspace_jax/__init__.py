@@ -1,4 +1,4 @@
-"""Learn and evaluate embeddings with geometry.
+"""Metric learning, hyperbolic embeddings and out-of-distribution detection in JAX.
 
 Every name loads on first use, so importing the package starts no device, and a program that
 wants only the losses never loads Flax, Orbax, TFDS or Matplotlib.
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from hyperspace_jax.workflows.estimator import SpherePairClustering
     from hyperspace_jax.workflows.evaluating import evaluate
     from hyperspace_jax.workflows.reports import report
+    from hyperspace_jax.workflows.sweeps.pivot import SweepTable, tabulate
     from hyperspace_jax.workflows.sweeps.sweeping import sweep
     from hyperspace_jax.workflows.trainer import train
 
@@ -50,6 +51,7 @@ _HOMES = {
     "workflows.estimator": ("SpherePairClustering",),
     "workflows.evaluating": ("evaluate",),
     "workflows.reports": ("report",),
+    "workflows.sweeps.pivot": ("tabulate", "SweepTable"),
     "workflows.sweeps.sweeping": ("sweep",),
     "workflows.trainer": ("train",),
 }

@@ -184,6 +184,19 @@ def sweep(flags: Namespace) -> str:
     return text
 
 
+def tabulate(flags: Namespace) -> str:
+    for word in flags.name:
+        require(":" in word, "--name", word, "OLD:NEW, such as arcface:ArcFace")
+    table = hx.tabulate(
+        flags.workdir,
+        flags.metric and split_list(",".join(flags.metric)),
+        names=dict(word.rsplit(":", 1) for word in flags.name),
+        **{name: getattr(flags, name) for name in ("rows", "columns", "spread", "digits", "table")},
+    )
+    table.save(*flags.out, width=flags.width)
+    return repr(table) + f"\nSaved as {listing(flags.out)}." * bool(flags.out)
+
+
 def neighbors(flags: Namespace) -> str:
     if flags.own_model and not flags.run:
         raise UserError("--model has no effect without --run. Leave it out.")

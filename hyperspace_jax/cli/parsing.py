@@ -48,7 +48,9 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="hyperspace", description="Learn and evaluate embeddings with geometry.")
+    parser = _Parser(
+        prog="hyperspace", description="Metric learning, hyperbolic embeddings and OOD detection."
+    )
     parser.add_argument("--version", action="version", version=hyperspace_jax.__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
@@ -91,6 +93,7 @@ def _parser() -> argparse.ArgumentParser:
     identify.add_argument("probes", metavar="PROBES", help="the images to identify, likewise")
 
     _add_sweep_flags(command("sweep", "train a grid of options over seeds", _OVERRIDES_HELP))
+    _add_tabulate_flags(command("tabulate", "make a finished sweep's table and plot for a paper"))
     _add_cluster_flags(
         command("cluster", "cluster examples, from any labelled pairs", _OVERRIDES_HELP)
     )
@@ -137,6 +140,23 @@ def _add_sweep_flags(parser: argparse.ArgumentParser) -> None:
     for old, new in aliases.KEYWORDS["sweep"].items():
         add(f"--{old}", dest=new, nargs="+", help=argparse.SUPPRESS)
     add("--job", metavar="I/N", help="do the share of job I, from 0, in an array of N")
+
+
+def _add_tabulate_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("workdir", metavar="DIR", help="the sweep's folder")
+    add("--metric", action="extend", nargs="+", metavar="NAME", help="default: the sweep's first")
+    add("--rows", metavar="OPTION", help="goes down the table; default: the sweep's first")
+    add("--columns", metavar="OPTION", help="goes across; default: the sweep's last")
+    purpose = "what to print for an option, a value or a metric, as in arcface:ArcFace"
+    add("--name", action="extend", nargs="+", default=[], metavar="OLD:NEW", help=purpose)
+    purpose = "default: interval, which is the mean's 95%% confidence interval"
+    add("--spread", choices=("interval", "std", "none"), default="interval", help=purpose)
+    add("--digits", type=int, metavar="N", help="default: 1 for percentages, and otherwise 3")
+    add("--table", metavar="NAME", help="which one, if the sweep file has several")
+    purpose = "a .tex or .md table, or a .pdf, .svg or .png plot"
+    add("--out", action="extend", nargs="+", default=[], metavar="FILE", help=purpose)
+    add("--width", type=float, default=3.25, metavar="INCHES", help="the plot's; default: 3.25")
 
 
 def _add_evaluate_flags(parser: argparse.ArgumentParser) -> None:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import NoReturn, Self
+from typing import Any, NoReturn, Self
 
 import jax
 import numpy as np
@@ -131,6 +131,10 @@ class Classification(Evaluator):
             if classifier.temperature:
                 stated[f"At temperature {classifier.temperature:.3g}"] = found.scaled_confidence
             yield "reliability", plots.reliability(stated, is_right, title=title)
+
+    def explored(self, subject: Subject, split: Split) -> dict[str, Any]:
+        classifier = classifier_for(subject, split) if split.is_labelled else None
+        return {"predictions": classifier.classes_of(split.inputs)} if classifier else {}
 
     def advice(self, subject: Subject, results: Mapping[str, float]) -> str | None:
         validation = of_validation(results)

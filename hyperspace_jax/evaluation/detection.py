@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hyperspace_jax import metrics, ood, plots
+from hyperspace_jax.data.dataset import Split
 from hyperspace_jax.errors import UserError, suggest
 from hyperspace_jax.evaluation import detectors
 from hyperspace_jax.evaluation.evaluator import Evaluator, Metrics, Plots, Subject
@@ -109,11 +110,25 @@ class Detection(Evaluator):
                 )
                 yield f"contour_{name}", contour
 
+    def explored(self, subject: Subject, split: Split) -> dict[str, Any]:
+        is_scored = self._scored and split is (subject.test or subject.val)
+        return {"ood_scores": next(iter(self._scored.values())).id_scores} if is_scored else {}
+
 
 def parts_of(key: str) -> tuple[str, str, str]:
     """The detector, OOD set and metric in a result's name. The set may be empty, or hold a "/"."""
     _, detector, *source, metric = key.split("/")
     return detector, "/".join(source), metric
+
+
+def with_means(results: Mapping[str, float]) -> Metrics:
+    """With each detector's `mean_auroc` and `mean_fpr95` over the OOD sets."""
+    groups: dict[str, list[float]] = {}
+    for key in (key for key in results if key.startswith(PREFIX)):
+        detector, source, metric = parts_of(key)
+        if source and metric in ("auroc", "fpr95"):
+            groups.setdefault(f"{PREFIX}{detector}/mean_{metric}", []).append(results[key])
+    return {**results, **{key: statistics.fmean(values) for key, values in groups.items()}}
 
 
 def check_near(near: Collection[str], sets: Collection[str], option: str) -> None:

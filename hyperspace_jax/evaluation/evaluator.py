@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +17,7 @@ from hyperspace_jax.io.outputs import OutputFolder
 from hyperspace_jax.metrics.probes import fit_linear_head
 from hyperspace_jax.models.inference import Network
 from hyperspace_jax.plots import canvas
+from hyperspace_jax.plots.explorer import points
 from hyperspace_jax.training.selection import VALIDATION
 from hyperspace_jax.trees.ball import Ball
 
@@ -25,6 +27,7 @@ DISTANCES = ("cosine", "euclidean", "poincare")
 MOST_CLASSES = 2_000  # For a linear probe or k-means.
 _MOST_PROBED = 50_000
 _MOST_DRAWN = 10_000
+_MOST_EXPLORED = 2_000  # Their embeddings and thumbnails are stored.
 CURVATURE_SAMPLE = 4096
 
 
@@ -181,6 +184,10 @@ class Evaluator:
     def plots(self, subject: Subject, results: Mapping[str, float]) -> Plots:
         return iter(())
 
+    def explored(self, subject: Subject, split: Split) -> dict[str, Any]:
+        """What it adds to the explorer of the split that plots show, as `explore`'s arguments."""
+        return {}
+
     def advice(self, subject: Subject, results: Mapping[str, float]) -> str | None:
         """A warning, if the results show a known failure."""
         return None
@@ -213,5 +220,24 @@ def evaluate(
         drawn = (plot for evaluator in evaluators for plot in evaluator.plots(subject, results))
         if plots:
             canvas.save_all(drawn, out.plots_path)
+            _store_for_exploring(subject, evaluators, results, out.plots_path / points.FILE)
         files.write_json(out.results_path, results)
     return results
+
+
+def _store_for_exploring(
+    subject: Subject, evaluators: Sequence[Evaluator], results: Metrics, path: Path
+) -> None:
+    (split, title), data = subject.shown(results), subject.dataset
+    if len(split) < 2 or not np.isfinite(split.inputs).all():
+        return
+    given: dict[str, Any] = {"ids": split.rows if split.ids is None else split.ids}
+    if split.is_labelled:
+        given |= {"labels": split.labels, "class_names": data.all_classes.names}
+    raw = data.test if split is subject.test else data.val if split is subject.val else None
+    if raw and raw.inputs.dtype == np.uint8 and raw.inputs.shape[3:] in ((), (1,), (3,)):
+        given["images"] = raw.inputs if len(raw.inputs.shape) > 2 else None
+    for evaluator in evaluators:
+        given |= evaluator.explored(subject, split)
+    given |= subject.distance
+    points.Points.sampled(split.inputs, _MOST_EXPLORED, title=title, **given).save(path)

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +24,7 @@ class Hierarchy(Evaluator):
     curvature: float | None = None  # With None, it follows the training embeddings.
 
     def on_split(self, subject: Subject, split: Split) -> Metrics:
-        if split.labels.max() >= len(self.tree.class_names):  # The tree has only training classes.
+        if not self._covers(split):
             return {}
         x, labels, c, found = split.inputs, self._names(split.labels), self._c(subject), {}
         predicted = subject.predictor.classes_of(x) if subject.predictor else subject.probed(split)
@@ -51,12 +52,19 @@ class Hierarchy(Evaluator):
 
     def plots(self, subject: Subject, results: Mapping[str, float]) -> Plots:
         split, title = subject.shown(results)
-        if split.is_labelled and split.labels.max() < len(self.tree.class_names):
+        if self._covers(split):
             tangents, c = np.asarray(clipped(split.inputs, self.ball.max_norm)), self._c(subject)
             nodes = tangents, self._names(split.labels), self.tree
             yield "poincare_disk", plots.poincare_disk(*nodes, c=c, title=title)
             yield "class_distances", plots.class_distances(*nodes, c=c, title=title)
             yield "spectrum", plots.spectrum(metrics.spectrum(split.inputs), self.tree, title=title)
+
+    def explored(self, subject: Subject, split: Split) -> dict[str, Any]:
+        return {"tree": self.tree, "c": self._c(subject)} if self._covers(split) else {}
+
+    def _covers(self, split: Split) -> bool:
+        """The tree has only the training classes."""
+        return split.is_labelled and split.labels.max() < len(self.tree.class_names)
 
     def _c(self, subject: Subject) -> float:
         if not self.curvature:

@@ -1,8 +1,11 @@
 """Tables of metrics: one run's, or the mean and std over seeds."""
 
+import math
 import re
 import statistics
 from collections.abc import Mapping, Sequence
+
+from scipy import stats
 
 from hyperspace_jax.evaluation.detection import PREFIX, parts_of
 from hyperspace_jax.io import formatting
@@ -23,6 +26,7 @@ _COUNTS = ("num_clusters", "clear_knee", "pairs/", "skipped_images")
 # Metrics that a table of several runs leaves to its CSV form, so that it fits a screen.
 _DETAILS = re.compile(
     r"/(depth_\d+|leaves|spread)$|(curvature|temperature|ece)$|^val/(top5|ece)|^(train|pairs)/|^ood/.*(?<![/_]auroc)$"
+    r"|^ood/.*/mean_auroc$"
 )
 _COLUMNS = {
     "auroc": "AUROC",
@@ -57,6 +61,13 @@ def show(name: str, values: Sequence[float]) -> str:
         f"{100 * number:.2f}" if is_rate(name) else f"{number:{style}}" for number in numbers
     )
     return f"{text}%" if is_rate(name) else text
+
+
+def interval(values: Sequence[float]) -> float:
+    """Half the width of the mean's 95% confidence interval, by Student's t. NaN for one value."""
+    if len(values) < 2:
+        return math.nan
+    return float(stats.t.ppf(0.975, len(values) - 1) * stats.sem(values))
 
 
 def is_headline(name: str) -> bool:

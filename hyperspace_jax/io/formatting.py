@@ -4,7 +4,7 @@ import csv
 import html
 import io
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,10 @@ _LATEX = str.maketrans(
 )
 
 
+class Bold(str):
+    """A cell that stands out, in the forms that can show that."""
+
+
 class ShownRows(list[dict[str, Any]]):
     """Rows that a notebook shows as the given table."""
 
@@ -47,13 +51,13 @@ def as_text(rows: Rows) -> str:
 
 
 def as_markdown(rows: Rows) -> str:
-    grid = [[_escape_markdown(str(cell)) for cell in line] for line in _grid(rows)]
+    grid = _styled(rows, _escape_markdown, "**{}**")
     grid.insert(1, ["---"] * len(grid[0]))
     return "".join(f"| {' | '.join(line)} |\n" for line in grid)
 
 
 def as_html(rows: Rows) -> str:
-    head, *body = ([html.escape(str(cell)) for cell in line] for line in _grid(rows))
+    head, *body = _styled(rows, html.escape, "<b>{}</b>")
     lines = "".join(f"<tr><td>{'</td><td>'.join(line)}</td></tr>" for line in body)
     # Notebooks typeset what lies between dollar signs, except in these classes.
     return (
@@ -62,13 +66,20 @@ def as_html(rows: Rows) -> str:
     )
 
 
-def as_latex(rows: Rows) -> str:
-    """A `tabular` with the rules of the booktabs package."""
-    grid = [[" ".join(str(c).split()).translate(_LATEX) for c in line] for line in _grid(rows)]
+def as_latex(rows: Rows, *, numbers: int = 0, heading: str = "") -> str:
+    """A `tabular` with the rules of the booktabs package.
+
+    The last `numbers` columns are aligned right, under any `heading`.
+    """
+    grid = _styled(rows, _escape_latex, r"\textbf{{{}}}")
+    texts, above = len(grid[0]) - numbers, []
+    if heading:
+        span = rf"\multicolumn{{{numbers}}}{{c}}{{{_escape_latex(heading)}}}"
+        above = ["& " * texts + span + r" \\", rf"\cmidrule(l){{{texts + 1}-{len(grid[0])}}}"]
     head, *body = (" & ".join(line) + r" \\" for line in grid)
-    start = rf"\begin{{tabular}}{{{'l' * len(grid[0])}}}"
+    start = rf"\begin{{tabular}}{{{'l' * texts}{'r' * numbers}}}"
     return "\n".join(
-        [start, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"]
+        [start, r"\toprule", *above, head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"]
     )
 
 
@@ -117,6 +128,17 @@ def by_column(
 def _grid(rows: Rows) -> list[list[object]]:
     columns = list(dict.fromkeys(column for row in rows for column in row))
     return [list(columns), *([row.get(column, "") for column in columns] for row in rows)]
+
+
+def _styled(rows: Rows, escape: Callable[[str], str], bold: str) -> list[list[str]]:
+    return [
+        [(bold if isinstance(cell, Bold) else "{}").format(escape(str(cell))) for cell in line]
+        for line in _grid(rows)
+    ]
+
+
+def _escape_latex(text: str) -> str:
+    return " ".join(text.split()).translate(_LATEX)
 
 
 def _escape_markdown(text: str) -> str:

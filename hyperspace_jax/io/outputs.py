@@ -38,6 +38,18 @@ def refuse_taken(folder: Path, names: Iterable[str], owner: str) -> None:
         )
 
 
+def check_replaceable(path: Path, mark: str, kind: str) -> None:
+    """A file is replaced only if it has the mark of one that we wrote."""
+    if path.exists() and mark.encode() not in files.read_bytes(path):
+        raise UserError(f"{path} exists, and is not {kind}. Remove it, or choose another name.")
+
+
+def check_page(path: Path, mark: str, kind: str) -> None:
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise UserError(f"{path} would be an .html file. Give it a name that ends so.")
+    check_replaceable(path, mark, kind)
+
+
 def claimed(out: files.PathLike, kind: str, asked: dict[str, Any]) -> OutputFolder:
     folder = files.any_path(out)
     record = folder / f"{kind}.json"

@@ -34,9 +34,7 @@ def sphere(
     """
     embeddings, labels, names = scatter.checked(embeddings, labels, class_names)
     shown, dim = scatter.sample(len(embeddings)), embeddings.shape[1]
-    points = scatter.unit(embeddings[shown])
-    points = scatter.principal(points, 3) if dim > 3 else np.pad(points, [(0, 0), (0, 3 - dim)])
-    points, colors = scatter.unit(points), class_colors(len(names))
+    points, colors = scatter.on_globe(embeddings[shown]), class_colors(len(names))
     around, down = np.meshgrid(np.linspace(0, 2 * np.pi, 49), np.linspace(0, np.pi, 25))
     globe = np.cos(around) * np.sin(down), np.sin(around) * np.sin(down), np.cos(down)
     figure = Canvas(10, 5.2)

@@ -36,9 +36,7 @@ def poincare_disk(
     """
     v, labels, midpoints = node_midpoints(embeddings, labels, tree, c)
     shown, nodes = scatter.sample(len(v)), list(midpoints)
-    flat = scatter.keeping_norms(np.concatenate([v[shown], list(midpoints.values())]))
-    disk = np.asarray(poincare.expmap0(np.sqrt(c) * flat))
-    points, place = disk[: len(shown)], dict(zip(nodes, disk[len(shown) :], strict=True))
+    points, place = projected(v[shown], midpoints, c)
 
     depths = layout.layout(tree).depths
     top = next((d for d in range(depths.max()) if (depths == d).sum() > 1), depths.max())
@@ -48,9 +46,7 @@ def poincare_disk(
     axes = figure.add_subplot(aspect="equal", xlim=(-1.03, 1.03), ylim=(-1.03, 1.03))
     axes.add_patch(Circle((0, 0), 1, fill=False, color="0.3"))
     scatter.draw_points(axes, points, colors[branch_of[labels[shown]]])
-    if edges := [(place[tree.parents[node]], place[node]) for node in nodes if node]:
-        curves = np.asarray(_geodesics(*np.swapaxes(edges, 0, 1)))
-        axes.add_collection(LineCollection(list(curves), color="0.15", lw=0.7, alpha=0.7))
+    axes.add_collection(LineCollection(edges(tree, place), color="0.15", lw=0.7, alpha=0.7))
     x, y = np.transpose(list(place.values()))
     color_of, lineage = dict(zip(branches, colors, strict=True)), layout.layout(tree).ancestors
     faces = [color_of.get(lineage[node, top], "black") for node in nodes]
@@ -59,10 +55,25 @@ def poincare_disk(
     named = sorted(nodes, key=lambda node: depths[node]) if len(nodes) <= _MOST_NAMES else [0]
     _name_nodes(axes, [(tree.names[node], place[node]) for node in named])
     scatter.draw_legend(figure, [tree.names[node] for node in branches], colors)
-    projected = "" if v.shape[1] <= 2 else f"; {v.shape[1]} dimensions, directions projected"
-    axes.set(xticks=[], yticks=[], frame_on=False, xlabel=f"Curvature −{c:.3g}{projected}")
+    how = "" if v.shape[1] <= 2 else f"; {v.shape[1]} dimensions, directions projected"
+    axes.set(xticks=[], yticks=[], frame_on=False, xlabel=f"Curvature −{c:.3g}{how}")
     axes.set_title(title, **LITERAL)
     return figure
+
+
+def projected(
+    tangents: np.ndarray, midpoints: dict[int, np.ndarray], c: float
+) -> tuple[np.ndarray, dict[int, np.ndarray]]:
+    """The points in the unit disk, and each node's place there."""
+    flat = scatter.keeping_norms(np.vstack([tangents, *midpoints.values()]))
+    disk = np.asarray(poincare.expmap0(np.sqrt(c) * flat))
+    return disk[: len(tangents)], dict(zip(midpoints, disk[len(tangents) :], strict=True))
+
+
+def edges(tree: LabelTree, place: dict[int, np.ndarray]) -> list[np.ndarray]:
+    """`[points, 2]` along the geodesic from each node's parent."""
+    ends = [(place[tree.parents[node]], place[node]) for node in place if node]
+    return list(np.asarray(_geodesics(*np.swapaxes(ends, 0, 1)))) if ends else []
 
 
 def _name_nodes(axes: Axes, nodes: list[tuple[str, np.ndarray]]) -> None:

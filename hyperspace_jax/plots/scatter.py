@@ -86,7 +86,7 @@ def _flatten(
     points: np.ndarray, proxies: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray | None]:
     if proxies is None:
-        return keeping_norms(points) if points.shape[1] <= 2 else principal(points, 2), None
+        return in_plane(points), None
     plane = keeping_norms(np.concatenate([points, proxies]))
     return plane[: len(points)], plane[len(points) :]
 
@@ -101,6 +101,17 @@ def keeping_norms(points: np.ndarray) -> np.ndarray:
     if points.shape[1] <= 2:
         return np.pad(points, [(0, 0), (0, 2 - points.shape[1])])
     return unit(principal(unit(points), 2)) * np.linalg.norm(points, axis=1, keepdims=True)
+
+
+def in_plane(points: np.ndarray) -> np.ndarray:
+    return keeping_norms(points) if points.shape[1] <= 2 else principal(points, 2)
+
+
+def on_globe(points: np.ndarray) -> np.ndarray:
+    """`[points, 3]` of length 1, by the principal components of the directions."""
+    if (dim := points.shape[1]) > 3:
+        return unit(principal(unit(points), 3))
+    return np.pad(unit(points), [(0, 0), (0, 3 - dim)])
 
 
 def draw_points(axes: Axes, plane: np.ndarray, colors: np.ndarray) -> None:

@@ -7,7 +7,9 @@ from typing import NamedTuple, Self
 from hyperspace_jax.errors import require
 
 VALIDATION = "val/"
-_BETTER_WHEN_LOW = re.compile(r"^(?!val/accuracy).*[/_](ece|errors?|delta_rel|loss(es)?)(?![a-z])")
+_BETTER_WHEN_LOW = re.compile(
+    r"^(?!(val/)?accuracy)(.*[/_])?(ece|errors?|delta_rel|loss(es)?|fpr95)(?![a-z])"
+)
 
 
 class Criterion(NamedTuple):
@@ -17,10 +19,14 @@ class Criterion(NamedTuple):
     @classmethod
     def of(cls, spec: str, option: str = "selection.metric") -> Self:
         """Reads a metric's name, which `min:` or `max:` may lead."""
+        criterion = cls.of_any_split(spec)
+        holds = criterion.metric.startswith(VALIDATION)
+        require(holds, option, spec, "a val/ metric: test data steers nothing")
+        return criterion
+
+    @classmethod
+    def of_any_split(cls, spec: str) -> Self:
         way, metric = re.findall(r"^(min:|max:|)(.*)", str(spec))[0]
-        require(
-            metric.startswith(VALIDATION), option, spec, "a val/ metric: test data steers nothing"
-        )
         is_low = way == "min:" or (not way and _BETTER_WHEN_LOW.search(metric))
         return cls(metric, -1 if is_low else 1)
 

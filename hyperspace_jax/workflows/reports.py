@@ -5,6 +5,7 @@ import collections
 import dataclasses
 import fnmatch
 import html
+import importlib.util
 import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,6 +18,7 @@ from hyperspace_jax.errors import UserError
 from hyperspace_jax.evaluation import summary
 from hyperspace_jax.io import files, formatting, outputs
 from hyperspace_jax.plots import curves
+from hyperspace_jax.plots.explorer import page, points
 from hyperspace_jax.registry import values
 from hyperspace_jax.runs.folder import RunFolder, runs_below
 from hyperspace_jax.runs.run import Run
@@ -30,9 +32,8 @@ _START = """<!doctype html>
 <meta charset="utf-8">
 <meta name="generator" content="hyperspace_jax">
 """
+_NO_SCRIPT = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _HEAD = """<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy"
-  content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <style>
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 75em; margin: 2em auto; padding: 0 1em; }
 h1, h2, h3, li { overflow-wrap: anywhere; }
@@ -65,7 +66,8 @@ def report(
 ) -> Path:
     """Writes one page with metrics, curves, plots and options, and returns its path.
 
-    The page holds no script, and needs no other file. Only the stored results and plots are read.
+    The page needs no other file, and only the stored results and plots are read. With the
+    `explore` extra, the page of one run has its explorer.
 
     Args:
         runs: One or more runs or folders. A folder may also come from `evaluate` or `ood`, or hold
@@ -79,7 +81,7 @@ def report(
         raise UserError("No run is given. Name one or more run folders.")
     subjects = _subjects(roots)
     path = files.any_path(out or (roots[0] if len(roots) == 1 else Path()) / "report.html")
-    _check_target(path)
+    outputs.check_page(path, _START, "a report")
     title = roots[0].name if len(roots) == 1 else f"{len(subjects)} runs"
     parts = [f"<title>{html.escape(title)}</title>", _tag("h1", title)]
     for root in roots:
@@ -88,8 +90,11 @@ def report(
                 parts += [_tag("h2", f"{root.name}: {name}"), formatting.as_html(rows)]
             parts += _images(root / "plots")
     parts += _of_one(subjects[0]) if len(subjects) == 1 else _of_several(subjects)
+    # The explorer's frame takes this page's policy too.
+    policy = page.POLICY if any(part.startswith("<iframe") for part in parts) else _NO_SCRIPT
+    head = f'<meta http-equiv="Content-Security-Policy" content="{policy}">\n{_HEAD}'
     files.make_folder(path.parent)
-    files.write_text(path, _START + _HEAD + "\n".join(parts) + "\n</html>\n")
+    files.write_text(path, _START + head + "\n".join(parts) + "\n</html>\n")
     return path
 
 
@@ -123,13 +128,6 @@ def _results(folder: RunFolder) -> dict[str, float]:
     return results
 
 
-def _check_target(path: Path) -> None:
-    if path.suffix.lower() not in (".html", ".htm"):
-        raise UserError(f"{path} would be an .html file. Give it a name that ends so.")
-    if path.exists() and not files.read_bytes(path).startswith(_START.encode()):
-        raise UserError(f"{path} exists, and is not a report. Remove it, or choose another name.")
-
-
 def _of_one(subject: _Subject) -> Iterator[str]:
     yield _tag("h2", "Metrics")
     yield summary.Results(subject.results)._repr_html_() or _tag("p", "There are none yet.")
@@ -137,11 +135,22 @@ def _of_one(subject: _Subject) -> Iterator[str]:
     if not (subject.folder.plots_path / "curves.png").exists():
         yield from _curves([subject])
     yield from _images(subject.folder.plots_path)
+    yield from _explorer(subject.folder.plots_path / points.FILE)
     if manifest := subject.manifest:
         yield from _options(manifest.config.flat())
         if 0 < len(names := manifest.classes.names) <= _MOST_NAMED_CLASSES:
             items = "".join(_tag("li", name) for name in names)
             yield f"<details><summary>{len(names)} classes</summary><ul>{items}</ul></details>"
+
+
+def _explorer(path: Path) -> Iterator[str]:
+    if not path.exists() or _is_link(path):
+        return
+    yield _tag("h2", "Explorer")
+    if importlib.util.find_spec("plotly"):
+        yield page.Explorer(points.Points.load(path))._repr_html_()
+    else:
+        yield _tag("p", 'Install the "explore" extra, and make the report again, to see it here.')
 
 
 def _of_several(subjects: Sequence[_Subject]) -> Iterator[str]:
@@ -219,12 +228,14 @@ def _curves(subjects: Sequence[_Subject]) -> Iterator[str]:
 
 
 def _images(folder: Path) -> Iterator[str]:
-    # A link in a folder from someone else could put any file of ours into the page.
     names = sorted(fnmatch.filter(files.entries(folder)[1], "[!.]*.png")) if folder.is_dir() else []
-    found = (
-        folder / n for n in names if not (files.is_local(folder) and (folder / n).is_symlink())
-    )
+    found = (folder / name for name in names if not _is_link(folder / name))
     return (_image(files.read_bytes(path), path.stem) for path in found)
+
+
+def _is_link(path: Path) -> bool:
+    """A link in a folder from someone else could put any file of ours into the page."""
+    return files.is_local(path) and path.is_symlink()
 
 
 def _image(png: bytes, name: str) -> str:

@@ -1,3 +1,4 @@
+from hyperspace_jax.evaluation import count_choice
 import itertools
 import math
 
@@ -72,6 +73,23 @@ def test_a_knee_that_comes_too_early_is_overruled_by_the_pairs():
     with pytest.warns(UserWarning, match="suggests K = 4.* K = 6 breaks 0"):
         choice = choose_count(octahedron, given, on_sphere=True, tail_fraction=0.05, seed=0)
     assert (choice.count, choice.is_knee) == (6, False)
+
+
+def test_a_knee_that_comes_too_late_is_overruled_by_the_pairs():
+    points, labels, _ = corners(6)
+    pairs = Pairs.from_table(hx.clustering.sample_pairs(np.minimum(labels, 4), 3000))
+    given = Constraints(pairs, pairs.take(slice(0)))
+    points[labels == 5] += points[labels == 4]  # One cluster in two parts, 45° apart.
+    assert count_choice._beside(6, lambda k: count_choice._broken(
+        hx.clustering.fit(points, k).assign(points), given.train), 20) == 5
+
+
+@pytest.mark.parametrize("starts", [1, 7])
+def test_kmeans_takes_its_starts_as_scikit_learn_does(starts):
+    x = np.random.default_rng(0).normal(size=(300, 4)).astype(np.float32)
+    theirs = cluster.KMeans(9, n_init=starts, random_state=0).fit_predict(x)
+    ours = hx.clustering.fit(x, 9, metric="euclidean", starts=starts).assign(x)
+    assert hx.metrics.ari(ours, theirs) > 0.97
 
 
 @pytest.mark.parametrize("method", ["kmeans", "hierarchical"])

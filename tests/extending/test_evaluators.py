@@ -1,3 +1,5 @@
+from scipy.spatial.distance import pdist
+from sklearn import preprocessing
 import shutil
 
 import numpy as np
@@ -162,3 +164,26 @@ def test_a_sweep_file_names_no_code(tmp_path, option):
     (tmp_path / "sweep.toml").write_text(f"config = 'distarc:digits'\noptions.{option} = 'this:d'")
     with pytest.raises(hx.UserError, match="never runs any"):
         hx.sweep(tmp_path / "sweep.toml", tmp_path / "out")
+
+
+def test_the_cosines_and_overfitting_evaluators_match_their_definitions(tmp_path):
+    data = blobs()
+    data["y_test"] = data["y_test"].copy()
+    data["y_test"][:5] = (data["y_test"][:5] + 1) % 3
+    options = {"evaluation.extra": ("cosines", "overfitting"), "data.validation_fraction": 0}
+    run = hx.train(tiny_config(options | {"loss": {"name": "normface"}}), tmp_path, data=data)
+    x, y = data["x_test"], data["y_test"]
+    unit = preprocessing.normalize(run.embed(x))
+    cosines, same = unit @ unit.T, y[:, None] == y
+    angles = np.arccos(1 - pdist([unit[y == c].mean(axis=0) for c in range(3)], "cosine"))
+    confidence, is_right = run.predict_proba(x).max(axis=1), run.predict(x) == y
+    expected = {
+        "cosine/within": cosines[same & ~np.eye(len(y), dtype=bool)].mean(),
+        "cosine/between": cosines[~same].mean(),
+        "class_angle/min": angles.min(),
+        "class_angle/max": angles.max(),
+        "confidence/right": confidence[is_right].mean(),
+        "confidence/wrong": confidence[~is_right].mean(),
+        "train/accuracy": np.mean(run.predict(data["x_train"]) == data["y_train"]),
+    }
+    assert {name: run.results[name] for name in expected} == pytest.approx(expected, abs=1e-4)

@@ -95,3 +95,13 @@ def test_distarc_learns_radii_and_a_margin_that_only_a_reward_holds_up():
 def test_an_option_out_of_range_is_named(name, options):
     with pytest.raises(hx.UserError, match=f"loss.{next(iter(options))} is"):
         prepared(tiny_config({"loss": {"name": name, **options}}), blobs())
+
+
+def test_distarc_with_a_radius_per_class_parts_classes_that_began_on_one_sphere():
+    objective = built("distarc", radii=(1.0, 2.0), radius_per_class=True)
+    assert_close(mean_loss(objective, X), mean_loss(built("distarc", radii=(1.0, 2.0)), X))
+    x = (objective.proxies() * np.array([[3], [1], [0.3]]))[Y]
+    slopes = nnx.jit(nnx.grad(mean_loss))(objective, x)["log_radii"][...]
+    assert slopes[0] < slopes[2]
+    objective.log_radii[...] += np.log([3, 1, 1])
+    assert_close(np.linalg.norm(objective.proxies(), axis=1), [3, 2, 1])

@@ -2,6 +2,8 @@
 
 import dataclasses
 import fnmatch
+import glob
+import itertools
 import statistics
 import warnings
 from collections.abc import Mapping, Sequence
@@ -10,10 +12,12 @@ from typing import Any, NamedTuple
 
 from scipy import stats
 
-from hyperspace_jax.errors import suggest
+from hyperspace_jax.errors import UserError, suggest
 from hyperspace_jax.evaluation import summary
+from hyperspace_jax.evaluation.detection import with_means
 from hyperspace_jax.io import files, formatting, outputs
 from hyperspace_jax.plots import canvas, settings
+from hyperspace_jax.registry.values import frozen
 from hyperspace_jax.training.selection import VALIDATION
 from hyperspace_jax.workflows.sweeps.sweep_plan import Study
 
@@ -101,7 +105,7 @@ class Table:
                 row[name] = summary.show(name, values) if values else ""
                 if name == shown[0] and any(p is not None for p in tested.values()):
                     row["p"] = "" if (p := tested[id(group)]) is None else f"{p:.2g}"
-            rows.append(row | ({"chosen": _described(group.chosen)} if group.chosen else {}))
+            rows.append(row | ({"chosen": described(group.chosen)} if group.chosen else {}))
         return rows
 
     def for_computing(self) -> list[dict[str, Any]]:
@@ -134,6 +138,32 @@ def stored(root: Path) -> dict[str, Any] | None:
     content = files.read_json(root / RECORD)
     files.check_stamp(content, root / RECORD, "sweep", FORMAT_VERSION)
     return content
+
+
+def reopened(root: Path) -> list[Table]:
+    """A finished sweep's tables, from its record and its runs' results."""
+    if (record := stored(root)) is None:
+        raise UserError(f"{root} has no {RECORD}. Give the workdir of a finished sweep.")
+    runs, tables = iter(record["runs"]), []
+    for name, rows in record["tables"].items():
+        groups = []
+        for row in rows:
+            labels = {key: frozen(row[key]) for key in list(row)[: list(row).index("seeds")]}
+            has_no_winner = "failed trials" in row and not row["seeds"] and "chosen" not in row
+            count = 0 if has_no_winner else row["seeds"] + row.get("failed", 0)
+            found = {run: _results(root / run) for run in itertools.islice(runs, count)}
+            results = {int(run.rpartition("=")[2]): own for run, own in found.items() if own}
+            if len(results) < row["seeds"]:
+                lost = next(run for run, own in found.items() if not own)
+                raise UserError(f"{root / lost} has no results.json. Run the sweep again.")
+            groups.append(Group(labels, results))
+        shown = [key for row in rows for key in row]
+        tables.append(Table(Study(name, metrics=list(map(glob.escape, shown))), groups))
+    return tables
+
+
+def _results(run: Path) -> Metrics:
+    return with_means(outputs.OutputFolder(run).results() or {})
 
 
 def check_available(root: Path) -> None:
@@ -203,12 +233,12 @@ def _plot(table: Table) -> Any:
     panels: dict[str, settings.Series] = {}
     for name in table.shown[: _MOST_PANELS if table.study.metrics else 1]:
         for group in table.groups:
-            series = panels.setdefault(name, {}).setdefault(_described(group.rest), [])
+            series = panels.setdefault(name, {}).setdefault(described(group.rest), [])
             series.append((group.labels[axis], list(group.values(name).values())))
     rates = [name for name in panels if summary.is_rate(name)]
     title = "" if table.study.name == Study.name else table.study.name
     return settings.by_setting(panels, "" if axis == "case" else axis, rates=rates, title=title)
 
 
-def _described(chosen: Mapping[str, Any]) -> str:
+def described(chosen: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}={value}" for name, value in chosen.items())

@@ -14,6 +14,7 @@ from hyperspace_jax.config.table import Config
 from hyperspace_jax.data import sources
 from hyperspace_jax.distributed import hosts, launch
 from hyperspace_jax.errors import UserError, require, suggest
+from hyperspace_jax.evaluation.detection import with_means
 from hyperspace_jax.io import files, formatting, locks
 from hyperspace_jax.jobs import inputs, pair_inputs
 from hyperspace_jax.registry import values
@@ -244,7 +245,7 @@ class _Row:
         trials = [Trial(trial.tuned, runner.results(name)) for trial, name in tried]
         return Group(
             self.point.labels,
-            {seed: results for seed, results in found.items() if results is not None},
+            {seed: with_means(results) for seed, results in found.items() if results is not None},
             failed=[name for name in final or self.first_runs if runner.has_failed(name)],
             chosen=winner.tuned if winner else {},
             trials=trials,

@@ -1,0 +1,1 @@
+"""An embedding to look around in, as one HTML page."""

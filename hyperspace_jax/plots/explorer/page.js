@@ -1,0 +1,255 @@
+// Users' text reaches the page only as textContent. Plotly would read it as markup.
+"use strict";
+
+const byId = (id) => document.getElementById(id);
+const data = JSON.parse(byId("data").textContent);
+const [plot, tip] = [byId("plot"), byId("tip")];
+const everyone = [...data.labels.keys()];
+const hiddenClasses = new Set();
+const MOST_LISTED = 200;
+const MOST_SUSPECTS = 50;
+const MOST_NAMED_NODES = 30;
+let visible = everyone;
+let chosen = null;
+
+const labelOf = (at) => data.classes[data.labels[at]];
+const isMistake = (at) => data.predictions[at] !== labelOf(at);
+const short = (number) => String(Number(number.toPrecision(3)));
+const inSphere = () => byId("view").value === "sphere";
+
+// For each example: how many neighbours have another label, and which of those is commonest.
+const votes = everyone.map((at) => {
+  const others = data.neighbors[at].map((n) => data.labels[n]).filter((l) => l !== data.labels[at]);
+  const counts = others.map((label) => others.filter((other) => other === label).length);
+  const most = Math.max(0, ...counts);
+  return { others: others.length, most, label: others[counts.indexOf(most)] };
+});
+
+function element(tag, className, ...children) {
+  const node = Object.assign(document.createElement(tag), { className });
+  node.append(...children);
+  return node;
+}
+
+function card(at, remark = "") {
+  const facts = [`Label: ${labelOf(at)}`];
+  if (data.predictions && isMistake(at)) facts.push(`Predicted: ${data.predictions[at]}`);
+  if (data.scores) facts.push(`OOD score: ${short(data.scores[at])}`);
+  const lines = [...facts, remark].map((fact) => element("small", "", fact));
+  const node = element("button", "example", element("span", "", data.ids[at], ...lines));
+  if (data.sheet) {
+    const [{ across }, thumbnail] = [data.sheet, element("span", "thumbnail")];
+    const offsets = [at % across, Math.floor(at / across)].map((tiles) => `${-48 * tiles}px`);
+    thumbnail.style.backgroundPosition = offsets.join(" ");
+    node.prepend(thumbnail);
+  }
+  node.onclick = () => choose(at);
+  return node;
+}
+
+function trace([x, y, z], style) {
+  const type = inSphere() ? "scatter3d" : "scattergl";
+  return { type, x, y, z, mode: "markers", hoverinfo: "skip", ...style };
+}
+
+const placesOf = (rows) => data.views[byId("view").value].map((axis) => rows.map((at) => axis[at]));
+
+// Many curves as one trace, with gaps between them.
+function curves(list, color) {
+  const axes = list[0].map((_, axis) => list.flatMap((curve) => [...curve[axis], null]));
+  return trace(axes, { mode: "lines", line: { color, width: 1 } });
+}
+
+function circle(place) {
+  const points = [...Array(97).keys()].map((step) => place((step * Math.PI) / 48));
+  return points[0].map((_, axis) => points.map((point) => point[axis]));
+}
+
+function scenery() {
+  const { sin, cos, PI } = Math;
+  if (inSphere()) {
+    const rings = [1, 2, 3, 4, 5, 6].flatMap((step) => {
+      const [s, c] = [sin((step * PI) / 6), cos((step * PI) / 6)];
+      return [circle((t) => [s * cos(t), s * sin(t), c]), circle((t) => [c * sin(t), s * sin(t), cos(t)])];
+    });
+    return [curves(rings, "#ccc")];
+  }
+  if (byId("view").value !== "disk") return [];
+  const parts = [curves([circle((t) => [cos(t), sin(t)])], "#444")];
+  if (data.tree?.edges.length) parts.push(curves(data.tree.edges, "#333"));
+  if (data.tree) {
+    const marker = { color: "#222", size: data.tree.depths.map((depth) => 4 + 7 / (1 + depth)) };
+    parts.push(trace(data.tree.places, { name: "tree", hoverinfo: "none", marker }));
+  }
+  return parts;
+}
+
+function nodeNames() {
+  if (byId("view").value !== "disk" || !data.tree) return [];
+  const { names, depths, places } = data.tree;
+  const upTo = (depth) => [...names.keys()].filter((node) => depths[node] <= depth);
+  const named = [2, 1, 0].map(upTo).find((nodes) => nodes.length <= MOST_NAMED_NODES);
+  return named.map((node) => ({
+    text: names[node].replace(/[&<>$]/g, (mark) => `&#${mark.charCodeAt(0)};`),
+    x: places[0][node],
+    y: places[1][node],
+    yshift: 12,
+    showarrow: false,
+    bgcolor: "rgba(255, 255, 255, 0.7)",
+  }));
+}
+
+function coloring() {
+  const colorbar = { thickness: 12, len: 0.6 };
+  switch (byId("color").value) {
+    case "mistake":
+      return { color: visible.map((at) => (isMistake(at) ? "#d62728" : "#c8ccd2")) };
+    case "score": {
+      // By rank, since one huge score would leave the rest a single colour.
+      const sorted = [...new Set(data.scores)].sort((a, b) => a - b);
+      const rank = new Map(sorted.map((score, at) => [score, at]));
+      const tickvals = [0, 1, 2, 3, 4].map((part) => Math.round((part * (sorted.length - 1)) / 4));
+      const ticktext = tickvals.map((at) => short(sorted[at]));
+      const color = visible.map((at) => rank.get(data.scores[at]));
+      const range = { cmin: 0, cmax: Math.max(sorted.length - 1, 1) };
+      return { color, ...range, colorscale: "Viridis", colorbar: { ...colorbar, tickvals, ticktext } };
+    }
+    case "disagreement": {
+      const colorscale = [[0, "#c8ccd2"], [1, "#d62728"]];
+      const color = visible.map((at) => votes[at].others);
+      return { color, cmin: 0, cmax: data.neighbors[0].length, colorscale, colorbar };
+    }
+    default:
+      return { color: visible.map((at) => data.colors[data.labels[at]]) };
+  }
+}
+
+// What stands out is drawn last, on top.
+function prominence(at) {
+  const mode = byId("color").value;
+  if (mode === "mistake") return Number(isMistake(at));
+  if (mode === "score") return data.scores[at];
+  return mode === "disagreement" ? votes[at].others : 0;
+}
+
+function selection() {
+  const rows = chosen === null ? [] : [chosen, ...data.neighbors[chosen]];
+  const size = rows.map((at) => (at === chosen ? 18 : 10) * (inSphere() ? 0.6 : 1));
+  const marker = { symbol: "circle-open", color: "#000", size, line: { width: 2 } };
+  return trace(placesOf(rows), { name: "selection", marker });
+}
+
+async function draw() {
+  const view = byId("view").value;
+  visible = everyone.filter((at) => !hiddenClasses.has(data.labels[at]));
+  visible.sort((a, b) => prominence(a) - prominence(b));
+  const size = Math.max(3, Math.min(8, 250 / Math.sqrt(everyone.length))) * (inSphere() ? 0.6 : 1);
+  const marker = { size, opacity: 0.8, ...coloring() };
+  const examples = trace(placesOf(visible), { name: "examples", hoverinfo: "none", marker });
+  const axis = () => ({ visible: view === "flat", zeroline: false, showspikes: false });
+  const layout = {
+    uirevision: view, // Keeps the zoom until the view changes.
+    margin: { l: 40, r: 10, t: 25, b: 25 },
+    showlegend: false,
+    dragmode: inSphere() ? "orbit" : "pan",
+    hovermode: "closest",
+    annotations: nodeNames(),
+    xaxis: axis(),
+    yaxis: { ...axis(), scaleanchor: "x" },
+    scene: { xaxis: axis(), yaxis: axis(), zaxis: axis(), aspectmode: "cube", camera: { eye: { x: 0.9, y: 0.9, z: 0.6 } } },
+  };
+  const buttons = inSphere() ? ["resetCameraLastSave3d"] : ["zoom2d", "pan2d", "autoScale2d"];
+  const config = { responsive: true, scrollZoom: true, displaylogo: false, modeBarButtons: [["toImage", ...buttons]] };
+  await Plotly.react(plot, [examples, ...scenery(), selection()], layout, config);
+  const count = (number) => number.toLocaleString("en");
+  const sample = data.total > everyone.length ? `, sampled from ${count(data.total)}` : "";
+  byId("note").textContent =
+    `${count(visible.length)} of ${count(everyone.length)} examples${sample}. ${data.notes[view]} ` +
+    `Neighbours are by ${data.metric} distance in all dimensions. Scroll to zoom.`;
+}
+
+function choose(at) {
+  if (at === chosen) return;
+  chosen = at;
+  byId("chosen").replaceChildren(card(at));
+  const remark = (rank) => `Distance: ${short(data.distances[at][rank])}`;
+  byId("neighbors").replaceChildren(...data.neighbors[at].map((n, rank) => card(n, remark(rank))));
+  byId("chosen").scrollIntoView({ block: "nearest" });
+  setTimeout(draw); // A redraw inside Plotly's own click event would repeat that event in 3-D.
+}
+
+function matchingClasses() {
+  const wanted = byId("filter").value.toLowerCase();
+  return [...data.classes.keys()].filter((label) => data.classes[label].toLowerCase().includes(wanted));
+}
+
+function listClasses() {
+  const matching = matchingClasses();
+  const lines = matching.slice(0, MOST_LISTED).map((label) => {
+    const [box, dot] = [element("input", ""), element("span", "dot")];
+    Object.assign(box, { type: "checkbox", checked: !hiddenClasses.has(label) });
+    box.onchange = () => showClasses([label], box.checked);
+    dot.style.background = data.colors[label];
+    return element("label", "", box, dot, data.classes[label]);
+  });
+  const rest = matching.length - lines.length;
+  byId("classes").replaceChildren(...lines, rest ? `Search for the other ${rest}.` : "");
+}
+
+function listSuspects() {
+  const k = data.neighbors[0].length;
+  const suspects = everyone
+    .filter((at) => votes[at].most > k / 2 && !hiddenClasses.has(data.labels[at]))
+    .sort((a, b) => votes[b].most - votes[a].most || data.distances[a][k - 1] - data.distances[b][k - 1]);
+  const remark = ({ most, label }) => `${most} of ${k} neighbours: ${data.classes[label]}`;
+  const cards = suspects.slice(0, MOST_SUSPECTS).map((at) => card(at, remark(votes[at])));
+  byId("suspects").replaceChildren(...(cards.length ? cards : ["There are none."]));
+}
+
+function showClasses(labels, isShown) {
+  for (const label of labels) hiddenClasses[isShown ? "delete" : "add"](label);
+  listSuspects();
+  draw();
+}
+
+function showTip({ points: [point] }) {
+  const isNode = point.data.name === "tree";
+  tip.replaceChildren(isNode ? data.tree.names[point.pointNumber] : card(visible[point.pointNumber]));
+  tip.hidden = false;
+}
+
+async function start() {
+  byId("title").textContent = data.title;
+  document.title = data.title || document.title;
+  if (data.sheet) {
+    const image = `url(data:image/jpeg;base64,${data.sheet.jpeg})`;
+    const rule = `.thumbnail { background-image: ${image}; background-size: ${48 * data.sheet.across}px }`;
+    document.head.append(element("style", "", rule));
+  }
+  if (!data.predictions) document.querySelector("[value=mistake]").remove();
+  if (!data.scores) document.querySelector("[value=score]").remove();
+  byId("view").onchange = byId("color").onchange = draw;
+  byId("filter").oninput = listClasses;
+  for (const [id, isShown] of [["all", true], ["none", false]]) {
+    byId(id).onclick = () => {
+      showClasses(matchingClasses(), isShown);
+      listClasses();
+    };
+  }
+  byId("find").oninput = ({ target }) => {
+    if (data.ids.includes(target.value.trim())) choose(data.ids.indexOf(target.value.trim()));
+  };
+  document.addEventListener("mousemove", ({ clientX, clientY }) => {
+    Object.assign(tip.style, { left: `${clientX + 14}px`, top: `${Math.min(clientY + 14, innerHeight - 100)}px` });
+  }, true);
+  listClasses();
+  listSuspects();
+  await draw();
+  plot.on("plotly_hover", showTip);
+  plot.on("plotly_unhover", () => (tip.hidden = true));
+  plot.on("plotly_click", ({ points: [point] }) => {
+    if (point.data.name === "examples") choose(visible[point.pointNumber]);
+  });
+}
+
+start();

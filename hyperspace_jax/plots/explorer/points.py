@@ -1,0 +1,140 @@
+"""The examples that an explorer shows. A run stores them as arrays, which can hold no script."""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from hyperspace_jax.errors import UserError, require
+from hyperspace_jax.geometry.numerics import checked_rows
+from hyperspace_jax.io import files, npz
+from hyperspace_jax.metrics import checks
+from hyperspace_jax.trees import LabelTree
+
+FILE, FORMAT_VERSION = "explorer.npz", 1
+_THUMBNAIL = 48  # Pixels a side, at most.
+_DECODED_AT_ONCE = 64
+
+
+@dataclasses.dataclass(frozen=True)
+class Points:
+    total: int  # Before sampling.
+    title: str
+    metric: str
+    c: float | None
+    tree: LabelTree | None
+    embeddings: np.ndarray  # [examples, dim]
+    labels: np.ndarray  # [examples] of text, as are the next two.
+    ids: np.ndarray
+    predictions: np.ndarray | None = None
+    ood_scores: np.ndarray | None = None
+    coordinates: np.ndarray | None = None
+    thumbnails: np.ndarray | None = None  # [examples, side, side, 3] in uint8.
+
+    @classmethod
+    def sampled(
+        cls,
+        embeddings: Any,
+        most: int,
+        *,
+        title: str,
+        metric: str,
+        c: float | None = None,
+        tree: LabelTree | None = None,
+        class_names: Sequence[str] | None = None,
+        **given: Any,
+    ) -> Self:
+        """`given` has a value per example, or None, under the names of `explore`'s arguments."""
+        x = checked_rows(embeddings, "embeddings")
+        require(len(x) > 1, "The number of embeddings", len(x), "at least 2")
+        rows = np.sort(np.random.default_rng(0).permutation(len(x))[:most])
+        given = {name: part for name, part in given.items() if part is not None}
+        for name, part in given.items():
+            require(
+                len(part) == len(x),
+                f"The length of {name}",
+                len(part),
+                f"{len(x)}, one per embedding",
+            )
+        if tree or "predictions" in given:
+            require("labels" in given, "labels", None, "given with a tree or predictions")
+        arrays = {"labels": np.full(len(rows), "unlabelled"), "ids": rows.astype(str)}
+        for name, part in given.items():
+            if name == "images":
+                arrays["thumbnails"] = _thumbnails(part, rows)
+            elif name in ("labels", "predictions"):
+                arrays[name] = _named(_column(part, name), name, class_names, tree)[rows]
+            elif name == "ids":
+                arrays[name] = _column(part, name)[rows].astype(str)
+            else:
+                arrays[name] = _numbers(part, name)[rows]
+        return cls(len(x), title, metric, c, tree, x[rows], **arrays)
+
+    def save(self, path: Path) -> None:
+        arrays = {name: part for name, part in vars(self).items() if isinstance(part, np.ndarray)}
+        header = {name: getattr(self, name) for name in ("total", "title", "metric", "c")}
+        header |= files.stamp("explorer", FORMAT_VERSION)
+        header["tree"] = self.tree and dataclasses.asdict(self.tree)
+        npz.write(path, {"header": json.dumps(header), **arrays})
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        with npz.Archive(path) as archive:
+            arrays: dict[str, Any] = dict(archive)
+        try:
+            header = json.loads(str(arrays.pop("header")))
+            files.check_stamp(header, path, "explorer", FORMAT_VERSION)
+            nodes = {name: tuple(part) for name, part in (header["tree"] or {}).items()}
+            facts = int(header["total"]), str(header["title"]), header["metric"], header["c"]
+            return cls(*facts, LabelTree(**nodes) if nodes else None, **arrays)
+        except (KeyError, TypeError, json.JSONDecodeError) as error:
+            raise UserError(f"{path} is damaged ({error}). Remove it.") from error
+
+
+def _column(values: Any, name: str) -> np.ndarray:
+    column = np.asarray(values)
+    require(column.ndim == 1, f"The shape of {name}", column.shape, "[examples]")
+    return column
+
+
+def _named(
+    labels: np.ndarray, name: str, class_names: Sequence[str] | None, tree: LabelTree | None
+) -> np.ndarray:
+    if class_names is not None:
+        if labels.dtype.kind not in "iu" or labels.min() < 0 or labels.max() >= len(class_names):
+            raise UserError(f"{name} must be class indices from 0 to {len(class_names) - 1}.")
+        return np.array(class_names, str)[labels]
+    if tree:
+        return np.array(tree.class_names)[checks.class_indices(labels, tree, name)]
+    is_whole = labels.dtype.kind == "f" and np.isfinite(labels).all() and not (labels % 1).any()
+    return (labels.astype(int) if is_whole else labels).astype(str)  # 3.0 is the class 3.
+
+
+def _numbers(values: Any, name: str) -> np.ndarray:
+    if name == "ood_scores":
+        return checked_rows(_column(values, name)[:, None], name)[:, 0]
+    plane = checked_rows(values, name)
+    require(plane.shape[1] == 2, f"The shape of {name}", plane.shape, "[examples, 2]")
+    return plane
+
+
+def _thumbnails(images: Any, rows: np.ndarray) -> np.ndarray:
+    images = images if hasattr(images, "shape") else np.asarray(images)
+    shape = tuple(images.shape)
+    holds = len(shape) == 3 or (len(shape) == 4 and shape[3] in (1, 3))
+    require(
+        holds, "The shape of images", shape, "[examples, height, width], with any 3 colours last"
+    )
+    side, small = min(max(shape[1:3]), _THUMBNAIL), []
+    for start in range(0, len(rows), _DECODED_AT_ONCE):
+        for pixels in np.asarray(images[rows[start : start + _DECODED_AT_ONCE]]):
+            if pixels.dtype != np.uint8:  # Its range is unknown.
+                pixels = np.nan_to_num(pixels.astype(float))
+                pixels = (255 * (pixels - pixels.min()) / (np.ptp(pixels) or 1)).astype(np.uint8)
+            image = Image.fromarray(pixels[..., 0] if shape[3:] == (1,) else pixels)
+            small.append(np.asarray(ImageOps.pad(image.convert("RGB"), (side, side))))
+    return np.stack(small)

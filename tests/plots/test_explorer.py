@@ -1,0 +1,166 @@
+"""The explorer, in a real browser."""
+
+import io
+import json
+import re
+import shutil
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+from playwright.sync_api import expect, sync_playwright
+from sklearn.neighbors import NearestNeighbors
+
+import hyperspace_jax as hx
+from tests.helpers import tiny_config
+
+NAMES = ["<b>x</b>", "</script><img src=x onerror=document.title='ran'>", "$a_b$ & 猫"]
+MISLABELLED = 7
+# Chromium would otherwise look up its maker's hosts.
+FLAGS = ["--host-resolver-rules=MAP * ~NOTFOUND", "--enable-unsafe-swiftshader", "--disable-quic"]
+PLACE = """(at) => {
+  const { xaxis, yaxis } = plot._fullLayout, box = plot.getBoundingClientRect();
+  const [x, y] = data.views[byId("view").value].map((axis) => axis[at]);
+  return [box.left + xaxis._offset + xaxis.l2p(x), box.top + yaxis._offset + yaxis.l2p(y)];
+}"""
+
+
+def classes(count=90, dim=5):
+    labels = np.arange(count) % 3
+    return np.random.default_rng(0).normal(size=(count, dim)) + 8 * np.eye(dim)[labels], labels
+
+
+def data_of(explorer, tmp_path):
+    explorer.save(tmp_path / "page.html")
+    return json.loads(re.search('json">(.*?)</script>', (tmp_path / "page.html").read_text())[1])
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("needs chromium on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=FLAGS)
+
+
+@pytest.fixture
+def page(browser):
+    """It is offline, and fails the test on any error or any request but for the file itself."""
+    page, faults = browser.new_page(offline=True), []
+    page.set_default_timeout(120_000)
+    expect.set_options(timeout=60_000)
+    page.on("pageerror", faults.append)
+    page.on("console", lambda said: said.type == "error" and faults.append(said.text))
+    page.on("request", lambda asked: asked.url.startswith("http") and faults.append(asked.url))
+    yield page
+    page.close()
+    assert faults == []
+
+
+def test_a_reader_finds_a_mislabelled_example_and_looks_around(page, tmp_path):
+    x, truth = classes()
+    labels = np.where(np.arange(90) == MISLABELLED, 0, truth)
+    images = np.zeros((90, 8, 8), np.uint8)
+    images[MISLABELLED] = 255
+    tree = hx.LabelTree.from_edges([("<i>top</i>", name) for name in NAMES], NAMES)
+    given = {"ids": [f"<u>{at}</u>" for at in range(90)], "predictions": truth, "images": images}
+    given |= {"ood_scores": np.arange(90), "tree": tree, "title": NAMES[0]}
+    hx.plots.explore(x, labels, **given, path=tmp_path / "page.html")
+    page.goto((tmp_path / "page.html").as_uri())
+    note, drawn = page.locator("#note"), lambda path: page.evaluate(f"plot.data[0].{path}")
+    expect(note).to_contain_text("90 of 90 examples")
+    expect(page.locator("#classes label")).to_have_text(sorted(NAMES))
+
+    suspect = page.locator("#suspects .example")
+    expect(suspect).to_have_text([re.compile(re.escape(f"<u>7</u>Label: {NAMES[0]}Predicted"))])
+    expect(suspect).to_contain_text(f"10 of 10 neighbours: {NAMES[1]}")
+    thumbnail = suspect.locator(".thumbnail").screenshot()
+    assert np.median(Image.open(io.BytesIO(thumbnail))) > 230
+
+    page.mouse.move(*page.evaluate(PLACE, MISLABELLED), steps=3)
+    expect(page.locator("#tip")).to_contain_text(f"<u>7</u>Label: {NAMES[0]}")
+    page.mouse.click(*page.evaluate(PLACE, MISLABELLED))
+    nearest = NearestNeighbors(n_neighbors=10, metric="cosine").fit(x).kneighbors()[1][MISLABELLED]
+    expect(page.locator("#neighbors .example")).to_contain_text([f"<u>{at}<" for at in nearest])
+
+    width = "plot._fullLayout.xaxis.range[1] - plot._fullLayout.xaxis.range[0]"
+    before = page.evaluate(width)
+    page.mouse.wheel(0, -300)
+    page.wait_for_function(f"{width} < {0.95 * before}")
+
+    page.select_option("#color", "mistake")
+    assert drawn("marker.color").count("#d62728") == 1
+    page.select_option("#color", "score")
+    assert drawn("marker.color") == list(range(90))
+    page.get_by_label(NAMES[2]).uncheck()
+    expect(note).to_contain_text("60 of 90 examples")
+    assert len(drawn("x")) == 60
+
+    page.select_option("#view", "disk")
+    expect(page.locator(".annotation-text")).to_have_text(["<i>top</i>", *tree.names[1:]])
+    assert np.hypot(drawn("x"), drawn("y")).max() < 1
+    page.select_option("#view", "sphere")
+    expect(note).to_contain_text("Drag to turn")
+    np.testing.assert_allclose(np.linalg.norm([*map(drawn, "xyz")], axis=0), 1, atol=1e-4)
+    page.fill("#find", "<u>3</u>")
+    expect(page.locator("#chosen")).to_contain_text("<u>3</u>")
+    assert page.title() == NAMES[0] and page.locator("b, i, u, img").count() == 0
+
+
+def test_a_runs_report_has_the_explorer_with_its_mistakes_scores_and_images(page, tmp_path):
+    images = np.random.default_rng(0).integers(0, 256, (300, 6, 6), np.uint8)
+    config = tiny_config({"logging.plots": True, "epochs": 1, "ood.detectors": ["knn"]})
+    run = hx.train(config, tmp_path, data=(images, np.array(NAMES)[np.arange(300) % 3]))
+    page.goto(hx.report(run).as_uri())
+    frame = page.frame_locator("iframe")
+    expect(frame.locator("#note")).to_contain_text(re.compile(r"\d+ of \d+ examples"))
+    expect(frame.locator("#color option")).to_contain_text(["Class", "Mistake", "OOD score"])
+    expect(frame.locator("#classes label")).to_have_text(sorted(NAMES))
+    frame.locator("#find").fill(str(np.load(tmp_path / "plots/explorer.npz")["ids"][0]))
+    expect(frame.locator("#chosen .thumbnail")).to_be_visible()
+
+
+def test_more_than_20000_examples_are_sampled_and_keep_their_numbers(page, tmp_path):
+    x, labels = classes(25_000, 3)
+    data = data_of(hx.plots.explore(x, labels, coordinates=x[:, :2]), tmp_path)
+    rows = np.array(data["ids"], int)
+    np.testing.assert_allclose(np.transpose(data["views"]["flat"]), x[rows, :2], atol=1e-3)
+    assert data["labels"] == labels[rows].tolist()
+    page.goto((tmp_path / "page.html").as_uri())
+    expect(page.locator("#note")).to_contain_text("20,000 examples, sampled from 25,000")
+
+
+def test_labels_are_optional_and_numbers_sort_as_numbers(tmp_path):
+    x = np.arange(4.0)[:, None]
+    assert data_of(hx.plots.explore(x), tmp_path)["classes"] == ["unlabelled"]
+    data = data_of(hx.plots.explore(x, [10.0, 2, 2, 10], predictions=[10, 2, 2, 2]), tmp_path)
+    assert (data["classes"], data["predictions"]) == (["2", "10"], ["10", "2", "2", "2"])
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"labels": [0, 1]}, "length of labels"),
+        ({"ids": np.zeros((3, 2))}, "shape of ids"),
+        ({"predictions": [0, 1, 2]}, "given with a tree or predictions"),
+        ({"labels": [0, 1, 5], "class_names": "ab"}, "class indices"),
+        ({"ood_scores": [0, np.nan, 1]}, "ood_scores"),
+        ({"images": np.zeros((3, 3, 8, 8))}, "colours last"),
+        ({"coordinates": np.zeros((3, 3))}, r"\[examples, 2\]"),
+        ({"tree": "digits"}, "LabelTree"),
+        ({"path": "page.png"}, r"\.html"),
+    ],
+)
+def test_bad_input_is_named(given, message):
+    with pytest.raises(hx.UserError, match=message):
+        hx.plots.explore(np.eye(3), **given)
+
+
+def test_no_other_page_is_replaced_and_a_missing_extra_is_named(tmp_path, monkeypatch):
+    (tmp_path / "mine.html").write_text("<p>Mine</p>")
+    with pytest.raises(hx.UserError, match="not an explorer"):
+        hx.plots.explore(np.eye(3), path=tmp_path / "mine.html")
+    monkeypatch.setitem(sys.modules, "plotly.offline", None)
+    with pytest.raises(hx.UserError, match='"explore" extra'):
+        hx.plots.explore(np.eye(3))

@@ -1,0 +1,157 @@
+"""A finished sweep becomes a paper's table and plot, with no training."""
+
+import json
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import hyperspace_jax as hx
+from hyperspace_jax.cli.main import main
+from hyperspace_jax.workflows.sweeps import sweep_tables
+from hyperspace_jax.workflows.sweeps.sweep_plan import Study
+from tests.helpers import blobs, snapshot, tiny_config
+
+NASTY = r"<b>x</b> $a_b$ 50% \input{x} & θ"
+ACCURACIES = {
+    ("arcface", 2): [0.50, 0.52, 0.57],
+    ("arcface", 128): [0.90, 0.91, 0.92],
+    (NASTY, 2): [0.60, 0.61, 0.62],
+    (NASTY, 128): [0.80, 0.85, 0.90],
+}
+
+
+def stored_sweep(root, accuracies=ACCURACIES, tables=("summary",)):
+    groups = []
+    for at, ((case, dim), values) in enumerate(accuracies.items()):
+        results = {
+            seed: {"accuracy": value, "ece": value / 10, "nmi": 0.5}
+            | {"ood/knn/a/auroc": value, "ood/knn/b/auroc": 1.0}
+            for seed, value in enumerate(values)
+        }
+        runs = [f"{at}/seed={seed}" for seed in range(3)]
+        for seed, found in results.items():
+            (root / runs[seed]).mkdir(parents=True)
+            (root / runs[seed] / "results.json").write_text(json.dumps(found))
+        labels = {"case": case, "model.embedding_dim": dim}
+        groups.append(sweep_tables.Group(labels, results, runs[len(values) :], runs=runs))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sweep_tables.canvas, "save_all", lambda *_: None)
+        sweep_tables.save([sweep_tables.Table(Study(name), groups) for name in tables], root)
+    return root
+
+
+@pytest.fixture(scope="module")
+def sweep(tmp_path_factory):
+    return stored_sweep(tmp_path_factory.mktemp("sweep"))
+
+
+def test_the_frame_has_means_and_students_intervals(sweep):
+    table = hx.tabulate(sweep)
+    for (case, dim), values in ACCURACIES.items():
+        low, high = stats.ttest_1samp(values, 0).confidence_interval()
+        found = [table.to_frame(kind).loc[case, str(dim)] for kind in ("mean", "interval", "std")]
+        assert found == pytest.approx([np.mean(values), (high - low) / 2, np.std(values, ddof=1)])
+    across = hx.tabulate(sweep, rows="model.embedding_dim").to_frame()
+    assert across.equals(table.to_frame().T)
+    means = hx.tabulate(sweep, "ood/knn/mean_auroc").to_frame()
+    assert means.loc["arcface", "128"] == pytest.approx((0.91 + 1) / 2)
+
+
+@pytest.mark.parametrize(
+    ("metric", "bold"),
+    [
+        ("accuracy", ["91.0", "61.0"]),
+        ("min:accuracy", ["53.0", "85.0"]),
+        ("ece", ["5.3", "8.5"]),
+        ("nmi", ["0.500"] * 4),
+    ],
+)
+def test_the_best_of_each_column_is_bold(sweep, metric, bold):
+    table = hx.tabulate(sweep, metric, spread="none")
+    assert re.findall(r"\\textbf\{(.*?)\}", table.to_latex()) == bold
+    assert re.findall(r"\*\*(.*?)\*\*", table.to_markdown()) == bold
+    assert re.findall("<b>(.*?)</b>", table._repr_html_()) == bold
+
+
+def test_several_metrics_become_the_columns_and_names_are_shown(sweep):
+    names = {"case": "Loss", "arcface": "ArcFace", "model.embedding_dim=2": "two", "ece": "ECE"}
+    frame = hx.tabulate(sweep, ["accuracy", "ece"], names=names).to_frame()
+    assert list(frame.columns) == ["accuracy (%)", "ECE (%)"]
+    assert (frame.index.names[0], frame.index[0]) == ("Loss", ("ArcFace", "two"))
+
+
+def test_failed_runs_leave_gaps_and_the_caption_says_how_many_seeds(tmp_path):
+    table = hx.tabulate(
+        stored_sweep(tmp_path, ACCURACIES | {("arcface", 2): [], (NASTY, 2): [0.5]})
+    )
+    assert table.to_frame("seeds").to_numpy().tolist() == [[0, 3], [1, 3]]
+    assert "| arcface | – |" in table.to_markdown() and "over 1 to 3 seeds" in table.to_latex()
+    assert table.plot().axes
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"metric": "acuracy"}, 'Did you mean "accuracy"'),
+        ({"columns": "embedding_dim"}, 'Did you mean "model.embedding_dim"'),
+        ({"rows": "case", "columns": "case"}, "another option"),
+        ({"metric": ["ece", "nmi"], "columns": "case"}, "several metrics"),
+        ({"names": {"arcfase": "A"}}, 'Did you mean "arcface"'),
+        ({"names": {"arcface": NASTY}}, "one name"),
+        ({"names": {2: "128"}}, "one name"),
+        ({"spread": "ci"}, "interval"),
+        ({"table": "other"}, "no table"),
+    ],
+)
+def test_a_mistake_is_named(sweep, options, message):
+    with pytest.raises(hx.UserError, match=message):
+        hx.tabulate(sweep, **options)
+
+
+def test_a_folder_that_is_no_whole_sweep_is_refused(tmp_path):
+    with pytest.raises(hx.UserError, match="finished sweep"):
+        hx.tabulate(tmp_path)
+    stored_sweep(tmp_path, tables=("first", "second"))
+    with pytest.raises(hx.UserError, match="first, second"):
+        hx.tabulate(tmp_path)
+    assert hx.tabulate(tmp_path, table="second").to_frame().shape == (2, 2)
+    (tmp_path / "1/seed=2/results.json").unlink()
+    with pytest.raises(hx.UserError, match="seed=2 has no results"):
+        hx.tabulate(tmp_path, table="first")
+
+
+def test_the_command_writes_plots_at_column_width_and_replaces_only_its_own(sweep, tmp_path):
+    paths = [tmp_path / f"out.{kind}" for kind in ("tex", "md", "pdf", "svg", "png")]
+    command = ["tabulate", str(sweep), "--name", "arcface:ArcFace", "--out", *map(str, paths)]
+    assert main(command) == main(command) == 0
+    assert "ArcFace & 53.0 $\\pm$ 9.0 &" in paths[0].read_text()
+    pdf = paths[2].read_bytes()
+    assert b"/MediaBox [ 0 0 234 " in pdf and b"/Type3" not in pdf  # 3.25 inches of 72 points.
+    assert 'width="234pt"' in paths[3].read_text()
+    paths[0].write_text("My paper, which uses hyperspace_jax.")
+    assert main(command) == 2 and paths[0].read_text().startswith("My paper")
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex, with booktabs")
+def test_the_latex_compiles_and_fits_a_column(sweep, tmp_path):
+    hx.tabulate(sweep).save(tmp_path / "table.tex", tmp_path / "plot.pdf")
+    (tmp_path / "paper.tex").write_text(
+        r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
+        r"\input{table.tex}\par\includegraphics{plot.pdf}\end{document}"
+    )
+    command = ["pdflatex", "-halt-on-error", "-no-shell-escape", "paper.tex"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, stdin=subprocess.DEVNULL)
+    assert done.returncode == 0 and b"Overfull" not in done.stdout, done.stdout.decode()[-2000:]
+
+
+def test_a_real_sweep_is_tabulated_with_nothing_trained_or_changed(tmp_path):
+    grid = {"loss.radii": [[1, 2], [3, 4]], "optimizer.learning_rate": [1e-3, 1e-2]}
+    rows = hx.sweep(tiny_config({"epochs": 1}), tmp_path, grid=grid, seeds=[0, 1], data=blobs())
+    before = snapshot(tmp_path)
+    frame = hx.tabulate(tmp_path, "radius_error").to_frame()
+    assert frame.to_numpy().ravel().tolist() == [row["radius_error"] for row in rows]
+    assert list(frame.index) == ["[1.0,2.0]", "[3.0,4.0]"] and snapshot(tmp_path) == before
