@@ -4,6 +4,8 @@ Each returns two boolean `[batch, references]` masks, the positives and the nega
 anchor. So shapes are static, they work under `jit`, and no gradient flows through the choice.
 """
 
+from __future__ import annotations
+
 from collections.abc import Hashable
 
 import jax
@@ -30,9 +32,22 @@ def batch_hard(
 ) -> tuple[jax.Array, jax.Array]:
     """Each anchor's farthest positive and nearest negative, if it has both (Hermans et al., 2017).
 
-    The arguments are those of `losses.contrastive`. Give the loss the same ones.
+    Give the loss the same arguments.
 
-    Example:
+    Args:
+        embeddings: `[batch, dim]`, of any float type.
+        labels: `[batch]` integers.
+        references: `(embeddings, labels)` or a `CrossBatchMemory`, with which alone the anchors are
+            paired.
+        metric: "sphere", "euclidean" or "poincare", as for `contrastive`.
+        c: With "poincare", the curvature is −c. By default it is 1.
+        where: `[batch]`, false for examples to leave out.
+        axis_name: The batch axis of your own `pmap` or `shard_map`, to see all devices' examples.
+
+    Returns:
+        Two boolean `[batch, references]` masks: each anchor's positives and its negatives.
+
+    Examples:
         >>> points, labels = jnp.array([[0.0], [1.0], [2.0], [4.0]]), jnp.array([7, 7, 7, 8])
         >>> [mask[0].tolist() for mask in batch_hard(points, labels, metric="euclidean")]
         [[False, False, True, False], [False, False, False, True]]
@@ -67,7 +82,26 @@ def multi_similarity(
     """The pairs within `epsilon` of being out of order (Wang et al., CVPR 2019).
 
     It keeps the positives with s_p − ε below the anchor's largest s_n, and the negatives with
-    s_n + ε above its least s_p. The other arguments are those of `losses.contrastive`.
+    s_n + ε above its least s_p.
+
+    Args:
+        embeddings: `[batch, dim]`, of any float type.
+        labels: `[batch]` integers.
+        epsilon: ε.
+        references: `(embeddings, labels)` or a `CrossBatchMemory`, with which alone the anchors are
+            paired.
+        metric: "sphere", "euclidean" or "poincare", as for `contrastive`.
+        c: With "poincare", the curvature is −c. By default it is 1.
+        where: `[batch]`, false for examples to leave out.
+        axis_name: The batch axis of your own `pmap` or `shard_map`, to see all devices' examples.
+
+    Returns:
+        Two boolean `[batch, references]` masks: each anchor's positives and its negatives.
+
+    Examples:
+        >>> points, labels = jnp.eye(4), jnp.array([0, 0, 1, 1])
+        >>> [int(mask.sum()) for mask in multi_similarity(points, labels)]
+        [4, 8]
     """
     space = Space.of(metric, c)
     pairing = Pairing.of(embeddings, labels, None, references, space, where, axis_name)
@@ -110,6 +144,15 @@ def distance_weighted(
         references: As for `losses.contrastive`.
         where: As for `losses.contrastive`.
         axis_name: As for `losses.contrastive`.
+
+    Returns:
+        Two boolean `[batch, references]` masks: each anchor's positives and its negatives.
+
+    Examples:
+        >>> points, labels = jnp.eye(4), jnp.array([0, 0, 1, 1])
+        >>> positives, negatives = distance_weighted(points, labels, key=jax.random.key(0))
+        >>> int(positives.sum())
+        4
     """
     if not 0 < min_distance <= max_distance < 2:
         raise ValueError(

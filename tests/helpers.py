@@ -225,3 +225,13 @@ def started(*commands, **options):
         for process in processes:
             process.kill()
             process.communicate()
+
+
+def public_names(module=hx, path="hx"):
+    """Every public function and class, by its dotted name."""
+    found = {}
+    for name in module.__all__:
+        member = getattr(module, name)
+        is_module = isinstance(member, type(hx))
+        found |= public_names(member, f"{path}.{name}") if is_module else {f"{path}.{name}": member}
+    return found

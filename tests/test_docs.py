@@ -8,9 +8,8 @@ import nbclient
 import nbformat
 import pytest
 
-import hyperspace_jax as hx
 from hyperspace_jax.workflows.sweeps import sweep_files, sweep_plan
-from tests.helpers import ONE_DEVICE, ROOT, run_python
+from tests.helpers import ONE_DEVICE, ROOT, public_names, run_python
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
@@ -71,15 +70,9 @@ def test_the_architecture_page_names_real_files_and_every_layer():
 
 
 def test_the_api_page_lists_exactly_the_public_names():
-    def public(module, path):
-        for name in module.__all__:
-            member = getattr(module, name)
-            is_module = isinstance(member, type(hx))
-            yield from public(member, f"{path}.{name}") if is_module else [f"{path}.{name}"]
-
     rows = re.findall(r"^\| `(hx[\w.]*)` \| (.*?) \|", (ROOT / "docs/api.md").read_text(), re.M)
     listed = {f"{path}.{name}" for path, names in rows for name in re.findall(r"\w+", names)}
-    assert listed == set(public(hx, "hx"))
+    assert listed == set(public_names())
 
 
 @pytest.mark.parametrize(

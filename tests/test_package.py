@@ -1,16 +1,20 @@
 import ast
 import doctest
 import importlib
+import inspect
 import pkgutil
+import re
 import shutil
 import subprocess
 import sys
 import zipfile
 
+import jax
+import numpy as np
 import pytest
 
 import hyperspace_jax as hx
-from tests.helpers import ROOT, run_python
+from tests.helpers import ROOT, public_names, run_python
 
 PACKAGE = ROOT / "hyperspace_jax"
 # Each layer may import only from itself and those before it.
@@ -72,11 +76,25 @@ print(jax._src.xla_bridge.backends_are_initialized())
     assert printed.split() == ["False", "set()", "True", "False"]
 
 
-def test_docstring_examples_are_true():
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "layer", [n for _, n, _ in pkgutil.iter_modules(hx.__path__) if n[0] != "_"]
+)
+def test_docstring_examples_are_true(layer, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     names = [module.name for module in pkgutil.walk_packages(hx.__path__, "hyperspace_jax.")]
-    results = [doctest.testmod(importlib.import_module(name)) for name in names]
-    assert sum(result.attempted for result in results) > 0
-    assert sum(result.failed for result in results) == 0
+    modules = [importlib.import_module(name) for name in names if name.split(".")[1] == layer]
+    imported = {"hx": hx, "jax": jax, "jnp": jax.numpy, "np": np}
+    assert sum(doctest.testmod(module, extraglobs=imported).failed for module in modules) == 0
+
+
+def test_every_public_function_has_its_arguments_result_and_example_under_short_types():
+    for name, function in public_names().items():
+        if not inspect.isclass(function):
+            text, signature = inspect.getdoc(function), inspect.signature(function)
+            undescribed = [each for each in signature.parameters if f"{each}: " not in text]
+            assert not undescribed and "Returns:" in text and ">>> " in text, name
+            assert not re.search(r"Union\[|jaxlib|collections|hyperspace_jax", str(signature)), name
 
 
 def test_an_unknown_name_is_an_attribute_error():
@@ -87,13 +105,14 @@ def test_an_unknown_name_is_an_attribute_error():
 def test_the_wheel_holds_every_module_and_the_command(tmp_path):
     ignored = shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__")
     source = shutil.copytree(PACKAGE, tmp_path / "source" / PACKAGE.name, ignore=ignored).parent
-    for name in ("setup.cfg", "pyproject.toml", "README.md"):
+    for name in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
     command = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path]
     subprocess.run(command, cwd=source, check=True, capture_output=True)
+    kinds = ".py", ".tsv", ".html", ".js"
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        modules = {name for name in wheel.namelist() if name.endswith((".py", ".tsv"))}
+        modules = {name for name in wheel.namelist() if name.endswith(kinds)}
         (entry_points,) = (wheel.read(n) for n in wheel.namelist() if n.endswith("points.txt"))
-    sources = [*PACKAGE.rglob("*.py"), *PACKAGE.rglob("*.tsv")]
+    sources = [path for path in PACKAGE.rglob("*") if path.suffix in kinds]
     assert modules == {path.relative_to(ROOT).as_posix() for path in sources}
     assert b"hyperspace = " in entry_points

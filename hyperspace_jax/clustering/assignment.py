@@ -1,5 +1,7 @@
 """Cuts embeddings into clusters, and assigns new examples to them."""
 
+from __future__ import annotations
+
 import dataclasses
 import numbers
 import warnings
@@ -83,7 +85,10 @@ def fit(
         seed: For the starts, and for the sample of a large set.
         starts: k-means keeps the best of this many.
 
-    Example:
+    Returns:
+        The `Clusters`, whose `assign` takes any examples.
+
+    Examples:
         >>> fit([[1, 0], [9, 1], [0, 2]], 2).assign([[0, 5], [5, 0]]).tolist()
         [1, 0]
     """

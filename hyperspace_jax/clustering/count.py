@@ -1,5 +1,7 @@
 """How many clusters an embedding on the sphere holds, and what ω they need."""
 
+from __future__ import annotations
+
 import dataclasses
 import math
 
@@ -23,7 +25,13 @@ def omega_bound(count: int) -> float:
     It takes K − 1 dimensions, and at this ω the clusters must form a regular simplex. The bound
     is below 2 for every K.
 
-    Example:
+    Args:
+        count: K, at least 2.
+
+    Returns:
+        The bound on ω.
+
+    Examples:
         >>> round(omega_bound(3), 6)
         1.5
     """
@@ -60,6 +68,15 @@ def infer_count(
         embeddings: `[examples, dim]`. Only their directions count.
         cannot_link: `[pairs, 2]` indices of examples that belong apart.
         tail_fraction: ρ, the fraction of the pairs whose angles are averaged.
+
+    Returns:
+        A `CountEstimate`, whose `count` is None if the curve has no clear knee.
+
+    Examples:
+        >>> labels = np.arange(300) % 3
+        >>> pairs = hx.clustering.sample_pairs(labels, 500)
+        >>> infer_count(np.eye(8)[labels], pairs[pairs[:, 2] == 0, :2]).count
+        3
     """
     x, pairs = checked_rows(embeddings, "embeddings"), np.asarray(cannot_link)
     require(0 < tail_fraction <= 1, "tail_fraction", tail_fraction, "above 0 and at most 1")

@@ -1,5 +1,7 @@
 """Pairs drawn at random and linked by labels, as in the paper's experiments."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 
 import numpy as np
@@ -32,7 +34,7 @@ def sample_pairs(
     Returns:
         `[count + extra_unlinked, 3]` integers: first example, second example, and 1 if linked.
 
-    Example:
+    Examples:
         >>> sorted(sample_pairs(["a", "a", "b"], 3).tolist())
         [[0, 1, 1], [0, 2, 0], [1, 2, 0]]
     """

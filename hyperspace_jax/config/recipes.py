@@ -1,5 +1,7 @@
 """Finds a paper's recipe or a user's config file, and hands it over as an editable config."""
 
+from __future__ import annotations
+
 import importlib
 import pkgutil
 import runpy
@@ -28,6 +30,13 @@ def get_config(name: files.PathLike, overrides: Mapping[str, Any] | None = None)
         name: `PAPER:RECIPE`, as `hyperspace list` shows them, or a Python file that defines
             `get_config()`, or `FILE.py:RECIPE` for one that defines `RECIPES`. The file is run.
         overrides: Values by dotted name, such as `{"loss.margin": 0.3}`.
+
+    Returns:
+        An ml-collections `ConfigDict`, whose options can still be set.
+
+    Examples:
+        >>> get_config("distarc:vectors", {"loss.margin": 0.3}).loss.margin
+        0.3
     """
     settings = options.override(options.resolve(_load(str(name))), options.flatten(overrides or {}))
     return as_config(settings)

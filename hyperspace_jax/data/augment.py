@@ -1,5 +1,7 @@
 """Random changes to a batch, made on the device inside the training step."""
 
+from __future__ import annotations
+
 import functools
 
 import jax
@@ -96,5 +98,13 @@ def register_augmentation(name: str, augmentation: Part) -> Part:
         name: Its name in configs and run folders. Registering it again replaces it.
         augmentation: `(key, inputs, **options) -> inputs`, for a whole batch in the data's own
             units. Its further parameters become config options, and need defaults.
+
+    Returns:
+        The part, unchanged.
+
+    Examples:
+        >>> def jitter(key, inputs, *, size=0.1):
+        ...     return inputs + size * jax.random.normal(key, inputs.shape)
+        >>> _ = register_augmentation("jitter", jitter)
     """
     return AUGMENTATIONS.register(name, augmentation)

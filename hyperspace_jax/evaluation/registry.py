@@ -1,5 +1,7 @@
 """The evaluators that are asked for by name: those in `extras/`, and users' functions."""
 
+from __future__ import annotations
+
 import dataclasses
 import importlib
 import inspect
@@ -42,6 +44,14 @@ def register_evaluator(name: str, evaluator: Part) -> Part:
         name: Its name there, with any options as in "NAME(k=5)". Registering it again replaces it.
         evaluator: `(embeddings, labels, **options) -> {metric: number}`. It gets NumPy arrays, with
             the labels as they were given or else None, for the test and the validation split.
+
+    Returns:
+        The part, unchanged.
+
+    Examples:
+        >>> def norms(embeddings, labels):
+        ...     return {"mean_norm": np.linalg.norm(embeddings, axis=1).mean()}
+        >>> _ = register_evaluator("norms", norms)
     """
     return EVALUATORS.register(name, evaluator)
 

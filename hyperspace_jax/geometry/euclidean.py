@@ -1,5 +1,7 @@
 """Lengths and distances in flat space. Coordinates lie along the last axis."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
@@ -14,7 +16,14 @@ _CLOSE_STEPS = 32  # Of the coarse grid. In float32, that is 1% or so of the lon
 def norm(x: ArrayLike, *, keepdims: bool = False) -> jax.Array:
     """The length of each vector. Its gradient at zero is 0, where the plain norm's is NaN.
 
-    Example:
+    Args:
+        x: `[..., dim]` vectors.
+        keepdims: Whether the last axis stays, with size 1.
+
+    Returns:
+        `[...]` lengths, or `[..., 1]` with `keepdims`.
+
+    Examples:
         >>> float(norm(jnp.array([3.0, 4.0])))
         5.0
     """
@@ -23,7 +32,19 @@ def norm(x: ArrayLike, *, keepdims: bool = False) -> jax.Array:
 
 
 def distance(x: ArrayLike, y: ArrayLike) -> jax.Array:
-    """The distance between paired points. Leading axes broadcast."""
+    """The distance between paired points. Leading axes broadcast.
+
+    Args:
+        x: `[..., dim]` vectors.
+        y: `[..., dim]` vectors.
+
+    Returns:
+        `[...]` distances.
+
+    Examples:
+        >>> round(float(distance(jnp.zeros(2), jnp.array([3.0, 4.0]))), 4)
+        5.0
+    """
     x, y = as_floats(x, y)
     return norm(x - y)
 
@@ -34,7 +55,14 @@ def pairwise_distance(x: ArrayLike, y: ArrayLike) -> jax.Array:
     It runs on matrix products, yet equal points are exactly 0 apart, and in float32 a distance of
     a thousandth of the longest vector keeps about four digits.
 
-    Example:
+    Args:
+        x: `[n, dim]` vectors.
+        y: `[m, dim]` vectors.
+
+    Returns:
+        `[n, m]` distances.
+
+    Examples:
         >>> points = jnp.array([[0.0, 0.0], [3.0, 4.0]])
         >>> pairwise_distance(points, points).tolist()
         [[0.0, 5.0], [5.0, 0.0]]

@@ -9,6 +9,8 @@ origin. Rounding a point moves it sideways by up to 1e-7 sinh ρ / √c. The fun
 `..._from_tangents` make no point, and have no such limit. Prefer them for embeddings.
 """
 
+from __future__ import annotations
+
 import math
 
 import jax
@@ -47,7 +49,14 @@ def expmap0(v: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
     It keeps five digits up to ρ = 40 (320 in float64). Longer vectors stop there, since squares of
     coordinates would overflow.
 
-    Example:
+    Args:
+        v: `[..., dim]` tangent vectors at the origin.
+        c: The curvature is −c.
+
+    Returns:
+        `[..., dim + 1]` points.
+
+    Examples:
         >>> [round(x, 4) for x in expmap0(jnp.array([1.0, 0.0])).tolist()]
         [1.5431, 1.1752, 0.0]
     """
@@ -59,7 +68,19 @@ def expmap0(v: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
 
 
 def logmap0(x: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
-    """The inverse of `expmap0`, to five digits at any ρ."""
+    """The inverse of `expmap0`, to five digits at any ρ.
+
+    Args:
+        x: `[..., dim + 1]` points of the hyperboloid.
+        c: The curvature is −c.
+
+    Returns:
+        `[..., dim]` tangent vectors at the origin.
+
+    Examples:
+        >>> [round(x, 4) for x in logmap0(expmap0(jnp.array([3.0, 4.0]))).tolist()]
+        [3.0, 4.0]
+    """
     root, x = _spatial(c, x=x)
     return x * odd_ratio(jnp.arcsinh, -1 / 6, euclidean.norm(root * x, keepdims=True))
 
@@ -68,6 +89,19 @@ def expmap(x: ArrayLike, v: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
     """The point reached from `x` along the tangent vector `v` at `x`.
 
     It is within 1e-3 / √c of the true one while ρ + √c |v| is below 8.
+
+    Args:
+        x: `[..., dim + 1]` points of the hyperboloid.
+        v: `[..., dim + 1]` tangent vectors at `x`.
+        c: The curvature is −c.
+
+    Returns:
+        `[..., dim + 1]` points.
+
+    Examples:
+        >>> x, y = expmap0(jnp.array([0.0, 0.0])), expmap0(jnp.array([1.0, 0.0]))
+        >>> [round(a, 4) for a in expmap(x, jnp.array([0.0, 1.0, 0.0])).tolist()]
+        [1.5431, 1.1752, 0.0]
     """
     root, x, v = _spatial(c, x=x, v=v)
     s = root * x
@@ -83,6 +117,19 @@ def logmap(x: ArrayLike, y: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
     """The tangent vector at `x` that `expmap` takes to `y`.
 
     It keeps four digits, also for close points, while `x` has ρ below 7.
+
+    Args:
+        x: `[..., dim + 1]` points of the hyperboloid.
+        y: `[..., dim + 1]` points of the hyperboloid.
+        c: The curvature is −c.
+
+    Returns:
+        `[..., dim + 1]` tangent vectors at `x`.
+
+    Examples:
+        >>> x, y = expmap0(jnp.array([0.0, 0.0])), expmap0(jnp.array([1.0, 0.0]))
+        >>> round(float(logmap(x, y)[1]), 4)
+        1.0
     """
     root, x, y = _spatial(c, x=x, y=y)
     w, excess = _seen_from(x, y, root)
@@ -95,6 +142,20 @@ def transport(x: ArrayLike, y: ArrayLike, v: ArrayLike, c: ArrayLike = 1.0) -> j
     """Carries the tangent vector `v` from `x` to `y` along their geodesic, without turning it.
 
     It keeps four digits while both points have ρ below 7.
+
+    Args:
+        x: `[..., dim + 1]` points of the hyperboloid.
+        y: `[..., dim + 1]` points of the hyperboloid.
+        v: `[..., dim + 1]` tangent vectors at `x`.
+        c: The curvature is −c.
+
+    Returns:
+        `[..., dim + 1]` tangent vectors at `y`.
+
+    Examples:
+        >>> x, y = expmap0(jnp.array([0.0, 0.0])), expmap0(jnp.array([1.0, 0.0]))
+        >>> round(float(transport(x, y, jnp.array([0.0, 0.0, 1.0]))[2]), 4)
+        1.0
     """
     root, x, y, v = _spatial(c, x=x, y=y, v=v)
     s, r = root * x, root * y
@@ -110,6 +171,19 @@ def distance(x: ArrayLike, y: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
     That form cancels, and is not used. The distance between the given coordinates keeps four
     digits however close they are, up to ρ = 10. It does so up to 40 too, unless the points' radii
     differ and their directions are within 0.001 rad.
+
+    Args:
+        x: `[..., dim + 1]` points of the hyperboloid.
+        y: `[..., dim + 1]` points of the hyperboloid.
+        c: The curvature is −c.
+
+    Returns:
+        `[...]` distances.
+
+    Examples:
+        >>> x, y = expmap0(jnp.array([0.0, 0.0])), expmap0(jnp.array([1.0, 0.0]))
+        >>> round(float(distance(x, y)), 4)
+        1.0
     """
     root, x, y = _spatial(c, x=x, y=y)
     w, excess = _seen_from(x, y, root)
@@ -120,6 +194,19 @@ def pairwise_distance(x: ArrayLike, y: ArrayLike, c: ArrayLike = 1.0) -> jax.Arr
     """The distance from each of `x`, `[n, dim + 1]`, to each of `y`, `[m, dim + 1]`, as `[n, m]`.
 
     It has the accuracy of `pairwise_distance_from_tangents`, up to ρ = 40.
+
+    Args:
+        x: `[n, dim + 1]` points.
+        y: `[m, dim + 1]` points.
+        c: The curvature is −c.
+
+    Returns:
+        `[n, m]` distances.
+
+    Examples:
+        >>> x = expmap0(jnp.array([[1.0, 0.0], [3.0, 0.0]]))
+        >>> round(float(pairwise_distance(x, x)[0, 1]), 4)
+        2.0
     """
     x, y = euclidean.checked_matrices(x, y)
     distances = pairwise_distance_from_tangents(logmap0(x, c), logmap0(y, c), c)
@@ -133,6 +220,18 @@ def midpoint(x: ArrayLike, weights: ArrayLike | None = None, c: ArrayLike = 1.0)
 
     It is Σ w x scaled onto the hyperboloid, which is the ball's Einstein midpoint. It has the
     accuracy of `midpoint_from_tangents`, up to ρ = 40.
+
+    Args:
+        x: `[points, dim + 1]` points of the hyperboloid.
+        weights: `[points]`, by default equal.
+        c: The curvature is −c.
+
+    Returns:
+        `[dim + 1]`, a point.
+
+    Examples:
+        >>> [round(x, 4) for x in logmap0(midpoint(expmap0(jnp.array([[1.0], [3.0]])))).tolist()]
+        [2.0]
     """
     return expmap0(midpoint_from_tangents(logmap0(x, c), weights, c), c)
 
@@ -141,6 +240,18 @@ def distance_from_tangents(u: ArrayLike, v: ArrayLike, c: ArrayLike = 1.0) -> ja
     """`distance(expmap0(u), expmap0(v))`, to four digits at any norm. Leading axes broadcast.
 
     A vector of zeros has no direction, and gets the gradient 0.
+
+    Args:
+        u: `[..., dim]` tangent vectors at the origin.
+        v: `[..., dim]` tangent vectors at the origin.
+        c: The curvature is −c.
+
+    Returns:
+        `[...]` distances.
+
+    Examples:
+        >>> round(float(distance_from_tangents(jnp.array([50.0, 0.0]), jnp.array([53.0, 0.0]))), 4)
+        3.0
     """
     u, v = as_floats(u, v)
     return poincare.distance_from_tangents(u / 2, v / 2, c)  # The ball's map goes twice as far.
@@ -151,6 +262,19 @@ def pairwise_distance_from_tangents(u: ArrayLike, v: ArrayLike, c: ArrayLike = 1
 
     Equal points are exactly 0 apart. At any norm, directions 0.001 rad apart keep four digits.
     Those within 2e-5 rad count as the same, and the distance is then that of the two norms.
+
+    Args:
+        u: `[n, dim]` tangent vectors at the origin.
+        v: `[m, dim]` tangent vectors at the origin.
+        c: The curvature is −c.
+
+    Returns:
+        `[n, m]` distances.
+
+    Examples:
+        >>> v = jnp.array([[1.0, 0.0], [3.0, 0.0]])
+        >>> round(float(pairwise_distance_from_tangents(v, v)[0, 1]), 4)
+        2.0
     """
     u, v = as_floats(u, v)
     return poincare.pairwise_distance_from_tangents(u / 2, v / 2, c)
@@ -159,7 +283,20 @@ def pairwise_distance_from_tangents(u: ArrayLike, v: ArrayLike, c: ArrayLike = 1
 def midpoint_from_tangents(
     v: ArrayLike, weights: ArrayLike | None = None, c: ArrayLike = 1.0
 ) -> jax.Array:
-    """`logmap0(midpoint(expmap0(v), weights))`, to four digits at any norm."""
+    """`logmap0(midpoint(expmap0(v), weights))`, to four digits at any norm.
+
+    Args:
+        v: `[points, dim]` tangent vectors at the origin.
+        weights: `[points]`, by default equal.
+        c: The curvature is −c.
+
+    Returns:
+        `[dim]`, a tangent vector at the origin.
+
+    Examples:
+        >>> [round(x, 4) for x in midpoint_from_tangents(jnp.array([[1.0], [3.0]])).tolist()]
+        [2.0]
+    """
     (v,) = as_floats(v)
     return 2 * poincare.midpoint_from_tangents(v / 2, weights, c)
 
@@ -169,13 +306,36 @@ def inner(x: ArrayLike, y: ArrayLike) -> jax.Array:
 
     Its error is about 1e-7 |x₀y₀|, so unit tangent vectors keep four digits while ρ is below 3.
     Use `distance` for points.
+
+    Args:
+        x: `[..., dim + 1]` vectors.
+        y: `[..., dim + 1]` vectors.
+
+    Returns:
+        `[...]` products.
+
+    Examples:
+        >>> round(float(inner(jnp.array([2.0, 1.0]), jnp.array([3.0, 4.0]))), 4)
+        -2.0
     """
     x, y = as_floats(x, y)
     return jnp.sum(x[..., 1:] * y[..., 1:], axis=-1) - x[..., 0] * y[..., 0]
 
 
 def project(x: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
-    """Sets the time that puts `x` on the hyperboloid, to six digits up to ρ = 40."""
+    """Sets the time that puts `x` on the hyperboloid, to six digits up to ρ = 40.
+
+    Args:
+        x: `[..., dim + 1]`, whose first coordinate is ignored.
+        c: The curvature is −c.
+
+    Returns:
+        `[..., dim + 1]` points.
+
+    Examples:
+        >>> [round(x, 4) for x in project(jnp.array([9.0, 0.75])).tolist()]
+        [1.25, 0.75]
+    """
     root, x = _spatial(c, x=x)
     return _point(x, root)
 
@@ -184,13 +344,36 @@ def to_poincare(x: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
     """The same points in the ball, which holds their radius to four digits while ρ is below 8.
 
     `expmap0(v)` becomes `poincare.expmap0(v / 2)`.
+
+    Args:
+        x: `[..., dim + 1]` points of the hyperboloid.
+        c: The curvature is −c.
+
+    Returns:
+        `[..., dim]` points of the ball.
+
+    Examples:
+        >>> [round(x, 4) for x in to_poincare(jnp.array([1.25, 0.75])).tolist()]
+        [0.3333]
     """
     root, x = _spatial(c, x=x)
     return poincare.project(_in_ball(root * x) / root, c)
 
 
 def from_poincare(x: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
-    """The inverse of `to_poincare`. The radius keeps four digits while ρ is below 8."""
+    """The inverse of `to_poincare`. The radius keeps four digits while ρ is below 8.
+
+    Args:
+        x: `[..., dim]` points of the ball.
+        c: The curvature is −c.
+
+    Returns:
+        `[..., dim + 1]` points.
+
+    Examples:
+        >>> [round(x, 4) for x in from_poincare(jnp.array([0.5, 0.0])).tolist()]
+        [1.6667, 1.3333, 0.0]
+    """
     (x,) = as_floats(x)
     return _point(2 * x / poincare.room(x, c), curvature_root(c, x))
 

@@ -1,5 +1,7 @@
 """Exact nearest neighbours, found on the device."""
 
+from __future__ import annotations
+
 from typing import Any, NamedTuple
 
 import jax
@@ -49,7 +51,10 @@ def nearest(
             "poincare", for `poincare.distance_from_tangents` of tangent vectors at any norm.
         c: For "poincare" alone, whose ball has the curvature −c. The default is 1.
 
-    Example:
+    Returns:
+        `Neighbors`, with `[queries, k]` distances and indices, the nearest first.
+
+    Examples:
         >>> nearest([[0.0], [1.0], [5.0]], k=1).indices.tolist()
         [[1], [0], [1]]
     """

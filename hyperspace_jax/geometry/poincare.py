@@ -5,6 +5,8 @@ vector has √c |v| below 4, and nothing past 7. The functions named `..._from_t
 enter the ball, and have no such limit. Prefer them for embeddings.
 """
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
@@ -42,7 +44,14 @@ __all__ = [
 def expmap0(v: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
     """Maps tangent vectors at the origin strictly into the ball: tanh(√c |v|) v / (√c |v|).
 
-    Example:
+    Args:
+        v: `[..., dim]` tangent vectors at the origin.
+        c: The ball's curvature is −c.
+
+    Returns:
+        `[..., dim]` points of the ball.
+
+    Examples:
         >>> round(float(expmap0(jnp.array([1.0, 0.0]))[0]), 4)
         0.7616
     """
@@ -51,25 +60,76 @@ def expmap0(v: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
 
 
 def logmap0(x: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
-    """The inverse of `expmap0`."""
+    """The inverse of `expmap0`.
+
+    Args:
+        x: `[..., dim]` points of the ball.
+        c: The ball's curvature is −c.
+
+    Returns:
+        `[..., dim]` tangent vectors at the origin.
+
+    Examples:
+        >>> [round(x, 4) for x in logmap0(expmap0(jnp.array([0.5]))).tolist()]
+        [0.5]
+    """
     (x,) = as_floats(x)
     return x * odd_ratio(lambda r: jnp.arctanh(jnp.minimum(r, _edge(x))), 1 / 3, _radius(x, c))
 
 
 def expmap(x: ArrayLike, v: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
-    """The point reached from `x` along the tangent vector `v` at `x`."""
+    """The point reached from `x` along the tangent vector `v` at `x`.
+
+    Args:
+        x: `[..., dim]` points of the ball.
+        v: `[..., dim]` tangent vectors at `x`.
+        c: The ball's curvature is −c.
+
+    Returns:
+        `[..., dim]` points of the ball.
+
+    Examples:
+        >>> [round(x, 4) for x in expmap(jnp.zeros(1), jnp.array([1.0])).tolist()]
+        [0.7616]
+    """
     x, v = as_floats(x, v)
     return mobius_add(x, expmap0(v / room(x, c), c), c)
 
 
 def logmap(x: ArrayLike, y: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
-    """The tangent vector at `x` that `expmap` takes to `y`."""
+    """The tangent vector at `x` that `expmap` takes to `y`.
+
+    Args:
+        x: `[..., dim]` points of the ball.
+        y: `[..., dim]` points of the ball.
+        c: The ball's curvature is −c.
+
+    Returns:
+        `[..., dim]` tangent vectors at `x`.
+
+    Examples:
+        >>> [round(x, 4) for x in logmap(jnp.zeros(1), jnp.array([0.5])).tolist()]
+        [0.5493]
+    """
     x, y = as_floats(x, y)
     return room(x, c) * logmap0(mobius_add(-x, y, c), c)
 
 
 def mobius_add(x: ArrayLike, y: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
-    """x ⊕ y, which is `y` carried by the translation that takes the origin to `x`."""
+    """x ⊕ y, which is `y` carried by the translation that takes the origin to `x`.
+
+    Args:
+        x: `[..., dim]` points of the ball.
+        y: `[..., dim]` points of the ball.
+        c: The ball's curvature is −c.
+
+    Returns:
+        `[..., dim]` points of the ball.
+
+    Examples:
+        >>> [round(x, 4) for x in mobius_add(jnp.array([0.5]), jnp.array([0.5])).tolist()]
+        [0.8]
+    """
     x, y = as_floats(x, y)
     # In terms of x + y, the usual formula does not cancel where y is close to −x.
     squares, room_x = _radius(x + y, c) ** 2, room(x, c)
@@ -81,6 +141,19 @@ def transport(x: ArrayLike, y: ArrayLike, v: ArrayLike, c: ArrayLike = 1.0) -> j
 
     It is gyr[y, −x] v (1 − c|y|²) / (1 − c|x|²). In float32 it keeps four digits, also for close
     points, while the points' tangent vectors at the origin have √c |u| below 3.5.
+
+    Args:
+        x: `[..., dim]` points of the ball.
+        y: `[..., dim]` points of the ball.
+        v: `[..., dim]` tangent vectors at `x`.
+        c: The ball's curvature is −c.
+
+    Returns:
+        `[..., dim]` tangent vectors at `y`.
+
+    Examples:
+        >>> [round(x, 4) for x in transport(jnp.zeros(1), jnp.array([0.5]), jnp.ones(1)).tolist()]
+        [0.75]
     """
     x, y, v = as_floats(x, y, v)
     root, room_x, room_y = curvature_root(c, x), room(x, c), room(y, c)
@@ -91,32 +164,95 @@ def distance(x: ArrayLike, y: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
     """The distance between paired points of the ball. Leading axes broadcast.
 
     sinh(√c d / 2) = √c |x − y| / √((1 − c|x|²) (1 − c|y|²))
+
+    Args:
+        x: `[..., dim]` points of the ball.
+        y: `[..., dim]` points of the ball.
+        c: The ball's curvature is −c.
+
+    Returns:
+        `[...]` distances.
+
+    Examples:
+        >>> round(float(jnp.exp(distance(jnp.zeros(1), jnp.array([0.5])))), 4)
+        3.0
     """
     x, y = as_floats(x, y)
     return _distance(jnp.sum((x - y) ** 2, axis=-1), (room(x, c) * room(y, c))[..., 0], c)
 
 
 def pairwise_distance(x: ArrayLike, y: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
-    """The distance from each of `x`, `[n, dim]`, to each of `y`, `[m, dim]`, as `[n, m]`."""
+    """The distance from each of `x`, `[n, dim]`, to each of `y`, `[m, dim]`, as `[n, m]`.
+
+    Args:
+        x: `[n, dim]` points of the ball.
+        y: `[m, dim]` points of the ball.
+        c: The ball's curvature is −c.
+
+    Returns:
+        `[n, m]` distances.
+
+    Examples:
+        >>> x = jnp.array([[0.0], [0.5]])
+        >>> round(float(jnp.exp(pairwise_distance(x, x)[0, 1])), 4)
+        3.0
+    """
     x, y = euclidean.checked_matrices(x, y)
     squares = jax.nn.relu(euclidean.pairwise_squared_distance(x, y))
     return _distance(squares, room(x, c) * room(y, c).T, c)
 
 
 def project(x: ArrayLike, c: ArrayLike = 1.0, *, margin: float = 0.0) -> jax.Array:
-    """Pulls points back to the radius (1 − margin) / √c, and in any case strictly inside."""
+    """Pulls points back to the radius (1 − margin) / √c, and in any case strictly inside.
+
+    Args:
+        x: `[..., dim]` points, which may lie outside the ball.
+        c: The ball's curvature is −c.
+        margin: The fraction of the radius that is kept free.
+
+    Returns:
+        `[..., dim]` points of the ball.
+
+    Examples:
+        >>> [round(x, 4) for x in project(jnp.array([3.0, 4.0]), margin=0.5).tolist()]
+        [0.3, 0.4]
+    """
     (x,) = as_floats(x)
     return euclidean.clip_norm(x, jnp.minimum(1 - margin, _edge(x)) / curvature_root(c, x))
 
 
 def to_klein(x: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
-    """The same points in the Klein model, whose geodesics are straight."""
+    """The same points in the Klein model, whose geodesics are straight.
+
+    Args:
+        x: `[..., dim]` points of the ball.
+        c: The ball's curvature is −c.
+
+    Returns:
+        `[..., dim]` points of the Klein model.
+
+    Examples:
+        >>> [round(x, 4) for x in to_klein(jnp.array([0.5])).tolist()]
+        [0.8]
+    """
     (x,) = as_floats(x)
     return 2 * x / (1 + _radius(x, c) ** 2)
 
 
 def from_klein(k: ArrayLike, c: ArrayLike = 1.0) -> jax.Array:
-    """The inverse of `to_klein`."""
+    """The inverse of `to_klein`.
+
+    Args:
+        k: `[..., dim]` points of the Klein model.
+        c: The ball's curvature is −c.
+
+    Returns:
+        `[..., dim]` points of the ball.
+
+    Examples:
+        >>> [round(x, 4) for x in from_klein(jnp.array([0.8])).tolist()]
+        [0.5]
+    """
     (k,) = as_floats(k)
     return k / (1 + jnp.sqrt(room(k, c)))
 
@@ -127,6 +263,18 @@ def einstein_midpoint(
     """The `[dim]` midpoint of the `[points, dim]` array `x`, with optional `[points]` weights.
 
     In Klein coordinates k it is Σ w γ k / Σ w γ, with γ = 1 / √(1 − c|k|²).
+
+    Args:
+        x: `[points, dim]` points of the ball.
+        weights: `[points]`, by default equal.
+        c: The ball's curvature is −c.
+
+    Returns:
+        `[dim]`, a point of the ball.
+
+    Examples:
+        >>> [round(x, 4) for x in einstein_midpoint(jnp.array([[0.0], [0.8]])).tolist()]
+        [0.5]
     """
     return expmap0(midpoint_from_tangents(logmap0(x, c), weights, c), c)
 

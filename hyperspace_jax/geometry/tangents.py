@@ -5,6 +5,8 @@ The formulas here avoid cancellation, and set aside the factors that would overf
 clipped. The public names are exported by `poincare`.
 """
 
+from __future__ import annotations
+
 import math
 import numbers
 from collections.abc import Callable
@@ -44,7 +46,10 @@ def curvature_for(embeddings: ArrayLike, typical_norm: float = 0.5) -> jax.Array
         embeddings: `[examples, dim]` tangent vectors.
         typical_norm: At 0.5 the ball is nearly flat, and at 2.5 strongly curved.
 
-    Example:
+    Returns:
+        The scalar c.
+
+    Examples:
         >>> round(float(curvature_for(jnp.array([[3.0, 4.0], [0.0, 5.0]]))), 4)
         0.01
     """
@@ -63,7 +68,15 @@ def distance_from_tangents(u: ArrayLike, v: ArrayLike, c: ArrayLike = 1.0) -> ja
 
     A vector of zeros has no direction, and gets the gradient 0.
 
-    Example:
+    Args:
+        u: `[..., dim]` tangent vectors at the origin.
+        v: `[..., dim]` tangent vectors at the origin.
+        c: The ball's curvature is −c.
+
+    Returns:
+        `[...]` distances.
+
+    Examples:
         >>> float(distance_from_tangents(jnp.array([500.0, 0.0]), jnp.array([-500.0, 0.0])))
         2000.0
     """
@@ -91,6 +104,19 @@ def pairwise_distance_from_tangents(u: ArrayLike, v: ArrayLike, c: ArrayLike = 1
 
     Equal points are exactly 0 apart. In float32, directions 0.001 rad apart keep four digits, and
     those within 2e-5 rad count as the same.
+
+    Args:
+        u: `[n, dim]` tangent vectors at the origin.
+        v: `[m, dim]` tangent vectors at the origin.
+        c: The ball's curvature is −c.
+
+    Returns:
+        `[n, m]` distances.
+
+    Examples:
+        >>> v = jnp.array([[1.0, 0.0], [3.0, 0.0]])
+        >>> round(float(pairwise_distance_from_tangents(v, v)[0, 1]), 4)
+        4.0
     """
     u, v = euclidean.checked_matrices(u, v)
     root = curvature_root(c, u)
@@ -149,7 +175,7 @@ def midpoint_from_tangents(
     Returns:
         The midpoint's `[dim]` tangent vector; zeros if all weights are 0.
 
-    Example:
+    Examples:
         >>> round(float(midpoint_from_tangents(jnp.array([[10.0, 0.0], [90.0, 0.0]]))[0]), 3)
         50.0
     """

@@ -1,5 +1,7 @@
 """Softmax losses that change the true class's cosine. They differ only in how."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 
 import jax
@@ -35,6 +37,11 @@ def normface(
 
     Returns:
         `[batch]` losses, in float32 or wider. A label out of range gives NaN.
+
+    Examples:
+        >>> embeddings, weights, labels = jnp.ones((4, 2)), jnp.eye(2), jnp.array([0, 0, 1, 1])
+        >>> normface(embeddings, weights, labels).shape
+        (4,)
     """
     return _margin_softmax(
         embeddings, weights, labels, jnp.cos, precision, scale, unit_weights=True
@@ -51,7 +58,24 @@ def cosface(
     scale: float = 64.0,
     precision: str = "float32",
 ) -> jax.Array:
-    """CosFace (Wang et al., CVPR 2018): as `normface`, with the true logit s (cos θ − m)."""
+    """CosFace (Wang et al., CVPR 2018): as `normface`, with the true logit s (cos θ − m).
+
+    Args:
+        embeddings: `[batch, dim]`, of any float type.
+        weights: `[classes, dim]`. Only their directions count.
+        labels: `[batch]` integers in `[0, classes)`.
+        margin: m.
+        scale: s.
+        precision: "bfloat16" rounds the factors of the large product, for speed.
+
+    Returns:
+        `[batch]` losses, in float32 or wider. A label out of range gives NaN.
+
+    Examples:
+        >>> embeddings, weights, labels = jnp.ones((4, 2)), jnp.eye(2), jnp.array([0, 0, 1, 1])
+        >>> cosface(embeddings, weights, labels, margin=0.2).shape
+        (4,)
+    """
 
     def target(theta: jax.Array) -> jax.Array:
         return jnp.cos(theta) - conventions.of_cosines(margin)
@@ -72,6 +96,22 @@ def arcface(
     """ArcFace (Deng et al., CVPR 2019): as `normface`, with the true logit s cos(θ + m).
 
     m is in radians. Past θ = π − m, where that would rise again, it is s (cos θ − m sin m).
+
+    Args:
+        embeddings: `[batch, dim]`, of any float type.
+        weights: `[classes, dim]`. Only their directions count.
+        labels: `[batch]` integers in `[0, classes)`.
+        margin: m, in radians.
+        scale: s.
+        precision: "bfloat16" rounds the factors of the large product, for speed.
+
+    Returns:
+        `[batch]` losses, in float32 or wider. A label out of range gives NaN.
+
+    Examples:
+        >>> embeddings, weights, labels = jnp.ones((4, 2)), jnp.eye(2), jnp.array([0, 0, 1, 1])
+        >>> arcface(embeddings, weights, labels, margin=0.3).shape
+        (4,)
     """
     target = widened(margin)
     return _margin_softmax(embeddings, weights, labels, target, precision, scale, unit_weights=True)
@@ -101,6 +141,11 @@ def large_margin_softmax(
 
     Returns:
         `[batch]` losses, in float32 or wider. A label out of range gives NaN.
+
+    Examples:
+        >>> embeddings, weights, labels = jnp.ones((4, 2)), jnp.eye(2), jnp.array([0, 0, 1, 1])
+        >>> large_margin_softmax(embeddings, weights, labels, margin=2).shape
+        (4,)
     """
     return _margin_softmax(embeddings, weights, labels, _multiplied(margin, blend), precision)
 
@@ -115,7 +160,24 @@ def sphereface(
     blend: ArrayLike = 1.0,
     precision: str = "float32",
 ) -> jax.Array:
-    """SphereFace (Liu et al., CVPR 2017): `large_margin_softmax` with weights of length 1."""
+    """SphereFace (Liu et al., CVPR 2017): `large_margin_softmax` with weights of length 1.
+
+    Args:
+        embeddings: `[batch, dim]`, of any float type.
+        weights: `[classes, dim]`. Only their directions count.
+        labels: `[batch]` integers in `[0, classes)`.
+        margin: m, a whole number.
+        blend: The weight of ψ, with cos θ as the rest.
+        precision: "bfloat16" rounds the factors of the large product, for speed.
+
+    Returns:
+        `[batch]` losses, in float32 or wider. A label out of range gives NaN.
+
+    Examples:
+        >>> embeddings, weights, labels = jnp.ones((4, 2)), jnp.eye(2), jnp.array([0, 0, 1, 1])
+        >>> sphereface(embeddings, weights, labels, margin=2).shape
+        (4,)
+    """
     target = _multiplied(margin, blend)
     return _margin_softmax(embeddings, weights, labels, target, precision, unit_weights=True)
 
@@ -134,8 +196,23 @@ def noisy_softmax(
 
         true logit = w_y·x − α |w_y| |x| (1 − cos θ) |ξ|
 
-    `noise` is α, and `key` draws a standard normal ξ for each example. The other arguments and the
-    result are those of `cross_entropy`.
+    `noise` is α, and `key` draws a standard normal ξ for each example.
+
+    Args:
+        embeddings: `[batch, dim]`, of any float type.
+        weights: `[classes, dim]`.
+        labels: `[batch]` integers in `[0, classes)`.
+        key: A JAX random key.
+        noise: α.
+        precision: "bfloat16" rounds the factors of the large product, for speed.
+
+    Returns:
+        `[batch]` losses, in float32 or wider. A label out of range gives NaN.
+
+    Examples:
+        >>> embeddings, weights, labels = jnp.ones((4, 2)), jnp.eye(2), jnp.array([0, 0, 1, 1])
+        >>> noisy_softmax(embeddings, weights, labels, key=jax.random.key(0)).shape
+        (4,)
     """
     embeddings, weights, labels = checked(embeddings, weights, labels)
     drop = noise * jnp.abs(jax.random.normal(key, labels.shape, embeddings.dtype))

@@ -1,5 +1,7 @@
 """A loss with one binary task per class, and no softmax."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
@@ -41,6 +43,11 @@ def sphereface2(
 
     Returns:
         `[batch]` losses, in float32 or wider. A label out of range gives NaN.
+
+    Examples:
+        >>> embeddings, weights, labels = jnp.ones((4, 2)), jnp.eye(2), jnp.array([0, 0, 1, 1])
+        >>> sphereface2(embeddings, weights, labels).shape
+        (4,)
     """
     embeddings, weights, labels = checked(embeddings, weights, labels)
     directions, known = sphere.normalize(embeddings), jnp.clip(labels, 0, len(weights) - 1)

@@ -1,5 +1,7 @@
 """Terms that tighten classes, to be added to cross-entropy."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable
 
 import jax
@@ -24,7 +26,7 @@ def center(embeddings: ArrayLike, centers: ArrayLike, labels: ArrayLike) -> jax.
     Returns:
         `[batch]` losses, in float32 or wider. A label out of range gives NaN.
 
-    Example:
+    Examples:
         >>> center(jnp.array([[3.0, 4.0]]), jnp.zeros((2, 2)), jnp.array([1])).tolist()
         [12.5]
     """
@@ -54,6 +56,10 @@ def orthogonal_projection(
 
     Returns:
         A scalar. A term that has no pair is 0.
+
+    Examples:
+        >>> labels = jnp.array([0, 0, 1])
+        >>> round(float(orthogonal_projection(jnp.eye(2)[labels], labels)), 4) 0.0
     """
     embeddings, labels, mask = whole_batch(embeddings, labels, where, axis_name)
     unit = sphere.normalize(embeddings)

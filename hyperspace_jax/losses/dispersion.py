@@ -1,5 +1,7 @@
 """CIDER: classes that are compact around prototypes, and prototypes that are dispersed."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Hashable
 
@@ -49,6 +51,10 @@ def cider(
 
     Returns:
         A scalar, which can be negative. A label out of range gives NaN.
+
+    Examples:
+        >>> cider(jnp.eye(4), jnp.eye(2, 4), jnp.array([0, 0, 1, 1])).shape
+        ()
     """
     embeddings, labels, mask = whole_batch(embeddings, labels, where, axis_name)
     moved = _moved(embeddings, prototypes, labels, mask, momentum)
@@ -71,14 +77,25 @@ def cider_prototypes(
     where: ArrayLike | None = None,
     axis_name: Hashable | None = None,
 ) -> jax.Array:
-    """The `[classes, dim]` prototypes after this batch. The arguments are those of `cider`.
+    """The `[classes, dim]` prototypes after this batch.
 
         μ ← normalize(mⁿ μ + (1 − mⁿ) mean of the class's n unit embeddings)
 
     The authors take the examples one by one. This is the same for one example of a class, and for
     more it depends neither on their order nor on their devices.
 
-    Example:
+    Args:
+        embeddings: `[batch, dim]`, of any float type.
+        prototypes: `[classes, dim]`, from the last step.
+        labels: `[batch]` integers in `[0, classes)`.
+        momentum: m.
+        where: `[batch]`, false for examples to leave out.
+        axis_name: The batch axis of your own `pmap` or `shard_map`, to see all devices' examples.
+
+    Returns:
+        `[classes, dim]` prototypes of length 1.
+
+    Examples:
         >>> cider_prototypes(jnp.array([[0.0, 3.0]]), jnp.zeros((2, 2)), jnp.array([1])).tolist()
         [[0.0, 0.0], [0.0, 1.0]]
     """

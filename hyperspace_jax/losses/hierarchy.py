@@ -1,5 +1,7 @@
 """Losses that make embeddings follow a label tree. Add them to any other loss."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Hashable
 
 import jax
@@ -48,7 +50,7 @@ def hyp_cpcc(
     Returns:
         A scalar in [0, 2]. A label out of range gives NaN.
 
-    Example:
+    Examples:
         >>> tree = LabelTree.from_paths(["pet/cat", "pet/dog", "wild/owl"], ["cat", "dog", "owl"])
         >>> points = jnp.array([[1.0, 0.3], [1.0, -0.3], [-1.0, 0.0]])
         >>> round(float(hyp_cpcc(points, jnp.arange(3), tree, leaves_only=True)), 4) + 0.0
@@ -78,7 +80,25 @@ def l2_cpcc(
     where: ArrayLike | None = None,
     axis_name: Hashable | None = None,
 ) -> jax.Array:
-    """1 − ℓ2-CPCC (Zeng et al., ICLR 2023): `hyp_cpcc` with means and Euclidean distance."""
+    """1 − ℓ2-CPCC (Zeng et al., ICLR 2023): `hyp_cpcc` with means and Euclidean distance.
+
+    Args:
+        embeddings: `[batch, dim]`, of any float type.
+        labels: `[batch]` indices into `tree.class_names`.
+        tree: The label tree.
+        leaves_only: Whether only the classes' own nodes count, and none above them.
+        where: `[batch]`, false for examples to leave out.
+        axis_name: The batch axis of your own `pmap` or `shard_map`, to see all devices' examples.
+
+    Returns:
+        A scalar in [0, 2].
+
+    Examples:
+        >>> paths = ["pet/cat", "pet/dog", "wild/owl"]
+        >>> tree = hx.LabelTree.from_paths(paths, ["cat", "dog", "owl"]) >>> points =
+        np.array([[1.0, 0.3], [1.0, -0.3], [-1.0, 0.0]]) >>> bool(l2_cpcc(points, np.arange(3),
+        tree, leaves_only=True) < 1e-4) True
+    """
     embeddings, labels, mask = whole_batch(embeddings, labels, where, axis_name)
     grouping = prototypes.group(tree, labels, mask, leaves_only=leaves_only)
     # Distances ignore a common offset, and are more exact without it.
@@ -97,7 +117,21 @@ def hyp_center(
 ) -> jax.Array:
     """HypCenter: the Euclidean norm, in the ball, of the whole batch's Einstein midpoint.
 
-    It draws the tree's root to the origin. The arguments are those of `hyp_cpcc`.
+    It draws the tree's root to the origin.
+
+    Args:
+        embeddings: `[batch, dim]` tangent vectors at the origin, of any float type.
+        c: The ball's curvature is −c.
+        max_norm: Shortens longer tangent vectors to this.
+        where: `[batch]`, false for examples to leave out.
+        axis_name: The batch axis of your own `pmap` or `shard_map`, to see all devices' examples.
+
+    Returns:
+        A scalar, in float32 or wider.
+
+    Examples:
+        >>> round(float(hyp_center(jnp.array([[1.0, 0.0], [-1.0, 0.0]]))), 4)
+        0.0
     """
     embeddings, _, mask = whole_batch(embeddings, None, where, axis_name)
     midpoint = poincare.midpoint_from_tangents(prototypes.clipped(embeddings, max_norm), mask, c)

@@ -1,5 +1,7 @@
 """A linear classifier in the Poincaré ball, which needs no Riemannian optimiser."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
@@ -41,7 +43,7 @@ def hyperbolic_logits(
     Returns:
         `[batch, classes]`, in float32 or wider.
 
-    Example:
+    Examples:
         >>> point, normal = jnp.array([[3.0, 0.0]]), jnp.array([[1.0, 0.0]])
         >>> round(float(hyperbolic_logits(point, normal, jnp.array([1.0]))[0, 0]), 3)
         8.0
@@ -68,8 +70,21 @@ def hyperbolic_softmax(
 ) -> jax.Array:
     """Cross-entropy on `hyperbolic_logits`. With no `offsets`, each hyperplane holds the origin.
 
+    Args:
+        embeddings: `[batch, dim]` tangent vectors at the origin, of any float type.
+        normals: `[classes, dim]`, the hyperplanes' normals.
+        labels: `[batch]` integers in `[0, classes)`.
+        offsets: `[classes]`, as for `hyperbolic_logits`.
+        c: The ball's curvature is −c.
+        precision: "bfloat16" rounds the factors of the large product, for speed.
+
     Returns:
         `[batch]` losses, in float32 or wider. A label out of range gives NaN.
+
+    Examples:
+        >>> embeddings, weights, labels = jnp.ones((4, 2)), jnp.eye(2), jnp.array([0, 0, 1, 1])
+        >>> hyperbolic_softmax(embeddings, weights, labels).shape
+        (4,)
     """
     embeddings, normals, labels = checked(embeddings, normals, labels)
     offsets = jnp.zeros(len(normals), embeddings.dtype) if offsets is None else jnp.asarray(offsets)

@@ -1,5 +1,7 @@
 """A memory of the latest embeddings, which gives the pair losses more to compare."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable
 from typing import NamedTuple, Self
 
@@ -21,7 +23,7 @@ class CrossBatchMemory(NamedTuple):
         labels: `[size]`.
         filled: `[size]`, false for the places that hold nothing yet.
 
-    Example:
+    Examples:
         >>> memory = CrossBatchMemory.empty(4, dim=2).add(jnp.ones((3, 2)), jnp.array([5, 6, 7]))
         >>> memory.add(jnp.ones((2, 2)), jnp.array([8, 9])).labels.tolist()
         [8, 9, 5, 6]

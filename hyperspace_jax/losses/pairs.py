@@ -1,5 +1,7 @@
 """Losses on pairs of examples that are linked (of one cluster) or not."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
@@ -29,7 +31,7 @@ def sphere_pair(
     Returns:
         `[pairs]` losses, in float32 or wider. They level off at 23 where the formula is infinite.
 
-    Example:
+    Examples:
         >>> x, y = jnp.array([[1.0, 0.0]]), jnp.array([[0.0, 3.0]])
         >>> round(float(sphere_pair(x, y, jnp.array([True]))[0]), 4)  # log 2
         0.6931

@@ -5,6 +5,8 @@ the other spaces s is −d. For an anchor, p runs over the other examples of its
 those of other classes. The defaults and the means are those of pytorch-metric-learning 2.9.
 """
 
+from __future__ import annotations
+
 from collections.abc import Hashable
 
 import jax
@@ -61,7 +63,7 @@ def contrastive(
     Returns:
         A scalar, in float32 or wider.
 
-    Example:
+    Examples:
         >>> points = jnp.array([[0.0, 0.0], [3.0, 4.0]])
         >>> float(contrastive(points, jnp.array([7, 7]), metric="euclidean"))
         5.0
@@ -97,10 +99,27 @@ def triplet(
 
         loss = mean⁺(d_p − d_n + margin), over every positive and negative of each anchor
 
-    `semihard` keeps only the triplets with d_n > d_p. No array of triplets is ever made. The other
-    arguments and the result are those of `contrastive`.
+    `semihard` keeps only the triplets with d_n > d_p. No array of triplets is ever made.
 
-    Example:
+    Args:
+        embeddings: `[batch, dim]`, of any float type.
+        labels: `[batch]` integers. They may be left out if `pairs` is given.
+        margin: How much farther than a positive a negative must be to cost nothing.
+        semihard: Whether to leave out triplets whose negative is the nearer.
+        pairs: Two boolean `[batch, references]` masks, the positives and the negatives, in place of
+            the labels.
+        references: `(embeddings, labels)` or a `CrossBatchMemory`, with which alone the anchors are
+            paired.
+        metric: "sphere", "euclidean" or "poincare", as for `contrastive`.
+        c: With "poincare", the curvature is −c. By default it is 1.
+        where: `[batch]`, false for examples to leave out.
+        axis_name: The batch axis of your own `pmap` or `shard_map`, to see all devices' examples.
+        precision: "bfloat16" rounds the factors of the large product, for speed.
+
+    Returns:
+        A scalar, in float32 or wider.
+
+    Examples:
         >>> points = jnp.array([[0.0], [3.0], [1.0]])
         >>> float(triplet(points, jnp.array([7, 7, 8]), margin=1.0, metric="euclidean"))
         2.5
@@ -138,7 +157,30 @@ def multi_similarity(
         log(1 + Σ_p exp(−α (s − base))) / α + log(1 + Σ_n exp(β (s − base))) / β
 
     The paper also mines its pairs, with `miners.multi_similarity`. Off the sphere, `base` is minus
-    a distance. The other arguments and the result are those of `contrastive`.
+    a distance.
+
+    Args:
+        embeddings: `[batch, dim]`, of any float type.
+        labels: `[batch]` integers. They may be left out if `pairs` is given.
+        alpha: α.
+        beta: β.
+        base: The similarity that parts positives from negatives.
+        pairs: Two boolean `[batch, references]` masks, the positives and the negatives, in place of
+            the labels.
+        references: `(embeddings, labels)` or a `CrossBatchMemory`, with which alone the anchors are
+            paired.
+        metric: "sphere", "euclidean" or "poincare", as for `contrastive`.
+        c: With "poincare", the curvature is −c. By default it is 1.
+        where: `[batch]`, false for examples to leave out.
+        axis_name: The batch axis of your own `pmap` or `shard_map`, to see all devices' examples.
+        precision: "bfloat16" rounds the factors of the large product, for speed.
+
+    Returns:
+        A scalar, in float32 or wider.
+
+    Examples:
+        >>> multi_similarity(jnp.eye(4), jnp.array([0, 0, 1, 1])).shape
+        ()
     """
 
     def terms(block: Pairing) -> Terms:
@@ -170,8 +212,28 @@ def circle(
         log(1 + Σ_n exp(γ a_n (s − m)) Σ_p exp(−γ a_p (s − 1 + m)))
 
     Here m is `margin` and γ is `scale`. No gradient flows through the weights a_n = max(s + m, 0)
-    and a_p = max(1 + m − s, 0). It is defined on the sphere alone. The other arguments and the
-    result are those of `contrastive`.
+    and a_p = max(1 + m − s, 0). It is defined on the sphere alone.
+
+    Args:
+        embeddings: `[batch, dim]`, of any float type.
+        labels: `[batch]` integers. They may be left out if `pairs` is given.
+        margin: m.
+        scale: γ.
+        pairs: Two boolean `[batch, references]` masks, the positives and the negatives, in place of
+            the labels.
+        references: `(embeddings, labels)` or a `CrossBatchMemory`, with which alone the anchors are
+            paired.
+        metric: Only "sphere".
+        where: `[batch]`, false for examples to leave out.
+        axis_name: The batch axis of your own `pmap` or `shard_map`, to see all devices' examples.
+        precision: "bfloat16" rounds the factors of the large product, for speed.
+
+    Returns:
+        A scalar, in float32 or wider.
+
+    Examples:
+        >>> circle(jnp.eye(4), jnp.array([0, 0, 1, 1])).shape
+        ()
     """
     if metric != "sphere":
         raise ValueError(f'metric must be "sphere" for the circle loss, but is {metric!r}.')
@@ -206,10 +268,26 @@ def ntxent(
         log(1 + Σ_n exp((s_n − s_p) / temperature))
 
     With neither labels nor pairs, give `[examples, views, dim]` embeddings. The views of an example
-    are then each other's positives, as in SimCLR, and `where` is `[examples]`. The other arguments
-    and the result are those of `contrastive`.
+    are then each other's positives, as in SimCLR, and `where` is `[examples]`.
 
-    Example:
+    Args:
+        embeddings: `[batch, dim]`, or `[examples, views, dim]`.
+        labels: `[batch]` integers. They may be left out if `pairs` is given.
+        temperature: It divides the similarities.
+        pairs: Two boolean `[batch, references]` masks, the positives and the negatives, in place of
+            the labels.
+        references: `(embeddings, labels)` or a `CrossBatchMemory`, with which alone the anchors are
+            paired.
+        metric: "sphere", "euclidean" or "poincare", as for `contrastive`.
+        c: With "poincare", the curvature is −c. By default it is 1.
+        where: `[batch]`, false for examples to leave out.
+        axis_name: The batch axis of your own `pmap` or `shard_map`, to see all devices' examples.
+        precision: "bfloat16" rounds the factors of the large product, for speed.
+
+    Returns:
+        A scalar, in float32 or wider.
+
+    Examples:
         >>> round(float(ntxent(jnp.ones((2, 2, 5)))), 4)  # log 3
         1.0986
     """

@@ -1,5 +1,7 @@
 """Losses that compare each embedding with one or more learnt proxies of each class."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable
 
 import jax
@@ -45,7 +47,7 @@ def proxy_nca(
     Returns:
         `[batch]` losses, in float32 or wider. A label out of range gives NaN.
 
-    Example:
+    Examples:
         >>> round(float(proxy_nca(jnp.eye(2), jnp.eye(2), jnp.arange(2))[0]), 4)  # log(1 + 1/e²)
         0.1269
     """
@@ -82,8 +84,27 @@ def proxy_anchor(
 
     Here s is the similarity of a proxy and an example, less `base`; m is `margin` and α is `scale`.
     The paper has no `base`. Off the sphere, where similarities are minus distances, set it to minus
-    the distance that is to part a class from the others. `where` and `axis_name` are as for
-    `supcon`, and the other arguments as for `proxy_nca`.
+    the distance that is to part a class from the others.
+
+    Args:
+        embeddings: `[batch, dim]`, of any float type.
+        weights: `[classes, dim]`, a proxy per class.
+        labels: `[batch]` integers in `[0, classes)`.
+        margin: m.
+        scale: α.
+        base: It is taken off every similarity.
+        metric: "sphere", "euclidean" or "poincare", as for `contrastive`.
+        c: With "poincare", the curvature is −c. By default it is 1.
+        where: `[batch]`, false for examples to leave out.
+        axis_name: The batch axis of your own `pmap` or `shard_map`, to see all devices' examples.
+        precision: "bfloat16" rounds the factors of the large product, for speed.
+
+    Returns:
+        A scalar, in float32 or wider.
+
+    Examples:
+        >>> proxy_anchor(jnp.eye(4), jnp.eye(2, 4), jnp.array([0, 0, 1, 1])).shape
+        ()
     """
     embeddings, labels, mask = whole_batch(embeddings, labels, where, axis_name)
     embeddings, weights, labels = checked(embeddings, weights, labels)
@@ -123,8 +144,26 @@ def soft_triple(
         S_j = Σ_k softmax_k(s_jk / temperature) s_jk
 
     It is cross-entropy on the logits scale S_j, with the true one scale (S_y − margin). The paper's
-    term that merges a class's centres is left out, as in pytorch-metric-learning. The other
-    arguments and the result are those of `proxy_nca`.
+    term that merges a class's centres is left out, as in pytorch-metric-learning.
+
+    Args:
+        embeddings: `[batch, dim]`, of any float type.
+        weights: `[classes, centres, dim]`.
+        labels: `[batch]` integers in `[0, classes)`.
+        scale: It multiplies the logits.
+        temperature: That of the softmax over a class's centres.
+        margin: It is taken off the true class's similarity.
+        metric: "sphere", "euclidean" or "poincare", as for `contrastive`.
+        c: With "poincare", the curvature is −c. By default it is 1.
+        precision: "bfloat16" rounds the factors of the large product, for speed.
+
+    Returns:
+        `[batch]` losses, in float32 or wider. A label out of range gives NaN.
+
+    Examples:
+        >>> embeddings, weights = jnp.ones((4, 8)), jnp.ones((2, 3, 8))
+        >>> soft_triple(embeddings, weights, jnp.array([0, 0, 1, 1])).shape
+        (4,)
     """
     embeddings, weights, labels = checked_centers(embeddings, weights, labels)
     space = Space.of(metric, c, precision)
@@ -150,8 +189,21 @@ def subcenter_arcface(
 ) -> jax.Array:
     """Sub-center ArcFace (Deng et al., ECCV 2020): `arcface` on each class's nearest centre.
 
-    `weights` is `[classes, centres, dim]`, and `margin` is in radians. The other arguments and the
-    result are those of `arcface`.
+    Args:
+        embeddings: `[batch, dim]`, of any float type.
+        weights: `[classes, centres, dim]`.
+        labels: `[batch]` integers in `[0, classes)`.
+        margin: m, in radians.
+        scale: s.
+        precision: "bfloat16" rounds the factors of the large product, for speed.
+
+    Returns:
+        `[batch]` losses, in float32 or wider. A label out of range gives NaN.
+
+    Examples:
+        >>> embeddings, weights = jnp.ones((4, 8)), jnp.ones((2, 3, 8))
+        >>> subcenter_arcface(embeddings, weights, jnp.array([0, 0, 1, 1])).shape
+        (4,)
     """
     embeddings, weights, labels = checked_centers(embeddings, weights, labels)
     space, own_centers = Space.of(precision=precision), weights.at[labels].get(mode="clip")

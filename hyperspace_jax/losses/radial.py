@@ -1,5 +1,7 @@
 """DistArc: classes on spheres of many radii (Chiranjeev et al., "HyperSpaceX", ECCV 2024)."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 import jax
@@ -64,7 +66,7 @@ def distarc(
     Returns:
         `[batch]` losses, in float32 or wider. A label out of range gives NaN.
 
-    Example:
+    Examples:
         >>> distarc(jnp.array([[9.0, 0.0]]), jnp.eye(2), jnp.array([0]), radii=(10, 20)).shape
         (1,)
     """
@@ -94,7 +96,19 @@ def distarc(
 
 
 def distarc_proxies(weights: ArrayLike, *, radii: Radii = PAPER_RADII) -> jax.Array:
-    """`[classes, dim]`: each class's point on its sphere."""
+    """`[classes, dim]`: each class's point on its sphere.
+
+    Args:
+        weights: `[classes, dim]`. Only their directions count.
+        radii: The spheres' radii. Class j takes sphere j mod `len(radii)`.
+
+    Returns:
+        `[classes, dim]` proxies.
+
+    Examples:
+        >>> distarc_proxies(jnp.eye(2), radii=(10, 20)).tolist()
+        [[10.0, 0.0], [0.0, 20.0]]
+    """
     (weights,) = as_floats(weights)
     return _class_radii(radii, weights)[:, None] * sphere.normalize(weights)
 
@@ -107,7 +121,23 @@ def distarc_logits(
     scale: float = 1.0,
     distance_weight: float = 0.005,
 ) -> jax.Array:
-    """`[batch, classes]` of s cos θ_j − λ δ_j. Their softmax gives class probabilities."""
+    """`[batch, classes]` of s cos θ_j − λ δ_j. Their softmax gives class probabilities.
+
+    Args:
+        embeddings: `[batch, dim]`, of any float type.
+        weights: `[classes, dim]`. Only their directions count.
+        radii: The spheres' radii. Class j takes sphere j mod `len(radii)`.
+        scale: s.
+        distance_weight: λ.
+
+    Returns:
+        `[batch, classes]` logits.
+
+    Examples:
+        >>> logits = distarc_logits(jnp.array([[10.0, 0.0]]), jnp.eye(2), radii=(10,))
+        >>> [round(x, 4) for x in logits[0].tolist()]
+        [1.0, -1.0]
+    """
     embeddings, weights = as_floats(embeddings, weights)
     class_radii = _class_radii(radii, weights)
     length = norm(embeddings, keepdims=True)
@@ -121,7 +151,15 @@ def distarc_predict(
 ) -> jax.Array:
     """`[batch]`: the class with the smallest resultant |x − p_j|, as in the paper.
 
-    Example:
+    Args:
+        embeddings: `[batch, dim]`, of any float type.
+        weights: `[classes, dim]`. Only their directions count.
+        radii: The spheres' radii. Class j takes sphere j mod `len(radii)`.
+
+    Returns:
+        `[batch]` class indices.
+
+    Examples:
         >>> same_direction = jnp.array([[1.0, 0.0], [1.0, 0.0]])
         >>> distarc_predict(jnp.array([[18.0, 1.0]]), same_direction, radii=(10, 20)).tolist()
         [1]

@@ -1,5 +1,7 @@
 """Softmax losses on inner products."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
@@ -34,7 +36,7 @@ def cross_entropy(
     Returns:
         `[batch]` losses, in float32 or wider. A label out of range gives NaN.
 
-    Example:
+    Examples:
         >>> loss = cross_entropy(jnp.zeros((1, 2)), jnp.ones((4, 2)), jnp.array([3]))
         >>> round(float(jnp.exp(loss[0])), 4)
         4.0
@@ -68,7 +70,7 @@ def virtual_softmax(
     Returns:
         `[batch]` losses, in float32 or wider. A label out of range gives NaN.
 
-    Example:
+    Examples:
         >>> loss = virtual_softmax(jnp.array([[50.0, 0.0]]), jnp.eye(2), jnp.array([0]))
         >>> round(float(loss[0]), 4)
         0.6931
@@ -93,10 +95,20 @@ def logit_norm(
 ) -> jax.Array:
     """LogitNorm (Wei et al., ICML 2022): cross-entropy on l / (T |l|), with l_j = w_j·x + b_j.
 
-    Longer logits gain nothing, so the network does not grow overconfident. The other arguments and
-    the result are those of `cross_entropy`.
+    Longer logits gain nothing, so the network does not grow overconfident.
 
-    Example:
+    Args:
+        embeddings: `[batch, dim]`, of any float type.
+        weights: `[classes, dim]`.
+        labels: `[batch]` integers in `[0, classes)`.
+        bias: `[classes]`, b.
+        temperature: T.
+        precision: "bfloat16" rounds the factors of the large product, for speed.
+
+    Returns:
+        `[batch]` losses, in float32 or wider. A label out of range gives NaN.
+
+    Examples:
         >>> loss = logit_norm(jnp.array([[900.0, 0.0]]), jnp.eye(2), jnp.array([0]), temperature=1)
         >>> round(float(loss[0]), 4)  # log(1 + 1/e)
         0.3133

@@ -1,5 +1,7 @@
 """SupCon, which draws all the examples of a class together at once."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable
 
 import jax
@@ -39,7 +41,7 @@ def supcon(
     Returns:
         The mean over the examples that have a positive, or 0 if none has.
 
-    Example:
+    Examples:
         >>> round(float(supcon(jnp.ones((3, 2)), jnp.array([7, 7, 7]))), 4)  # log 2
         0.6931
     """

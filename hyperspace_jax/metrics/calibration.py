@@ -1,5 +1,7 @@
 """Whether confidence matches accuracy, and whether two classifiers really differ."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +30,10 @@ def ece(confidence: ArrayLike, correct: ArrayLike, *, bins: int = 15) -> float:
         correct: `[examples]`, whether that class is right.
         bins: How many. Each includes its upper edge, as in Guo et al., ICML 2017.
 
-    Example:
+    Returns:
+        A fraction from 0 to 1.
+
+    Examples:
         >>> ece([0.75, 0.75, 1.0, 1.0], [True, False, True, True])
         0.125
     """
@@ -56,6 +61,13 @@ def fit_temperature(logits: ArrayLike, labels: ArrayLike) -> float:
     Args:
         logits: `[examples, classes]`, of data that was not trained on.
         labels: `[examples]` class indices.
+
+    Returns:
+        T, by which to divide the logits.
+
+    Examples:
+        >>> fit_temperature([[9.0, 0.0]] * 4, [0, 0, 0, 1]) > 1  # Too sure of itself.
+        True
     """
     logits, labels = labelled(logits, labels, "logits")
     if labels.dtype.kind not in "iu" or labels.min() < 0 or labels.max() >= logits.shape[1]:
@@ -91,7 +103,14 @@ class McNemar(NamedTuple):
 def mcnemar(first_correct: ArrayLike, second_correct: ArrayLike) -> McNemar:
     """McNemar's test of two classifiers, from whether each is right on each of the same examples.
 
-    Example:
+    Args:
+        first_correct: `[examples]`, whether the first classifier is right.
+        second_correct: `[examples]`, whether the second is.
+
+    Returns:
+        A `McNemar`, with the disagreements, χ² and the exact p-value.
+
+    Examples:
         >>> mcnemar([True] * 5, [False] * 5).p_value
         0.0625
     """

@@ -1,5 +1,7 @@
 """How well clusters agree with labels, or with pairs."""
 
+from __future__ import annotations
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
@@ -14,7 +16,14 @@ def cluster_accuracy(clusters: ArrayLike, labels: ArrayLike) -> float:
 
     Examples of a cluster that is left without a label count as wrong.
 
-    Example:
+    Args:
+        clusters: `[examples]`, each example's cluster.
+        labels: `[examples]` of any type.
+
+    Returns:
+        A fraction from 0 to 1.
+
+    Examples:
         >>> cluster_accuracy([7, 7, 2, 2], ["cat", "cat", "cat", "dog"])
         0.75
     """
@@ -23,7 +32,19 @@ def cluster_accuracy(clusters: ArrayLike, labels: ArrayLike) -> float:
 
 
 def nmi(clusters: ArrayLike, labels: ArrayLike) -> float:
-    """Mutual information over the arithmetic mean of the two entropies."""
+    """Mutual information over the arithmetic mean of the two entropies.
+
+    Args:
+        clusters: `[examples]`, each example's cluster.
+        labels: `[examples]` of any type.
+
+    Returns:
+        A number from 0 to 1.
+
+    Examples:
+        >>> round(float(nmi([0, 0, 1, 1], ["b", "b", "a", "a"])), 4)
+        1.0
+    """
     return float(
         metrics.normalized_mutual_info_score(*aligned(clusters, as_column(labels, "labels")))
     )
@@ -33,6 +54,17 @@ def ami(clusters: ArrayLike, labels: ArrayLike) -> float:
     """`nmi` adjusted for chance (Vinh et al., JMLR 2010), so that more clusters earn nothing.
 
     It is 1 for the same partition, and near 0 for a random one.
+
+    Args:
+        clusters: `[examples]`, each example's cluster.
+        labels: `[examples]` of any type.
+
+    Returns:
+        At most 1.
+
+    Examples:
+        >>> round(float(ami([0, 0, 1, 1], ["b", "b", "a", "a"])), 4)
+        1.0
     """
     counts = metrics.cluster.contingency_matrix(
         *aligned(clusters, as_column(labels, "labels")), sparse=True
@@ -76,7 +108,19 @@ def _expected_information(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def ari(clusters: ArrayLike, labels: ArrayLike) -> float:
-    """The adjusted Rand index: 1 for the same partition, and near 0 for a random one."""
+    """The adjusted Rand index: 1 for the same partition, and near 0 for a random one.
+
+    Args:
+        clusters: `[examples]`, each example's cluster.
+        labels: `[examples]` of any type.
+
+    Returns:
+        At most 1.
+
+    Examples:
+        >>> round(float(ari([0, 0, 1, 1], ["b", "b", "a", "a"])), 4)
+        1.0
+    """
     return float(metrics.adjusted_rand_score(*aligned(clusters, as_column(labels, "labels"))))
 
 
@@ -88,7 +132,10 @@ def pairs_satisfied(first: ArrayLike, second: ArrayLike, linked: ArrayLike) -> t
         second: `[pairs]`, that of its second example.
         linked: `[pairs]`. The fraction of a kind that has no pair is NaN.
 
-    Example:
+    Returns:
+        The two fractions.
+
+    Examples:
         >>> pairs_satisfied([0, 0, 1], [0, 1, 2], [True, True, False])
         (0.5, 1.0)
     """

@@ -1,5 +1,7 @@
 """How well scores separate in-distribution (ID) examples from OOD ones, which score higher."""
 
+from __future__ import annotations
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -11,7 +13,14 @@ from hyperspace_jax.errors import UserError, require
 def auroc(id_scores: ArrayLike, ood_scores: ArrayLike) -> float:
     """The chance that an OOD example scores above an in-distribution one. A tie counts half.
 
-    Example:
+    Args:
+        id_scores: `[examples]` scores of in-distribution examples.
+        ood_scores: `[OOD examples]` scores, which should be higher.
+
+    Returns:
+        A fraction from 0 to 1.
+
+    Examples:
         >>> auroc([98, 99], [100, 101])
         1.0
     """
@@ -22,7 +31,20 @@ def auroc(id_scores: ArrayLike, ood_scores: ArrayLike) -> float:
 
 @aliases.with_released_keywords
 def aupr(id_scores: ArrayLike, ood_scores: ArrayLike, *, positive: str = "ood") -> float:
-    """Average precision in finding the OOD examples ("ood"), or the in-distribution ones ("id")."""
+    """Average precision in finding the OOD examples ("ood"), or the in-distribution ones ("id").
+
+    Args:
+        id_scores: `[examples]` scores of in-distribution examples.
+        ood_scores: `[OOD examples]` scores, which should be higher.
+        positive: "ood" or "id".
+
+    Returns:
+        A fraction from 0 to 1.
+
+    Examples:
+        >>> aupr([0.1, 0.8], [0.5])
+        0.5
+    """
     from sklearn.metrics import average_precision_score
 
     return float(average_precision_score(*as_one_list(id_scores, ood_scores, positive)))
@@ -35,7 +57,15 @@ def fpr95(id_scores: ArrayLike, ood_scores: ArrayLike, *, positive: str = "id") 
     With "id", it is the fraction of OOD examples accepted when 95% of ID ones are. With "ood",
     as in OpenOOD, it is the fraction of ID examples flagged when 95% of OOD ones are.
 
-    Example:
+    Args:
+        id_scores: `[examples]` scores of in-distribution examples.
+        ood_scores: `[OOD examples]` scores, which should be higher.
+        positive: "id" or "ood".
+
+    Returns:
+        A fraction from 0 to 1.
+
+    Examples:
         >>> fpr95(range(1, 21), [21, 21, 21, 10.5])
         0.25
     """

@@ -1,5 +1,7 @@
 """How well predictions and embeddings follow a label tree."""
 
+from __future__ import annotations
+
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,7 +27,10 @@ def coarse_accuracy(
         depth: The groups are the nodes this many edges below the root; a class that lies higher
             is its own group. By default a class's group is its parent, unless that is the root.
 
-    Example:
+    Returns:
+        A fraction from 0 to 1.
+
+    Examples:
         >>> tree = LabelTree.from_paths(["pet/cat", "pet/dog", "wild/owl"], ["cat", "dog", "owl"])
         >>> coarse_accuracy(["dog", "dog"], ["cat", "owl"], tree)
         0.5
@@ -53,6 +58,24 @@ def cpcc(
 
     It is 1 − `losses.hyp_cpcc` of all examples for the metric "poincare", and 1 − `losses.l2_cpcc`
     for "euclidean", which takes no notice of `c` and `max_norm`. Labels may be class names.
+
+    Args:
+        embeddings: `[examples, dim]`.
+        labels: `[examples]` class indices, or class names.
+        tree: The label tree.
+        metric: "poincare" or "euclidean".
+        c: The ball's curvature is −c.
+        max_norm: Shortens longer tangent vectors to this.
+        leaves_only: Whether only the classes' own nodes count, and none above them.
+
+    Returns:
+        A correlation from −1 to 1.
+
+    Examples:
+        >>> paths = ["pet/cat", "pet/dog", "wild/owl"]
+        >>> tree = hx.LabelTree.from_paths(paths, ["cat", "dog", "owl"]) >>> points =
+        np.array([[1.0, 0.3], [1.0, -0.3], [-1.0, 0.0]]) >>> round(float(cpcc(points, ["cat", "dog",
+        "owl"], tree, metric="euclidean", leaves_only=True)), 4) 1.0
     """
     require(metric in ("poincare", "euclidean"), "metric", metric, '"poincare" or "euclidean"')
     require(c > 0, "c", c, "above 0")

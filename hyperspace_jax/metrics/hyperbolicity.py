@@ -1,5 +1,7 @@
 """Gromov's δ: how far a set of points is from lying on a tree."""
 
+from __future__ import annotations
+
 import functools
 
 import jax
@@ -43,6 +45,11 @@ def delta_rel(
 
     Returns:
         The mean over the samples, and their standard deviation.
+
+    Examples:
+        >>> line = np.arange(20.0)[:, None]
+        >>> round(delta_rel(line, metric="euclidean")[0], 4)
+        0.0
     """
     embeddings = checked_rows(embeddings, "embeddings")
     require(metric in _METRICS, "metric", metric, f"one of {listing(_METRICS)}")

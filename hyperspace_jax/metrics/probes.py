@@ -1,5 +1,7 @@
 """How much of the labels a simple classifier can read from frozen embeddings."""
 
+from __future__ import annotations
+
 import warnings
 from typing import Any, cast
 
@@ -28,6 +30,22 @@ def knn_accuracy(
 
     With no `test`, each training example is classified by the others. Labels may be of any type.
     `metric` and `c` are as in `geometry.neighbors.nearest`.
+
+    Args:
+        train: `[training examples, dim]` embeddings.
+        train_labels: `[training examples]` of any type.
+        test: `[test examples, dim]` embeddings.
+        test_labels: `[test examples]`.
+        k: How many neighbours vote.
+        metric: "cosine", "euclidean" or "poincare".
+        c: With "poincare", the curvature is −c. By default it is 1.
+
+    Returns:
+        A fraction from 0 to 1.
+
+    Examples:
+        >>> knn_accuracy([[1, 0], [0, 1]], ["a", "b"], [[1, 0.1]], ["a"], k=1)
+        1.0
     """
     columns = matching.names_in(train)
     train, train_labels = checks.labelled(train, train_labels, "train")
@@ -45,7 +63,21 @@ def knn_accuracy(
 def linear_probe_accuracy(
     train: ArrayLike, train_labels: ArrayLike, test: ArrayLike, test_labels: ArrayLike
 ) -> float:
-    """The test accuracy of a logistic regression. Labels may be of any type."""
+    """The test accuracy of a logistic regression. Labels may be of any type.
+
+    Args:
+        train: `[training examples, dim]` embeddings.
+        train_labels: `[training examples]` of any type.
+        test: `[test examples, dim]` embeddings.
+        test_labels: `[test examples]`.
+
+    Returns:
+        A fraction from 0 to 1.
+
+    Examples:
+        >>> linear_probe_accuracy([[1, 0], [0, 1]], ["a", "b"], [[1, 0.1]], ["a"])
+        1.0
+    """
     columns = matching.names_in(train)
     train, train_labels = checks.labelled(train, train_labels, "train")
     test, test_labels = checks.labelled(test, test_labels, "test", columns)

@@ -1,5 +1,7 @@
 """How well each query finds the examples of its class."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 
@@ -54,7 +56,7 @@ def retrieval(
         - `mrr`: 1 / the first match's rank.
         - `queries_without_match`: how many of all `embeddings` have R = 0.
 
-    Example:
+    Examples:
         >>> found = retrieval([[0], [1], [3], [9]], list("aabb"), ks=[1], metric="euclidean")
         >>> found["recall@1"], found["map@r"], round(found["mrr"], 3)
         (0.75, 0.75, 0.833)

@@ -1,5 +1,7 @@
 """Whether two embeddings show one person, and which person of a gallery one shows."""
 
+from __future__ import annotations
+
 from typing import Any, NamedTuple
 
 import jax
@@ -38,7 +40,10 @@ def verify(scores: ArrayLike, linked: ArrayLike, *, folds: ArrayLike | None = No
         linked: `[pairs]`, whether each shows one person.
         folds: `[pairs]` names of folds. By default, each kind of pair is dealt out to ten.
 
-    Example:
+    Returns:
+        A `Verification`, with the mean accuracy over the folds.
+
+    Examples:
         >>> verify([0.9, 0.1] * 10, [True, False] * 10).accuracy
         1.0
     """
@@ -56,7 +61,15 @@ def verify(scores: ArrayLike, linked: ArrayLike, *, folds: ArrayLike | None = No
 def tar_at_far(scores: ArrayLike, linked: ArrayLike, *, far: float) -> float:
     """The most same-person pairs that can be accepted with at most `far` of the others.
 
-    Example:
+    Args:
+        scores: `[pairs]`, higher for more similar pairs.
+        linked: `[pairs]`, whether each pair shows one person.
+        far: The false accept rate, as a fraction.
+
+    Returns:
+        A fraction from 0 to 1.
+
+    Examples:
         >>> tar_at_far([0.9, 0.6, 0.7, 0.1], [True, True, False, False], far=0.001)
         0.5
     """
@@ -79,7 +92,17 @@ def match_ranks(
 
     A person counts once, by their nearest gallery image, and a tie counts against the probe.
 
-    Example:
+    Args:
+        probes: `[probes, dim]` embeddings.
+        probe_labels: `[probes]`, each one's person.
+        gallery: `[images, dim]` embeddings.
+        gallery_labels: `[images]`, each one's person.
+        metric: "cosine" or "euclidean".
+
+    Returns:
+        `[probes]` ranks.
+
+    Examples:
         >>> match_ranks([[1.0, 0.2]], ["b"], [[1, 0], [1, 0.1], [0, 1]], ["a", "a", "b"]).tolist()
         [2]
     """

@@ -1,5 +1,7 @@
 """The one table from names to models."""
 
+from __future__ import annotations
+
 from hyperspace_jax.models import cnn, iresnet, mlp, resnet, vit
 from hyperspace_jax.registry.parts import Part, Registry
 
@@ -28,5 +30,14 @@ def register_model(name: str, model: Part) -> Part:
         model: Called as `model(task, rngs, **options)`, it gives an NNX or a Linen module that maps
             `[batch, *task.input_shape]` inputs to `[batch, task.embedding_dim]`. Its further
             parameters become config options, and need defaults.
+
+    Returns:
+        The part, unchanged.
+
+    Examples:
+        >>> from flax import nnx
+        >>> def linear(task, rngs):
+        ...     return nnx.Linear(task.input_shape[0], task.embedding_dim, rngs=rngs)
+        >>> _ = register_model("linear", linear)
     """
     return MODELS.register(name, model)

@@ -1,5 +1,7 @@
 """What a model or an objective is built for."""
 
+from __future__ import annotations
+
 import dataclasses
 from typing import Any
 

@@ -1,5 +1,7 @@
 """What the training loop asks of a loss that learns from pairs."""
 
+from __future__ import annotations
+
 import math
 from typing import Any
 

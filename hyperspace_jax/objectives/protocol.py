@@ -1,5 +1,7 @@
 """What the training loop asks of a loss. The built-in losses use it as a user's would."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Mapping
 

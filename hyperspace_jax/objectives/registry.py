@@ -1,5 +1,7 @@
 """The one table from names to objectives, and users' additions to it."""
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -105,6 +107,16 @@ def register_loss(name: str, loss: AnyLoss) -> AnyLoss:
         loss: A subclass of `Objective` or `PairObjective`, or a function
             `(embeddings, weights, labels) -> [examples]`. Further parameters become config options,
             and need defaults.
+
+    Returns:
+        The part, unchanged.
+
+    Examples:
+        >>> def doubled(embeddings, weights, labels, *, factor=2.0):
+        ...     return factor * hx.losses.cross_entropy(embeddings, weights, labels)
+        >>> _ = register_loss("doubled", doubled)
+        >>> hx.get_config("distarc:vectors", {"loss.name": "doubled"}).loss.factor
+        2.0
     """
     return LOSSES.register(name, loss)
 

@@ -1,5 +1,7 @@
 """Terms that are added to any loss, by name."""
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, cast
@@ -52,6 +54,12 @@ def register_regularizer(name: str, regularizer: Part) -> Part:
             `cls(task, rngs, **options)` and called with a `Batch`. It gives a scalar, or a value
             per example. That is multiplied by `weight`, unless it has a parameter of that name
             itself.
+
+    Returns:
+        The part, unchanged.
+
+    Examples:
+        >>> _ = register_regularizer("short", lambda embeddings, labels: jnp.mean(embeddings**2))
     """
     return REGULARIZERS.register(name, regularizer)
 

@@ -1,5 +1,7 @@
 """A fitted detector, and its file."""
 
+from __future__ import annotations
+
 import json
 import math
 import warnings
@@ -217,6 +219,14 @@ def load(path: files.PathLike, *, scorer: str | type[Scorer] | None = None) -> D
         path: As given to `save`, or a file in a `detectors` folder.
         scorer: For a detector of your own that is not registered: its class, or its
             `module:attribute`.
+
+    Returns:
+        The `Detector`, as it was saved.
+
+    Examples:
+        >>> hx.ood.fit("knn", np.eye(3), k=1).save("knn.npz")
+        >>> load("knn.npz").name
+        'knn'
     """
     if isinstance(scorer, str):
         scorer = DETECTORS.imported(scorer)

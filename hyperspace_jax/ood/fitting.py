@@ -1,5 +1,7 @@
 """`fit`: from a name and in-distribution examples to a detector."""
 
+from __future__ import annotations
+
 import dataclasses
 import warnings
 from typing import Any
@@ -55,7 +57,10 @@ def fit(
         **options: The detector's own, such as `k`. Every detector also takes `shaping` ("react",
             "ash_b", "ash_p", "ash_s" or "scale") and its `percentile`.
 
-    Example:
+    Returns:
+        A `Detector`. It has a threshold if it was given `calibration`.
+
+    Examples:
         >>> examples = np.random.default_rng(0).normal(size=(400, 3))
         >>> detector = fit("hac", examples[:300], [0] * 300, calibration=examples[300:], k=20)
         >>> detector.is_ood([[0.1, 0.2, 0.0], [9.0, 0.0, 0.0]]).tolist()

@@ -1,5 +1,7 @@
 """HAC_k-OOD (Vapsi, Muñoz, Thomas, Ramani and Borrajo, arXiv 2501.10209)."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 

@@ -1,5 +1,7 @@
 """What `fit` asks of a way to score. The built-in detectors use it as a user's would."""
 
+from __future__ import annotations
+
 import dataclasses
 import inspect
 from collections.abc import Callable, Mapping

@@ -1,5 +1,7 @@
 """The one table from names to detectors, users' additions to it, and their options."""
 
+from __future__ import annotations
+
 import contextlib
 import dataclasses
 import inspect
@@ -87,12 +89,40 @@ DETECTORS = _Detectors(
 
 
 def names() -> list[str]:
-    """The built-in detectors, then the registered ones. `odin`, which needs a run, is left out."""
+    """The built-in detectors, then the registered ones. `odin`, which needs a run, is left out.
+
+    Returns:
+        The names that `fit` takes.
+
+    Examples:
+        >>> "hac" in names()
+        True
+    """
     return [name for name in DETECTORS.names() if DETECTORS.known(name) is not Odin]
 
 
 def register_detector(name: str, scorer: AnyScorer) -> AnyScorer:
-    """Makes a `Scorer` subclass available by name, in place of any earlier one, and returns it."""
+    """Makes a `Scorer` subclass available by name, in place of any earlier one, and returns it.
+
+    Args:
+        name: Its name in `fit`, `compare_detectors` and `config.ood.detectors`.
+        scorer: A subclass of `Scorer`.
+
+    Returns:
+        The class, unchanged.
+
+    Examples:
+        >>> class Length(hx.ood.Scorer):
+        ...     @classmethod
+        ...     def fit(cls, reference):
+        ...         return cls()
+        ...
+        ...     def score(self, x):
+        ...         return np.linalg.norm(x, axis=1)
+        >>> _ = register_detector("length", Length)
+        >>> hx.ood.fit("length", np.eye(2)).score([[3, 4]]).tolist()
+        [5.0]
+    """
     return DETECTORS.register(name, scorer)
 
 

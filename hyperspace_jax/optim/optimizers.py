@@ -1,5 +1,7 @@
 """Optimisers by name: two of ours, Optax's, and users'."""
 
+from __future__ import annotations
+
 import inspect
 from typing import Any
 
@@ -94,5 +96,12 @@ def register_optimizer(name: str, make: Part) -> Part:
         make: `(learning_rate, **options) -> optax.GradientTransformation`. The rate is an Optax
             schedule. A parameter called `weight_decay` gets `optimizer.weight_decay`; without one,
             the decay joins the gradient. Further parameters become config options.
+
+    Returns:
+        The part, unchanged.
+
+    Examples:
+        >>> import optax
+        >>> _ = register_optimizer("plain", lambda learning_rate: optax.sgd(learning_rate))
     """
     return OPTIMIZERS.register(name, make)

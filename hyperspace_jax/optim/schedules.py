@@ -1,5 +1,7 @@
 """Learning-rate schedules. Each takes a number of steps, and gives fractions of the peak rate."""
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -99,6 +101,12 @@ def register_schedule(name: str, make: Part) -> Part:
         name: Its name in configs and run folders. Registering it again replaces it.
         make: `(steps, **options) -> schedule`, for the steps after any warm-up. The schedule maps a
             traced step to a multiple of `optimizer.learning_rate`.
+
+    Returns:
+        The part, unchanged.
+
+    Examples:
+        >>> _ = register_schedule("falling", lambda steps: lambda step: 1 - step / steps)
     """
     return SCHEDULES.register(name, make)
 

@@ -1,5 +1,7 @@
 """How sure a classifier is, and how tight its classes are."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 
 import numpy as np
@@ -24,6 +26,12 @@ def reliability(
         confidences: By name, `[examples]` probabilities of the predicted classes.
         correct: `[examples]`, whether each prediction is right.
         title: Shown above the plot.
+
+    Returns:
+        A Matplotlib figure.
+
+    Examples:
+        >>> figure = reliability({"Mine": [0.9, 0.6, 0.8]}, [True, False, True])
     """
     figure = Canvas(5.5, 5.5)
     axes = figure.add_subplot(xlabel="Confidence", ylabel="Accuracy", aspect="equal")
@@ -47,6 +55,13 @@ def similarities(embeddings: ArrayLike, labels: ArrayLike, *, title: str = "") -
         embeddings: `[examples, dim]`. Of more than 2,000 examples, a fixed sample is drawn.
         labels: `[examples]` of any labels.
         title: Shown above the plot.
+
+    Returns:
+        A Matplotlib figure.
+
+    Examples:
+        >>> points, labels = np.random.default_rng(0).normal(size=(60, 2)), np.arange(60) % 3
+        >>> figure = similarities(points, labels)
     """
     embeddings, labels, _ = scatter.checked(embeddings, labels, None)
     shown = scatter.sample(len(embeddings))[:_SIMILARITY_POINTS]

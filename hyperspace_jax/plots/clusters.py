@@ -1,5 +1,7 @@
 """Clusters on the sphere and by t-SNE, and the curve that shows how many there are."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,6 +33,13 @@ def sphere(
         labels: `[examples]` of any labels or clusters; or indices, if `class_names` is given.
         class_names: One name per class. The legend appears for up to 20 classes.
         title: Shown above the plot.
+
+    Returns:
+        A Matplotlib figure.
+
+    Examples:
+        >>> points, labels = np.random.default_rng(0).normal(size=(60, 2)), np.arange(60) % 3
+        >>> figure = sphere(points, labels)
     """
     embeddings, labels, names = scatter.checked(embeddings, labels, class_names)
     shown, dim = scatter.sample(len(embeddings)), embeddings.shape[1]
@@ -61,7 +70,21 @@ def tsne(
     class_names: Sequence[str] | None = None,
     title: str = "",
 ) -> Figure:
-    """Draws a fixed sample of up to 1,000 points by t-SNE. The arguments are those of `sphere`."""
+    """Draws a fixed sample of up to 1,000 points by t-SNE.
+
+    Args:
+        embeddings: `[examples, dim]`.
+        labels: `[examples]` of any labels or clusters; or indices, if `class_names` is given.
+        class_names: One name per class.
+        title: Shown above the plot.
+
+    Returns:
+        A Matplotlib figure.
+
+    Examples:
+        >>> points, labels = np.random.default_rng(0).normal(size=(60, 2)), np.arange(60) % 3
+        >>> figure = tsne(points, labels)
+    """
     embeddings, labels, names = scatter.checked(embeddings, labels, class_names)
     shown = scatter.sample(len(embeddings))[:_TSNE_POINTS]
     plane = np.zeros((len(shown), 2))
@@ -85,6 +108,12 @@ def count_curve(curve: ArrayLike, count: int | None, *, title: str = "") -> Figu
         curve: `CountEstimate.curve`.
         count: `CountEstimate.count`. The knee, at K − 1, is marked if there is one.
         title: Shown above the plot.
+
+    Returns:
+        A Matplotlib figure.
+
+    Examples:
+        >>> figure = count_curve([0.3, 1.5, 1.55, 1.55], 3)
     """
     angles = np.asarray(curve, float)[: max(40, 3 * (count or 0))] / np.pi
     figure = Canvas(6.5, 4.2)

@@ -1,5 +1,7 @@
 """Loss and validation accuracy over a run."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 
 from matplotlib.axes import Axes
@@ -17,6 +19,12 @@ def training_curves(history: History, *, title: str = "") -> Figure:
     Args:
         history: The records of `metrics.jsonl`, as `Run.history` gives them.
         title: Shown above the plot.
+
+    Returns:
+        A Matplotlib figure.
+
+    Examples:
+        >>> figure = training_curves([{"step": n, "epoch": n, "loss": 1 / n} for n in (1, 2)])
     """
     before = [record for record in history if "pretraining" in record]
     history = [record for record in history if "pretraining" not in record]

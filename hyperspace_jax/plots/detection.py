@@ -1,5 +1,7 @@
 """How detectors separate in-distribution examples from OOD ones."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 
 import numpy as np
@@ -29,6 +31,18 @@ def score_histograms(
     """Draws one detector's scores of in-distribution examples, and of each named OOD set.
 
     The most extreme scores, and those of examples in no cone, are gathered in the outer bins.
+
+    Args:
+        id_scores: `[examples]` scores of in-distribution examples.
+        ood_scores: `[examples]` scores, by the name of their OOD set.
+        threshold: It is drawn as a line.
+        title: Shown above the plot.
+
+    Returns:
+        A Matplotlib figure.
+
+    Examples:
+        >>> figure = score_histograms([0.1, 0.4], {"noise": [0.3, 0.9]}, threshold=0.5)
     """
     sets = [("in-distribution", id_scores), *ood_scores.items()]
     scores = [np.asarray(values, float) for _, values in sets]
@@ -50,7 +64,18 @@ def score_histograms(
 
 
 def roc_curves(scores: Mapping[str, tuple[ArrayLike, ArrayLike]], *, title: str = "") -> Figure:
-    """Draws a curve for each name's `(in-distribution, OOD)` scores, with the best listed first."""
+    """Draws a curve for each name's `(in-distribution, OOD)` scores, with the best listed first.
+
+    Args:
+        scores: By name, the in-distribution and the OOD scores, each `[examples]`.
+        title: Shown above the plot.
+
+    Returns:
+        A Matplotlib figure.
+
+    Examples:
+        >>> figure = roc_curves({"knn": ([0.1, 0.4], [0.3, 0.9])})
+    """
     from sklearn.metrics import roc_curve  # Takes a second to import.
 
     areas = {name: metrics.auroc(*pair) for name, pair in scores.items()}
@@ -93,6 +118,14 @@ def detector_contour(
         labels: `[examples]` of any type, for their colours.
         ood_embeddings: `[examples, 2]`, drawn as crosses.
         title: Shown above the plot.
+
+    Returns:
+        A Matplotlib figure.
+
+    Examples:
+        >>> points, labels = np.random.default_rng(0).normal(size=(60, 2)), np.arange(60) % 3
+        >>> detector = hx.ood.fit("ssd", points[:30], calibration=points[30:])
+        >>> figure = detector_contour(detector, points, labels)
     """
     require(detector.dim == 2, "The detector's width", detector.dim, "2 to be drawn")
     embeddings, labels = checks.labelled(embeddings, labels, "embeddings")
@@ -119,7 +152,18 @@ def detector_contour(
 
 
 def hac_sensitivity(aurocs: Mapping[tuple[int, float], float], *, title: str = "") -> Figure:
-    """Draws AUROC against k, a line per height rule, from a dict keyed by `(k, deviations)`."""
+    """Draws AUROC against k, a line per height rule, from a dict keyed by `(k, deviations)`.
+
+    Args:
+        aurocs: AUROCs by `(k, deviations)`.
+        title: Shown above the plot.
+
+    Returns:
+        A Matplotlib figure.
+
+    Examples:
+        >>> figure = hac_sensitivity({(10, 2.0): 0.81, (100, 2.0): 0.86})
+    """
     figure = Canvas(6.5, 4.2)
     axes = figure.add_subplot(xscale="log", xlabel="k", ylabel="AUROC")
     for rule in sorted({deviations for _, deviations in aurocs}):

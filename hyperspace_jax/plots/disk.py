@@ -1,5 +1,7 @@
 """Embeddings in the Poincaré disk, with their label tree."""
 
+from __future__ import annotations
+
 import jax
 import numpy as np
 from matplotlib.axes import Axes
@@ -33,6 +35,15 @@ def poincare_disk(
         tree: The label tree. Colours are its top branches.
         c: The ball's curvature is −c. The ball is drawn with radius 1.
         title: Shown above the plot.
+
+    Returns:
+        A Matplotlib figure.
+
+    Examples:
+        >>> paths = ["pet/cat", "pet/dog", "wild/owl"]
+        >>> tree = hx.LabelTree.from_paths(paths, ["cat", "dog", "owl"]) >>> points, labels =
+        np.random.default_rng(0).normal(size=(60, 2)), np.arange(60) % 3 >>> figure =
+        poincare_disk(points, labels, tree)
     """
     v, labels, midpoints = node_midpoints(embeddings, labels, tree, c)
     shown, nodes = scatter.sample(len(v)), list(midpoints)

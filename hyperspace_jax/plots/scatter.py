@@ -1,5 +1,7 @@
 """Embeddings in the plane, with their spheres and proxies."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -39,6 +41,13 @@ def embeddings(
         class_names: One name per class. The legend appears for up to 20 classes.
         predict: From `[n, 2]` points to class indices. In 2-D, it shades each class's region.
         title: Shown above the plot.
+
+    Returns:
+        A Matplotlib figure.
+
+    Examples:
+        >>> points, labels = np.random.default_rng(0).normal(size=(60, 2)), np.arange(60) % 3
+        >>> figure = embeddings(points, labels)
     """
     anchors = None if proxies is None else np.asarray(proxies, float)
     if class_names is None and anchors is not None:

@@ -1,5 +1,7 @@
 """Whether an embedding has a tree's structure: its class distances, and its spectrum."""
 
+from __future__ import annotations
+
 import jax
 import numpy as np
 from matplotlib.figure import Figure
@@ -22,8 +24,23 @@ def class_distances(
 ) -> Figure:
     """Draws the classes' tree distances beside the Poincaré distances of their prototypes.
 
-    Classes stand in the tree's order; of more than 500, an even sample does. The arguments are
-    those of `poincare_disk`.
+    Classes stand in the tree's order; of more than 500, an even sample does.
+
+    Args:
+        embeddings: `[examples, dim]` tangent vectors.
+        labels: `[examples]` class indices, or class names.
+        tree: The label tree.
+        c: The ball's curvature is −c.
+        title: Shown above the plot.
+
+    Returns:
+        A Matplotlib figure.
+
+    Examples:
+        >>> paths = ["pet/cat", "pet/dog", "wild/owl"]
+        >>> tree = hx.LabelTree.from_paths(paths, ["cat", "dog", "owl"]) >>> points, labels =
+        np.random.default_rng(0).normal(size=(60, 2)), np.arange(60) % 3 >>> figure =
+        class_distances(points, labels, tree)
     """
     _, _, midpoints = node_midpoints(embeddings, labels, tree, c)
     lineage = layout.layout(tree).ancestors
@@ -56,7 +73,19 @@ def class_distances(
 
 
 def spectrum(eigenvalues: ArrayLike, tree: LabelTree | None = None, *, title: str = "") -> Figure:
-    """Draws the eigenvalues from `metrics.spectrum`, and marks the gaps that a tree predicts."""
+    """Draws the eigenvalues from `metrics.spectrum`, and marks the gaps that a tree predicts.
+
+    Args:
+        eigenvalues: From `metrics.spectrum`.
+        tree: The label tree.
+        title: Shown above the plot.
+
+    Returns:
+        A Matplotlib figure.
+
+    Examples:
+        >>> figure = spectrum([9.0, 8.0, 2.0, 1.0])
+    """
     values = np.asarray(eigenvalues, float)
     figure = Canvas(7, 4.5)
     axes = figure.add_subplot(xlabel="Rank", ylabel="Eigenvalue of Z Zᵀ", yscale="log")

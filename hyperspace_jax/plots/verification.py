@@ -1,5 +1,7 @@
 """How many true matches are accepted, against how many false ones."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 
 import numpy as np
@@ -13,7 +15,18 @@ from hyperspace_jax.plots.canvas import LITERAL, Canvas, literal_legend
 def verification_roc(
     scored: Mapping[str, tuple[ArrayLike, ArrayLike]], *, title: str = ""
 ) -> Figure:
-    """Draws TAR against FAR, on a log scale, for each name's `(scores, linked)`."""
+    """Draws TAR against FAR, on a log scale, for each name's `(scores, linked)`.
+
+    Args:
+        scored: By name, the `[pairs]` scores, and whether each pair shows one person.
+        title: Shown above the plot.
+
+    Returns:
+        A Matplotlib figure.
+
+    Examples:
+        >>> figure = verification_roc({"lfw": ([0.9, 0.2, 0.7, 0.4], [1, 0, 1, 0])})
+    """
     from sklearn.metrics import roc_curve  # Takes a second to import.
 
     figure = Canvas(7.5, 4.6)

@@ -1,5 +1,7 @@
 """A trained run, opened from its folder."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 import html
@@ -49,7 +51,7 @@ def load_run(
     loss: str | Callable[..., Any] | None = None,
     model: str | Callable[..., Any] | None = None,
     best: bool = False,
-) -> "Run":
+) -> Run:
     """Opens a run folder at its newest checkpoint, on whatever devices there are.
 
     Nothing is written, and no code that the folder names is imported.
@@ -61,6 +63,15 @@ def load_run(
         model: Likewise for your own model, which everything but the stored metrics needs.
         best: Opens the checkpoint that `checkpoint.keep_best` kept. The run's results, detectors,
             temperature and clusters belong to the last one, so this has none of them.
+
+    Returns:
+        The `Run`. Its weights are read when they are first needed.
+
+    Examples:
+        >>> config = hx.get_config("virtual_softmax:digits", {"epochs": 2, "logging.plots": False})
+        >>> run = hx.train(config, "runs/first")
+        >>> load_run("runs/first").results == run.results
+        True
     """
     return Run(workdir, loss, model, best)
 

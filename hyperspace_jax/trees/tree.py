@@ -1,5 +1,7 @@
 """`LabelTree`."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 from collections.abc import Iterable, Mapping, Sequence
@@ -31,7 +33,7 @@ class LabelTree:
         class_names: As given.
         class_nodes: Each class's node.
 
-    Example:
+    Examples:
         >>> tree = LabelTree.from_edges([("pet", "cat"), ("pet", "dog")], ["dog", "cat"])
         >>> tree.path(0)
         ('pet', 'dog')

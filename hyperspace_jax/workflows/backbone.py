@@ -1,5 +1,7 @@
 """A pretrained network, used as it is."""
 
+from __future__ import annotations
+
 import dataclasses
 from typing import Any
 
@@ -21,7 +23,7 @@ _IMAGES_PER_DEVICE = 16
 _WIDTHS = {"resnet18": 512, "resnet34": 512, "resnet50": 2048, "iresnet50": 512, "iresnet100": 512}
 
 
-def load_backbone(name: files.PathLike, *, image_size: int | None = None) -> "Backbone":
+def load_backbone(name: files.PathLike, *, image_size: int | None = None) -> Backbone:
     """Loads a pretrained ResNet, ViT, DINOv2 or iResNet.
 
     A ResNet may be in the layout of timm or of transformers, a ViT or DINOv2 in that of
@@ -32,6 +34,12 @@ def load_backbone(name: files.PathLike, *, image_size: int | None = None) -> "Ba
             "microsoft/resnet-50", or a folder that holds its `model.safetensors` and `.json` files.
         image_size: The side that images are brought to. By default, the weights' own. For a ViT
             or DINOv2, it is a multiple of the patch size.
+
+    Returns:
+        A `Backbone`, whose `embed` takes `[examples, height, width, 3]` images in uint8.
+
+    Examples:
+        >>> backbone = load_backbone("timm/resnet18.a1_in1k")  # doctest: +SKIP
     """
     return Backbone(weight_files.find(str(name)), image_size)
 

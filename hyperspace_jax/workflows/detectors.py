@@ -1,5 +1,7 @@
 """Compares detectors on a file of embeddings or on a run, and saves them."""
 
+from __future__ import annotations
+
 import dataclasses
 import hashlib
 import itertools
@@ -78,6 +80,12 @@ def compare_detectors(
 
     Returns:
         The content of `results.json`.
+
+    Examples:
+        >>> x = np.random.default_rng(0).normal(5, 1, (300, 4))
+        >>> data = {"x_train": x, "x_ood_far": -x}
+        >>> compare_detectors(data, "runs/compared", detectors=["ssd"])["ood/ssd/far/auroc"]
+        1.0
     """
     specs = [detectors] if isinstance(detectors, str) else list(detectors)
     near = sorted({near} if isinstance(near, str) else set(near))

@@ -1,5 +1,7 @@
 """SpherePair as a scikit-learn estimator, which trains in memory."""
 
+from __future__ import annotations
+
 import numbers
 from collections.abc import Mapping
 from typing import Any, Self

@@ -1,5 +1,7 @@
 """`evaluate`: evaluates embeddings from any framework."""
 
+from __future__ import annotations
+
 import contextlib
 import dataclasses
 import hashlib
@@ -71,7 +73,7 @@ def evaluate(
     Returns:
         The metrics by name. A notebook shows them as a table.
 
-    Example:
+    Examples:
         >>> examples = [[1, 0], [1, 0.1], [1, 0.2], [0, 1], [0.1, 1], [0.2, 1]]
         >>> evaluate(examples, list("aaabbb"))["recall@1"]
         1.0

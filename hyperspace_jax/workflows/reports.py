@@ -1,5 +1,7 @@
 """One self-contained HTML page about a run, or comparing several."""
 
+from __future__ import annotations
+
 import base64
 import collections
 import dataclasses
@@ -74,6 +76,15 @@ def report(
             runs below it, as a sweep's does.
         out: An `.html` file, by default `report.html` in the one folder, or else here. An earlier
             report there is replaced, and any other file is refused.
+
+    Returns:
+        The page's path.
+
+    Examples:
+        >>> config = hx.get_config("virtual_softmax:digits", {"epochs": 2, "logging.plots": False})
+        >>> run = hx.train(config, "runs/first")
+        >>> report(run).name
+        'report.html'
     """
     given = [runs] if isinstance(runs, Run | str | os.PathLike) else list(runs)
     roots = [files.any_path(run.workdir if isinstance(run, Run) else run) for run in given]

@@ -1,5 +1,7 @@
 """`train`: from a config to a finished run folder."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -45,10 +47,19 @@ def train(
         callbacks: Each gets the records of `metrics.jsonl`, on the host that writes. One that
             returns True ends training at that step.
 
+    Returns:
+        The finished `Run`.
+
     Raises:
         UserError: For bad input, before anything is written.
         DivergenceError: If the loss stops being finite. The last good checkpoint is kept.
         SystemExit: On SIGTERM, once the current step is saved.
+
+    Examples:
+        >>> config = hx.get_config("virtual_softmax:digits", {"epochs": 2, "logging.plots": False})
+        >>> run = hx.train(config, "runs/first")
+        >>> run.embed(np.zeros((5, 64))).shape
+        (5, 2)
     """
     launch.start()
     folder, users = RunFolder(workdir), UsersCallbacks(callbacks)

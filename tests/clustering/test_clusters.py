@@ -1,4 +1,3 @@
-from hyperspace_jax.evaluation import count_choice
 import itertools
 import math
 
@@ -8,6 +7,7 @@ from sklearn import cluster, decomposition, preprocessing
 
 import hyperspace_jax as hx
 from hyperspace_jax.data.pairs import Constraints, Pairs
+from hyperspace_jax.evaluation import count_choice
 from hyperspace_jax.evaluation.count_choice import choose_count
 from tests.helpers import assert_close
 
@@ -80,8 +80,16 @@ def test_a_knee_that_comes_too_late_is_overruled_by_the_pairs():
     pairs = Pairs.from_table(hx.clustering.sample_pairs(np.minimum(labels, 4), 3000))
     given = Constraints(pairs, pairs.take(slice(0)))
     points[labels == 5] += points[labels == 4]  # One cluster in two parts, 45° apart.
-    assert count_choice._beside(6, lambda k: count_choice._broken(
-        hx.clustering.fit(points, k).assign(points), given.train), 20) == 5
+    assert (
+        count_choice._beside(
+            6,
+            lambda k: count_choice._broken(
+                hx.clustering.fit(points, k).assign(points), given.train
+            ),
+            20,
+        )
+        == 5
+    )
 
 
 @pytest.mark.parametrize("starts", [1, 7])

@@ -1,14 +1,14 @@
-from scipy.spatial.distance import pdist
-from sklearn import preprocessing
 import shutil
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import pdist
+from sklearn import preprocessing
 
 import hyperspace_jax as hx
 from hyperspace_jax.cli.main import main
 from hyperspace_jax.evaluation.registry import EVALUATORS
-from tests.helpers import PAIR_TINY, blobs, rewound, snapshot
+from tests.helpers import PAIR_TINY, blobs, rewound, snapshot, tiny_config
 from tests.own_parts import config, norms
 
 DATA = blobs(labels=("a", "b", "c")) | {"x_ood_far": np.random.default_rng(0).normal(size=(30, 6))}

@@ -200,10 +200,10 @@ def tabulate(
         The table, which can be saved as LaTeX or as a plot, or turned into a data frame.
 
     Examples:
-        ```python
-        table = hx.tabulate("runs/sweep", "accuracy", names={"cross_entropy": "Softmax"})
-        table.save("table.tex", "plot.pdf")
-        ```
+        >>> config = hx.get_config("virtual_softmax:digits", {"epochs": 2, "logging.plots": False})
+        >>> rows = hx.sweep(config, "runs/sweep", grid={"optimizer.learning_rate": [1e-3, 1e-2]})
+        >>> table = tabulate("runs/sweep", "accuracy", names={"optimizer.learning_rate": "Rate"})
+        >>> table.save("table.tex", "plot.pdf")
     """
     require(spread in _SPREADS, "spread", spread, f"one of {listing(_SPREADS)}")
     require(digits in (None, *range(16)), "digits", digits, "a whole number from 0 to 15")

@@ -1,5 +1,7 @@
 """Tables of runs over options and seeds, with settings chosen on validation data."""
 
+from __future__ import annotations
+
 import contextlib
 import dataclasses
 import functools
@@ -90,6 +92,12 @@ def sweep(
         mean under its name. With several seeds, `NAME/std` is the sample standard deviation, and
         `NAME/p` is from a paired t-test against the first case, or the grid's first value.
         There are no rows while other jobs of an array have runs left.
+
+    Examples:
+        >>> config = hx.get_config("virtual_softmax:digits", {"epochs": 2, "logging.plots": False})
+        >>> rows = hx.sweep(config, "runs/sweep", grid={"optimizer.learning_rate": [1e-3, 1e-2]})
+        >>> [row["optimizer.learning_rate"] for row in rows]
+        [0.001, 0.01]
     """
     study = Study("summary", {}, cases, grid, tune, select, refit, seeds, metrics)
     if sources.is_named(config):
@@ -169,7 +177,7 @@ def run_sweep(
     return Outcome(tables, waiting)
 
 
-def _rows(base: Base, studies: Sequence[Study], runner: Runner) -> list["_Row"]:
+def _rows(base: Base, studies: Sequence[Study], runner: Runner) -> list[_Row]:
     """If its runs began with a recipe's old values, so do the rest: a table never mixes them."""
 
     def planned(base: Base) -> list[_Row]:
