@@ -3,13 +3,17 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test test-long test-wheel lint
+.PHONY: demo test test-slow test-long test-wheel lint docs notebooks
 
 demo: $(VENV)/.installed
 	$(BIN)/hyperspace demo
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -n 2
+	$(BIN)/python -m pytest -n 2 -m 'not slow and not long'
+
+# The rest of each commit's tests.
+test-slow: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest -n 2 -m 'slow and not long'
 
 # Those that are too slow for each commit: the demo, real data, full recipes and killed processes.
 test-long: $(VENV)/.installed-dev
@@ -28,12 +32,18 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+docs: $(VENV)/.installed-dev
+	PATH="$(abspath $(BIN)):$$PATH" mkdocs build
+
+notebooks: $(VENV)/.installed-dev
+	PATH="$(abspath $(BIN)):$$PATH" jupyter execute --inplace notebooks/*.ipynb
+
 $(VENV)/.installed: setup.cfg constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) and sys.exit(); \
 	sys.exit("Python 3.11 or newer is needed. Name one: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 	@echo "Installing into $(VENV); this takes a few minutes the first time."
-	$(INSTALL) .
+	$(INSTALL) '.[explore]'
 	touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.installed

@@ -1,10 +1,10 @@
-"""Where the experiments find their data, and how they write their result files."""
+"""Where the benchmarks find their data, and how they write their result files."""
 
 import os
 import platform
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import jax
@@ -43,6 +43,11 @@ def machine() -> str:
 def page(title: str, *parts: str | Rows) -> str:
     blocks = [part if isinstance(part, str) else formatting.as_markdown(part) for part in parts]
     return "\n\n".join(block.strip() for block in (f"# {title}", *blocks)) + "\n"
+
+
+def table(headings: Sequence[str], body: Sequence[Sequence[str]]) -> str:
+    """These cells are our own Markdown, so they are not escaped."""
+    return "".join(f"| {' | '.join(row)} |\n" for row in (headings, ["---"] * len(headings), *body))
 
 
 def report(title: str, *parts: str | Rows) -> None:

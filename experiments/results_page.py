@@ -1,142 +1,177 @@
-"""Writes docs/results.md, and the tables of two other pages, from the result files."""
+"""Writes docs/results.md, and the tables that other pages quote, from `experiments/results`.
 
+It first takes in each finished sweep of `experiments/sweeps` that the folder of runs holds under
+its file's name, and the outputs of `hyperspace ood` in `ood_DATA`. It trains nothing.
+"""
+
+import argparse
+import json
 import re
-from collections.abc import Sequence
+import statistics
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from claims import PAPERS
-from reporting import ROOT, page
-from result_files import cell, figure, rows
-from verdicts import RULES, Claim
+from benchmarks import headlines
+from reporting import RESULTS, ROOT, page, table
 
+from hyperspace_jax.evaluation import summary
+from hyperspace_jax.evaluation.detection import parts_of
 from hyperspace_jax.io import files
+from hyperspace_jax.registry.values import as_flag
+from hyperspace_jax.workflows.sweeps import sweep_tables
 
-INTRODUCTION = """
-A row for each claim of [the five papers](citing.md). **None of our results is from a paper's own
-setting.** All are from small networks on one or two CPU cores, so a claim that fails here may well
-hold at the paper's scale. Results are mean ± standard deviation over seeds, and each
-setting links to its method and its full table.
-
-Two more pages go beyond the papers:
-[every loss under every evaluator](../experiments/results/every_evaluator.md), which ends with what
-to pick for which job, and [speed beside the peers](../experiments/results/speed.md).
-"""
-AGAIN = """
-## Making the results again
-
-Each command writes its file in `experiments/results`, and reads [these data
-files](data.md#the-data-of-the-results). Finished runs are kept in `runs/`, so a command can be
-stopped and repeated. Another CPU or JAX version rounds differently, so the last digits may
-differ. `python experiments/results_page.py` then writes this page, and the tables in the
-README and in [Accelerators](accelerators.md).
-
-## At full scale
-
-```text
-python experiments/full_scale.py    # Ten minutes' worth. Repeat it until its status is 0.
-```
-
-This trains each paper's CIFAR-100 recipe on one GPU, then three baselines, and writes
-`experiments/results/full_scale.md`. Each piece saves its step before its time is up. With no
-network, give `--data cifar100.npz --ood-sets`. It has been stopped and resumed on a CPU, but has
-never run on a GPU, or to its end.
-"""
-HEADINGS = ("Claim", "The paper", "Ours", "Our setting", "Command", "Verdict")
+SWEEPS = ROOT / "experiments" / "sweeps"
+CLAIMS = tomllib.loads((ROOT / "experiments" / "claims.toml").read_text(encoding="utf-8"))
+VERDICTS = SUPPORTED, INCONCLUSIVE, CONTRADICTED, NOT_RUN = (
+    "supported",
+    "inconclusive",
+    "contradicted at this scale",
+    "not run",
+)
 
 
-def table(headings: Sequence[str], body: Sequence[Sequence[str]]) -> str:
-    """These cells are our own Markdown, so they are not escaped."""
-    return "".join(f"| {' | '.join(row)} |\n" for row in (headings, ["---"] * len(headings), *body))
+class Finding(NamedTuple):
+    ours: str
+    verdict: str
 
 
-def tally(claims: Sequence[Claim]) -> list[str]:
-    starts = ("**holds", "does not hold", "not run")
-    return [str(sum(claim.verdict.startswith(start) for claim in claims)) for start in starts]
+def take_in_sweep(path: Path, workdir: Path) -> None:
+    """Its page is the file's leading comment and the sweep's own tables."""
+    comment = re.match(r"(#.*\n)+", path.read_text(encoding="utf-8"))[0]
+    title, _, method = re.sub(r"(?m)^# ?", "", comment).partition("\n")
+    first = sweep_tables.stored(workdir)["runs"][0]
+    jax_version = files.read_json(workdir / first / "run.json")["versions"]["jax"]
+    command = f"hyperspace sweep {path.relative_to(ROOT)} --workdir runs/{path.stem}"
+    origin = f"`{command}`, with JAX {jax_version}."
+    tables = (workdir / "summary.md").read_text(encoding="utf-8")
+    files.write_text(RESULTS / f"{path.stem}.md", page(title, origin, method, tables))
+    by_seed = {
+        each.study.name: {
+            ", ".join(map(as_flag, group.labels.values())): {
+                metric: list(group.values(metric).values()) for metric in each.shown
+            }
+            for group in each.groups
+        }
+        for each in sweep_tables.reopened(workdir)
+    }
+    store(path.stem, by_seed)
+
+
+def take_in_detectors(runs: Path) -> None:
+    parts, by_set = [], {}
+    for data in CLAIMS["ood"]["data"]:
+        results = files.read_json(runs / f"ood_{data}" / "results.json")
+        parts += [f"## {data}", summary.of_detectors(results)]
+        for key in (key for key in results if key.endswith("/auroc")):
+            row = by_set.setdefault(data, {}).setdefault(parts_of(key)[0], {"ood/auroc": []})
+            row["ood/auroc"].append(results[key])
+    text = page("Every detector, side by side", CLAIMS["ood"]["method"], *parts)
+    files.write_text(RESULTS / "ood.md", text)
+    store("ood", by_set)
+
+
+def store(name: str, tables: Mapping[str, Mapping[str, Any]]) -> None:
+    """By table, row and metric, the value of each seed or OOD set. A row takes one line."""
+    text = json.dumps(json.loads(json.dumps(tables), parse_float=lambda x: round(float(x), 6)))
+    files.write_text(RESULTS / f"{name}.json", re.sub(r"(}+,) ", "\\1\n", text) + "\n")
+
+
+def compared(
+    metric: str,
+    own: Sequence[float],
+    rivals: Mapping[str, Sequence[float]],
+    *,
+    lower: bool = False,
+    tolerance: float = 0.0,
+) -> Finding:
+    """It shows the best rival, and any other that is not clearly beaten."""
+    sign, unit = -1 if lower else 1, 100 if summary.is_rate(metric) else 1
+    digits, percent = (1, "%") if unit == 100 else (3, "")
+    bounds, shown = [], []
+    best = max(rivals, key=lambda name: sign * statistics.fmean(rivals[name]))
+    for name, rival in rivals.items():
+        differences = [a - b for a, b in zip(own, rival, strict=True)]
+        mean, half = statistics.fmean(differences), summary.interval(differences)
+        bounds.append((sign * mean - half + tolerance, sign * mean + half + tolerance))
+        if name == best or bounds[-1][0] <= 0:
+            low, high = (f"{unit * (mean + side * half):+.{digits}f}" for side in (-1, 1))
+            theirs = f"{unit * statistics.fmean(rival):.{digits}f}{percent}"
+            shown.append(f"{theirs} for {name} [{low}, {high}]")
+    ours = f"{unit * statistics.fmean(own):.{digits}f}{percent}, against {'; '.join(shown)}"
+    if any(high < 0 for _, high in bounds):
+        return Finding(ours, CONTRADICTED)
+    return Finding(ours, SUPPORTED if all(low > 0 for low, _ in bounds) else INCONCLUSIVE)
+
+
+def within(values: Sequence[float], least: float, most: float, unit: str = "") -> Finding:
+    inside = [least <= value <= most for value in values]
+    span = " to ".join(dict.fromkeys(f"{pick(values):,.4g}" for pick in (min, max)))
+    verdict = SUPPORTED if all(inside) else INCONCLUSIVE if any(inside) else CONTRADICTED
+    return Finding(f"{span} {unit}".strip(), verdict)
+
+
+def finding(claim: Mapping[str, Any]) -> Finding:
+    """The keys of a claim are explained in claims.toml."""
+    if "needs" in claim:
+        return Finding(f"It needs {claim['needs']}", NOT_RUN)
+    if "benchmark" in claim:
+        heading, *row, column = claim["benchmark"]
+        values = headlines.with_range(heading, tuple(row), column)
+        return within(values, *claim["within"], claim["unit"])
+    rows = files.read_json(RESULTS / f"{claim['source']}.json")[claim["table"]]
+    own, metric = rows[claim["row"]], claim["metric"]
+    if "within" in claim:
+        values = [value for name in (metric, *claim.get("and", ())) for value in own[name]]
+        return within(values, *claim["within"], claim.get("unit", ""))
+    if "against_metrics" in claim:
+        rivals = {name: own[key] for name, key in claim["against_metrics"].items()}
+    else:
+        others = claim.get("against", [name for name in rows if name != claim["row"]])
+        rivals = {name: rows[name][metric] for name in others}
+    rule = {name: claim[name] for name in ("lower", "tolerance") if name in claim}
+    return compared(metric, own[metric], rivals, **rule)
+
+
+def row_of(claim: Mapping[str, Any]) -> list[str]:
+    ours, verdict = finding(claim)
+    if verdict == NOT_RUN:
+        setting = f"[The paper's](../experiments/sweeps/{claim['source']}.toml)"
+    else:
+        setting = f"[{claim['setting']}](../experiments/results/{claim['source']}.md)"
+    shown = f"**{verdict}**" if verdict == SUPPORTED else verdict
+    return [claim["claim"], claim["paper"], ours, setting, shown]
+
+
+def tally(claims: Sequence[Mapping[str, Any]]) -> list[str]:
+    return [str([finding(claim).verdict for claim in claims].count(kind)) for kind in VERDICTS]
 
 
 def results() -> str:
-    found = {paper: claims() for paper, claims in PAPERS.items()}
-    counts = [[paper, *tally(claims)] for paper, claims in found.items()]
-    overview = table(("Paper", "Hold", "Do not hold at this scale", "Not run"), counts)
-    sections = [f"## {paper}\n\n{table(HEADINGS, claims)}" for paper, claims in found.items()]
-    return page("Results", INTRODUCTION, RULES, overview, *sections, AGAIN)
-
-
-def headlines() -> str:
-    def times(work: str, size: str) -> str:
-        row = work, size
-        ratio, peer = figure("speed", "", row, "times as fast"), cell("speed", "", row, "beside")
-        return f"{ratio.value:.3g} x {peer}"
-
-    def quoted(paper: str, claim: str) -> str:
-        return next(found.ours for found in PAPERS[paper]() if found.claim.startswith(claim))
-
-    held, failed, untried = tally([claim for claims in PAPERS.values() for claim in claims()])
-    shown = {
-        "The papers' claims": f"{held} hold, {failed} do not at this scale, and {untried} not run",
-        "Fit to CIFAR-100's tree, with HypStructure (CPCC)": quoted("HypStructure", "Follows"),
-        "CIFAR-100's groups from 10,000 pairs, with SpherePair (ACC)": quoted(
-            "SpherePair", "The best ACC"
-        ),
-        "Speed of SupCon, 1,024 x 128": times("SupCon", "1,024 examples"),
-        "Speed of ArcFace, 100 classes": times("ArcFace", "100 classes"),
-        "Speed of all Poincaré distances": times("All Poincaré distances", "1,024 examples"),
-        "Speed of SpherePair's epoch": times(
-            "An epoch of SpherePair's autoencoder", "10,240 pairs"
-        ),
-        "Speed of the small CNN's step": times("Ten steps of the small CNN", "128 images a batch"),
-        "Speed of 16 OOD baselines": times("The 16 OOD baselines", "50,000 stored points"),
-        "Speed of hypercone scoring": times("Scoring with hac(k=60)", "50,000 stored points"),
-    }
-    return table(("What", "Measured"), list(shown.items()))
-
-
-def accelerator_tables() -> list[str]:
-    def times(work: str, size: str) -> str:
-        return f"{cell('speed', '', (work, size), 'times as fast')} times as fast"
-
-    def most_memory(device: str) -> str:
-        cells = " ".join(row[f"memory, {device}"] for row in losses)
-        return f"At most {max(map(float, re.findall(r'[0-9.]+', cells))):.2f} GB"
-
-    losses, (step,) = rows("h100", "Losses"), rows("h100", "ResNet-18's memory traffic")
-    measured = [
-        ("Compiled for a CPU: a large loss's temporary memory", most_memory("CPU"), "1.5 GB"),
-        ("Compiled for an H100: the same", most_memory("H100"), "1.5 GB"),
-        (
-            "Compiled for an H100: the types of their products in bfloat16",
-            ", ".join(sorted({row["products"] for row in losses})),
-            "No float32",
-        ),
-        (
-            "The cosine of their gradients in bfloat16 with the exact ones",
-            f"{min(row['gradient cosine'] for row in losses)} for the worst",
-            "0.999",
-        ),
-        ("Compiled for an H100: ResNet-18's memory traffic at batch 512", step["all"], "9 GB"),
-        (
-            "The whole loop on a tiny MLP, beside a bare `scan`",
-            times("The whole loop on a tiny MLP", "300 epochs"),
-            "0.5",
-        ),
-        *(
-            (f"{work}, beside its first", times(work, "1,000 examples"), "10")
-            for work in (f"A sweep's later run, {kind} plots" for kind in ("without", "with its"))
-        ),
-        (
-            "`knn` beside faiss, with no allocator settings",
-            times("Scoring with knn, as users run it", "50,000 stored points"),
-            "1",
-        ),
+    papers, text = CLAIMS["papers"], CLAIMS["page"]
+    advice = [f"**{name}.** {paper['advice']}" for name, paper in papers.items()]
+    counts = [[name, *tally(paper["claims"])] for name, paper in papers.items()]
+    overview = table(("Paper", *map(str.capitalize, VERDICTS)), counts)
+    headings = ("Claim", "The paper", "Ours", "Our setting", "Verdict")
+    sections = [
+        f"## {name}\n\n{table(headings, [row_of(claim) for claim in paper['claims']])}"
+        for name, paper in papers.items()
     ]
-    compiled = rows("h100", "Each paper's CIFAR-100 recipe")
-    memory = [
-        (f"`{one['recipe']}`", one["batch"], one["memory per chip"], eight["memory per chip"])
-        for one, eight in zip(compiled[::2], compiled[1::2], strict=True)
+    return page("Results", text["start"], *advice, text["rules"], overview, *sections, text["end"])
+
+
+def readme_table() -> str:
+    claims = [claim for paper in CLAIMS["papers"].values() for claim in paper["claims"]]
+    counts = ", ".join(map(" ".join, zip(tally(claims), VERDICTS, strict=True)))
+    quoted = [
+        (claim["headline"], re.sub(r" \[.*?\]", "", finding(claim).ours))
+        for claim in claims
+        if "headline" in claim
     ]
-    return [
-        table(("What", "Result", "Target"), measured),
-        table(("Recipe", "Batch", "Compiled for one H100", "For each of eight"), memory),
-    ]
+    return table(
+        ("What", "Measured"), [("The papers' claims", counts), *quoted, *headlines.speeds()]
+    )
 
 
 def with_tables(name: str, tables: Sequence[str]) -> str:
@@ -148,10 +183,23 @@ def with_tables(name: str, tables: Sequence[str]) -> str:
     return text
 
 
-if __name__ == "__main__":
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", nargs="?", type=Path, default=ROOT / "runs", help="default: runs")
+    runs = parser.parse_args().runs
+    for path in sorted(SWEEPS.glob("*.toml")):
+        if sweep_tables.stored(runs / path.stem):
+            take_in_sweep(path, runs / path.stem)
+    if all((runs / f"ood_{data}" / "results.json").exists() for data in CLAIMS["ood"]["data"]):
+        take_in_detectors(runs)
     files.write_text(ROOT / "docs" / "results.md", results())
-    for name, tables in (
-        ("README.md", [headlines()]),
-        ("docs/accelerators.md", accelerator_tables()),
-    ):
+    quoting = {
+        "README.md": [readme_table()],
+        "docs/accelerators.md": headlines.accelerator_tables(),
+    }
+    for name, tables in quoting.items():
         files.write_text(ROOT / name, with_tables(name, tables))
+
+
+if __name__ == "__main__":
+    main()

@@ -3,43 +3,77 @@
 import os
 import re
 import shlex
+from pathlib import Path
 
 import nbclient
 import nbformat
+import numpy as np
 import pytest
+from sklearn.datasets import load_wine
 
+from hyperspace_jax.cli.parsing import parse
 from hyperspace_jax.workflows.sweeps import sweep_files, sweep_plan
-from tests.helpers import ONE_DEVICE, ROOT, public_names, run_python
+from tests.helpers import ONE_DEVICE, ROOT, public_names, run_python, tiny_config
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
-SLOW_NOTEBOOKS = ("hypstructure", "hac_ood", "sphere_pair", "virtual_softmax")
-NEED_FILES = {"--data", "--pairs", "verify"}
-NO_EXAMPLES = ("api", "architecture", "citing", "images", "predicting", "results", "scale")
-NO_EXAMPLES += ("pytorch_metric_learning",)
+QUICK = {"XLA_FLAGS": " ".join(f for f in os.environ["XLA_FLAGS"].split() if "xla_cpu" in f)}
+
+
+def blocks(page, languages):
+    return re.findall(rf"```({languages})\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def commands(code):
+    return [shlex.split(line, comments=True) for line in code.replace("\\\n", "").splitlines()]
 
 
 def examples(page):
-    """Python blocks, and the shell blocks that hold nothing but our own commands."""
-    for language, code in re.findall(r"```(python|sh)\n(.*?)```", page.read_text(), re.DOTALL):
+    for language, code in blocks(page, "python|sh"):
         if language == "python":
             yield code
-            continue
-        commands = [shlex.split(line) for line in code.replace("\\\n", "").splitlines()]
-        if all(words[0] == "hyperspace" and not NEED_FILES & {*words} for words in commands):
-            yield from (f"assert main({words[1:]}) == 0" for words in commands)
+        else:
+            yield from (f"assert main({words[1:]}) == 0" for words in commands(code))
 
 
+def write_the_readers_files(folder):
+    x, y = load_wine(return_X_y=True, as_frame=True)
+    x.assign(label=y).to_csv(folder / "mine.csv", index=False)
+    x[:5].to_csv(folder / "new.csv", index=False)
+    pairs = hx.clustering.sample_pairs(y, 500)
+    np.savetxt(folder / "pairs.csv", pairs, "%d", ",", header="first,second,linked", comments="")
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if p.stem not in NO_EXAMPLES], ids=lambda p: p.name
+    "page", [p for p in PAGES if blocks(p, "python|sh")], ids=lambda p: str(p.relative_to(ROOT))
 )
 def test_the_examples_run(page, tmp_path):
+    write_the_readers_files(tmp_path)
+    if page.stem == "predicting":
+        hx.train(tiny_config(), tmp_path / "runs/mine", data=tmp_path / "mine.csv")
     script = "from hyperspace_jax.cli.main import main\n" + "\n".join(examples(page))
+    if page.stem == "tutorial":  # What its text promises.
+        script += """
+assert run.detectors["mahalanobis"].is_ood(run.embed(new)).tolist() == [False] * 3 + [True] * 3
+nearest = hx.geometry.neighbors.nearest(embeddings, k=10, metric="cosine").indices[10]
+assert (sheet["label"][nearest] == "north").sum() > 5
+"""
     (tmp_path / "page.py").write_text(script)
     # The README runs as a user would run it. The others keep the tests' quick emitters.
-    quick = " ".join(flag for flag in os.environ["XLA_FLAGS"].split() if "xla_cpu" in flag)
-    flags = {} if page.stem == "README" else {"XLA_FLAGS": quick}
+    flags = {} if page.stem == "README" else QUICK
     assert run_python("import page", env=ONE_DEVICE | flags, cwd=tmp_path)
+
+
+def test_the_commands_that_need_other_hardware_or_data_have_real_flags_and_options():
+    lines = [
+        words for page in PAGES for _, code in blocks(page, "text") for words in commands(code)
+    ]
+    ours = [words[words.index("hyperspace") + 1 :] for words in lines if "hyperspace" in words]
+    assert len(ours) > 10
+    for flags in (parse(words) for words in ours if "..." not in words):
+        if getattr(flags, "config", None):
+            hx.get_config(flags.config, flags.overrides)
 
 
 def test_the_manuals_sweep_file_is_valid(tmp_path, monkeypatch):
@@ -75,13 +109,24 @@ def test_the_api_page_lists_exactly_the_public_names():
     assert listed == set(public_names())
 
 
-@pytest.mark.parametrize(
-    "path",
-    [pytest.param(p, marks=[pytest.mark.long] * (p.stem in SLOW_NOTEBOOKS)) for p in NOTEBOOKS],
-    ids=lambda p: p.name,
-)
-def test_the_notebooks_run_and_show_pictures(path, tmp_path):
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda p: p.name)
+def test_the_notebooks_are_stored_small_and_with_their_pictures(path):
+    assert shows_a_picture(nbformat.read(path, as_version=4)) and path.stat().st_size < 2**20
+    assert not re.search(r"/tmp/|/home/|/root/|site-packages|\"stderr\"", path.read_text())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda p: p.name)
+def test_the_notebooks_run_again(path, tmp_path):
+    (name,) = set(re.findall(r"DATA_DIR'\]}/(\w+\.npz)", path.read_text()))
+    if not Path(os.environ.get("HYPERSPACE_DATA_DIR", ""), name).exists():
+        pytest.skip(f"needs {name} in HYPERSPACE_DATA_DIR")
     notebook = nbformat.read(path, as_version=4)
-    nbclient.NotebookClient(notebook, kernel_name="python3").execute(cwd=tmp_path, env=ONE_DEVICE)
+    client = nbclient.NotebookClient(notebook, kernel_name="python3")
+    client.execute(cwd=tmp_path, env=ONE_DEVICE | QUICK)
+    assert shows_a_picture(notebook)
+
+
+def shows_a_picture(notebook):
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert any("image/png" in output.get("data", {}) for output in outputs)
+    return any("image/png" in output.get("data", {}) for output in outputs)

@@ -1,11 +1,13 @@
 """DistArc (Chiranjeev et al., "HyperSpaceX", ECCV 2024).
 
-Loss options that a recipe does not set are the paper's. The values of `digits`, `vectors` and
-`images` are ours, chosen on validation data. `--config.loss.name` gives each baseline's row.
+Loss options that a recipe does not set are the paper's. The values of `digits`, `vectors`,
+`images` and `plane` are ours, chosen on validation data. `--config.loss.name` gives each baseline's
+row.
 
-The authors start iResNet-50 from ImageNet weights that have no public source, and freeze its first
-layers. Ours start from scratch, unless `model.pretrained` names your file, so they take a higher
-rate. Their code's ViT-B is CLIP's ViT-B/32, and ours is ImageNet's ViT-B/16.
+The authors always fine-tune a pretrained network, as the `_resnet50` and `_vit` recipes do. Their
+iResNet-50's ImageNet weights have no public source, so timm's ResNet-50 stands in for it. Their
+ViT-B is CLIP's ViT-B/32, and ours is ImageNet's ViT-B/16. The recipes with no such ending have the
+iResNet-50 itself, for your own weights in `model.pretrained`. Without those it starts from scratch.
 """
 
 from ml_collections import ConfigDict
@@ -39,6 +41,22 @@ def images() -> ConfigDict:
     return config
 
 
+def plane() -> ConfigDict:
+    """An MLP on any --data, to two dimensions, with a learnt radius for each class."""
+    config = base.vectors()
+    config.batch_size = 256
+    config.model.update(embedding_dim=2, output_scale=2.5, hidden=(256, 128), dropout=0.0)
+    # On fixed spheres, classes that are easily confused cannot become neighbours.
+    config.loss = {
+        "name": "distarc",
+        "radii": (30.0,),
+        "radius_per_class": True,
+        "resultant_weight": 0.1,
+    }
+    config.optimizer.update(learning_rate=8e-3, head_rate_scale=10.0)
+    return config
+
+
 def _close_spheres(gap: float) -> dict[str, object]:
     # The paper's form is close to a regression on the proxies. With its radii of 10 to 100, a
     # small network sends each unsure example to an inner sphere, which costs several points.
@@ -57,6 +75,15 @@ _IRESNET = (
         "optimizer.learning_rate": 0.02,
         "optimizer.clip_norm": 5.0,
         "schedule.warmup_fraction": 0.02,
+    },
+)
+_RESNET = (
+    {"model.input_size": 112, "optimizer.learning_rate": 1e-3, "schedule.name": "constant"},
+    {
+        "model.name": "resnet50",
+        "model.pretrained": "timm/resnet50.a1_in1k",
+        "model.frozen": ("conv1", "bn1", "layer1"),
+        "optimizer.clip_norm": 5.0,
     },
 )
 _VIT = (
@@ -129,7 +156,9 @@ RECIPES = {
     "digits": digits,
     "vectors": vectors,
     "images": images,
+    "plane": plane,
     **{name: _objects(name, "iResNet-50", _IRESNET) for name in _OBJECTS},
+    **{f"{name}_resnet50": _objects(name, "a pretrained ResNet-50", _RESNET) for name in _OBJECTS},
     **{f"{name}_vit": _objects(name, "ViT-B", _VIT) for name in _OBJECTS},
     "casia_webface": _faces(
         "CASIA-WebFace",

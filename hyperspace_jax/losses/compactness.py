@@ -59,7 +59,8 @@ def orthogonal_projection(
 
     Examples:
         >>> labels = jnp.array([0, 0, 1])
-        >>> round(float(orthogonal_projection(jnp.eye(2)[labels], labels)), 4) 0.0
+        >>> round(float(orthogonal_projection(jnp.eye(2)[labels], labels)), 4)
+        0.0
     """
     embeddings, labels, mask = whole_batch(embeddings, labels, where, axis_name)
     unit = sphere.normalize(embeddings)

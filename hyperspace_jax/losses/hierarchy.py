@@ -95,9 +95,10 @@ def l2_cpcc(
 
     Examples:
         >>> paths = ["pet/cat", "pet/dog", "wild/owl"]
-        >>> tree = hx.LabelTree.from_paths(paths, ["cat", "dog", "owl"]) >>> points =
-        np.array([[1.0, 0.3], [1.0, -0.3], [-1.0, 0.0]]) >>> bool(l2_cpcc(points, np.arange(3),
-        tree, leaves_only=True) < 1e-4) True
+        >>> tree = hx.LabelTree.from_paths(paths, ["cat", "dog", "owl"])
+        >>> points = np.array([[1.0, 0.3], [1.0, -0.3], [-1.0, 0.0]])
+        >>> bool(l2_cpcc(points, np.arange(3), tree, leaves_only=True) < 1e-4)
+        True
     """
     embeddings, labels, mask = whole_batch(embeddings, labels, where, axis_name)
     grouping = prototypes.group(tree, labels, mask, leaves_only=leaves_only)

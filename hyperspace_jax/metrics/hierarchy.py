@@ -73,9 +73,10 @@ def cpcc(
 
     Examples:
         >>> paths = ["pet/cat", "pet/dog", "wild/owl"]
-        >>> tree = hx.LabelTree.from_paths(paths, ["cat", "dog", "owl"]) >>> points =
-        np.array([[1.0, 0.3], [1.0, -0.3], [-1.0, 0.0]]) >>> round(float(cpcc(points, ["cat", "dog",
-        "owl"], tree, metric="euclidean", leaves_only=True)), 4) 1.0
+        >>> tree = hx.LabelTree.from_paths(paths, ["cat", "dog", "owl"])
+        >>> points = np.array([[1.0, 0.3], [1.0, -0.3], [-1.0, 0.0]])
+        >>> round(cpcc(points, [0, 1, 2], tree, metric="euclidean", leaves_only=True), 4)
+        1.0
     """
     require(metric in ("poincare", "euclidean"), "metric", metric, '"poincare" or "euclidean"')
     require(c > 0, "c", c, "above 0")

@@ -48,8 +48,9 @@ def spectrum_gaps(eigenvalues: ArrayLike, tree: LabelTree) -> dict[int, tuple[in
 
     Examples:
         >>> paths = ["pet/cat", "pet/dog", "wild/owl"]
-        >>> tree = hx.LabelTree.from_paths(paths, ["cat", "dog", "owl"]) >>>
-        spectrum_gaps(np.array([9.0, 8.0, 2.0, 1.0]), tree)[1] (2, 4.0)
+        >>> tree = hx.LabelTree.from_paths(paths, ["cat", "dog", "owl"])
+        >>> spectrum_gaps(np.array([9.0, 8.0, 2.0, 1.0]), tree)[1]
+        (2, 4.0)
     """
     values = np.asarray(eigenvalues, float)
     values = np.maximum(values, _NOISE * values.max(initial=np.finfo(np.float32).tiny))

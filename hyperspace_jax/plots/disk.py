@@ -41,9 +41,9 @@ def poincare_disk(
 
     Examples:
         >>> paths = ["pet/cat", "pet/dog", "wild/owl"]
-        >>> tree = hx.LabelTree.from_paths(paths, ["cat", "dog", "owl"]) >>> points, labels =
-        np.random.default_rng(0).normal(size=(60, 2)), np.arange(60) % 3 >>> figure =
-        poincare_disk(points, labels, tree)
+        >>> tree = hx.LabelTree.from_paths(paths, ["cat", "dog", "owl"])
+        >>> points, labels = np.random.default_rng(0).normal(size=(60, 2)), np.arange(60) % 3
+        >>> figure = poincare_disk(points, labels, tree)
     """
     v, labels, midpoints = node_midpoints(embeddings, labels, tree, c)
     shown, nodes = scatter.sample(len(v)), list(midpoints)

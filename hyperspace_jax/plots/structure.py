@@ -38,9 +38,9 @@ def class_distances(
 
     Examples:
         >>> paths = ["pet/cat", "pet/dog", "wild/owl"]
-        >>> tree = hx.LabelTree.from_paths(paths, ["cat", "dog", "owl"]) >>> points, labels =
-        np.random.default_rng(0).normal(size=(60, 2)), np.arange(60) % 3 >>> figure =
-        class_distances(points, labels, tree)
+        >>> tree = hx.LabelTree.from_paths(paths, ["cat", "dog", "owl"])
+        >>> points, labels = np.random.default_rng(0).normal(size=(60, 2)), np.arange(60) % 3
+        >>> figure = class_distances(points, labels, tree)
     """
     _, _, midpoints = node_midpoints(embeddings, labels, tree, c)
     lineage = layout.layout(tree).ancestors

@@ -21,33 +21,45 @@ def _scripts_can_be_imported(monkeypatch):
 def test_the_pages_and_the_readme_say_what_the_result_files_do():
     import results_page
     import speed
+    from benchmarks import headlines
 
     assert (ROOT / "docs/results.md").read_text() == results_page.results()
-    assert results_page.headlines() in (ROOT / "README.md").read_text()
-    for table in results_page.accelerator_tables():
+    assert results_page.readme_table() in (ROOT / "README.md").read_text()
+    for table in headlines.accelerator_tables():
         assert table in (ROOT / "docs/accelerators.md").read_text()
     record = json.loads(speed.RECORD.read_text())
     assert speed.RECORD.with_suffix(".md").read_text() == speed.rendered(record)
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_a_verdict_is_welchs_test_on_the_seeds_own_figures(seed):
-    import result_files
-    import verdicts
+def test_a_verdict_follows_the_paired_t_test(seed):
+    import results_page
 
-    own, rival = np.random.default_rng(seed).normal([[51.5], [50]], size=(2, 3))
-    first, second = (result_files.parsed(f"{x.mean()} ± {x.std(ddof=1)}%") for x in (own, rival))
-    is_clear = stats.ttest_ind(own, rival, equal_var=False, alternative="greater").pvalue < 0.05
-    assert verdicts.beats("", first, {"rival": second}).holds == is_clear
-    assert verdicts.beats("", second, {"rival": first}, lower=True).holds == is_clear
-    assert not verdicts.beats("", first, {"rival": second, "twin": first}).holds
+    own, rival = np.random.default_rng(seed).normal([[50 + seed % 5 - 2], [50]], size=(2, 5))
+    low, high = stats.ttest_rel(own, rival).confidence_interval()
+    expected = (
+        "supported" if low > 0 else "contradicted at this scale" if high < 0 else "inconclusive"
+    )
+    found = results_page.compared("nmi", own, {"rival": rival})
+    assert found.verdict == expected and f"[{low:+.3f}, {high:+.3f}]" in found.ours
+    assert results_page.compared("nmi", rival, {"own": own}, lower=True).verdict == expected
+    assert results_page.compared("nmi", own, {"rival": rival, "twin": own}).verdict != "supported"
+    lenient = results_page.compared("nmi", own, {"rival": rival}, tolerance=0.01 - low)
+    assert lenient.verdict == "supported"
+
+
+def test_a_claim_of_a_range_needs_every_seed_in_it():
+    import results_page
+
+    verdicts = [results_page.within(k, 10, 10).verdict for k in ([10, 10], [10, 11], [9, 11])]
+    assert verdicts == ["supported", "inconclusive", "contradicted at this scale"]
 
 
 def test_a_figure_that_no_result_file_has_is_an_error():
-    import result_files
+    from benchmarks import headlines
 
     with pytest.raises(LookupError, match="0 cells"):
-        result_files.cell("losses", "", "arcface", "imagenet")
+        headlines.cell("speed", "", "arcface", "imagenet")
 
 
 def test_a_benchmarks_error_is_relative_and_a_nan_never_agrees():
@@ -94,15 +106,13 @@ def test_the_accelerator_benchmark_saves_its_parts_and_ends_in_time(tmp_path):
 
 
 @pytest.mark.long
-def test_the_full_scale_script_stops_in_time_and_goes_on_from_its_step(tmp_path):
-    random = np.random.default_rng(0)
-    images = random.integers(0, 256, (600, 32, 32, 3), np.uint8)
-    np.savez(tmp_path / "data.npz", x_train=images, y_train=np.arange(600) % 3)
-    command = [sys.executable, ROOT / "experiments/full_scale.py", "--minutes=1"]
-    command += ["--only=virtual_softmax", f"--workdir={tmp_path}", f"--data={tmp_path}/data.npz"]
-    command += ["--config.batch_size=4", "--config.model.channels=4,4", "--config.epochs=9999"]
+def test_a_sweep_under_timeout_saves_its_step_and_goes_on_from_it(tmp_path):
+    command = ["timeout", "45", sys.executable, "-m", "hyperspace_jax", "sweep"]
+    command += ["--config=distarc:digits", f"--workdir={tmp_path}", "--config.epochs=999999"]
+    command += ["--config.checkpoint.every_seconds=600", "--grid=loss.margin=0.1,0.2"]
     saved = []
     for _ in range(2):
-        assert subprocess.run(command, env=ONE_DEVICE, timeout=60).returncode == 75
-        saved.append(max(int(p.name) for p in tmp_path.glob("virtual_softmax/checkpoints/[0-9]*")))
+        assert subprocess.run(command, env=ONE_DEVICE, timeout=90).returncode == 124
+        (run,) = tmp_path.glob("*/seed=0")
+        saved.append(max(int(path.name) for path in run.glob("checkpoints/[0-9]*")))
     assert 0 < saved[0] < saved[1]

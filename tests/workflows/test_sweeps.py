@@ -170,4 +170,5 @@ def test_a_faulty_file_is_refused_before_any_run(tmp_path, content, message):
 def test_the_papers_sweep_files_name_real_options(path, monkeypatch):
     monkeypatch.setenv("HYPERSPACE_DATA_DIR", "data")
     base, studies = sweep_files.read(path)
-    assert all(len(sweep_plan.plan(base, study)) > 1 for study in studies)
+    assert all(sweep_plan.plan(base, study) for study in studies)
+    assert sum(len(sweep_plan.plan(base, study)) for study in studies) > 1

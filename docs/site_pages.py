@@ -1,0 +1,82 @@
+"""MkDocs hooks. The site keeps the repository's layout, so that one link works in both.
+
+They add the notebooks with their stored outputs, and an API reference of the names in api.md.
+"""
+
+import pydoc
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import nbformat
+from mkdocs.structure.files import File, Files
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = ("README.md", "CONTRIBUTING.md", "docs/**/*.md", "experiments/results/*.md")
+
+
+def on_config(config: Any) -> None:
+    sections = {name: pages for section in config.nav for name, pages in section.items()}
+    sections["Notebooks"] += [f"{name}.md" for name in _found("notebooks/*.ipynb")]
+    sections["API"] += [f"reference/{module}.md" for module in _public_names()]
+    sections["Measurements"] += _found(PAGES[-1])
+
+
+def on_files(files: Files, config: Any) -> Files:
+    kept = [file for file in files if file.src_dir != config.docs_dir]  # The theme's.
+    texts = {name: _read(name) for pattern in PAGES for name in _found(pattern)}
+    texts |= {f"{name}.md": "\n\n".join(_cells(name)) for name in _found("notebooks/*.ipynb")}
+    texts |= {f"reference/{module}.md": _reference(module) for module in _public_names()}
+    linked = {
+        (ROOT / name).parent.joinpath(target).resolve().relative_to(ROOT).as_posix()
+        for name, text in texts.items()
+        for target in re.findall(r"\]\((?!\w+:)([^)#]+)", text)
+    }
+    for name, text in texts.items():
+        kept.append(File.generated(config, name, content=text.replace(".ipynb)", ".ipynb.md)")))
+    for name in sorted(linked - texts.keys()):  # Pictures, and source files.
+        if (ROOT / name).is_file():
+            kept.append(File.generated(config, name, abs_src_path=str(ROOT / name)))
+    return Files(kept)
+
+
+def _found(pattern: str) -> list[str]:
+    return sorted(path.relative_to(ROOT).as_posix() for path in ROOT.glob(pattern))
+
+
+def _read(name: str) -> str:
+    return (ROOT / name).read_text(encoding="utf-8")
+
+
+def _cells(name: str) -> Iterator[str]:
+    for cell in nbformat.reads(_read(name), as_version=4).cells:
+        yield cell.source if cell.cell_type == "markdown" else f"```python\n{cell.source}\n```"
+        for output in cell.get("outputs", ()):
+            data = output.get("data", {"text/plain": output.get("text", "")})
+            if "image/png" in data:
+                yield f'<img alt="A plot" src="data:image/png;base64,{data["image/png"].strip()}">'
+            elif "text/html" in data:
+                yield re.sub("<table.*?>", "<table>", data["text/html"])
+            else:
+                yield f"```text\n{data['text/plain'].rstrip()}\n```"
+
+
+def _public_names() -> dict[str, list[str]]:
+    names: dict[str, list[str]] = {}
+    for module, cell in re.findall(r"^\| `(hx[\w.]*)` \| (.*?) \|", _read("docs/api.md"), re.M):
+        names.setdefault(module, []).extend(re.findall(r"\w+", cell))
+    return names
+
+
+def _reference(module: str) -> str:
+    classes = _read("docs/api.md").partition("## Classes")[2]
+    members = dict(re.findall(r"^\| `(\w+)` \| (.*?) \|", classes, re.M))
+    path = module.replace("hx", "hyperspace_jax", 1)
+    parts = [f"# {module}", pydoc.getdoc(pydoc.locate(path))]
+    for name in _public_names()[module]:
+        part = pydoc.locate(f"{path}.{name}")
+        shown = [*dict.fromkeys(re.findall(r"`(\w+)`", members.get(name, "")))]
+        options = f"    options:\n      members: {shown}\n" if shown else ""
+        parts.append(f"::: {part.__module__}.{name}\n{options}")
+    return "\n\n".join(parts)
