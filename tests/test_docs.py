@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_wine
 
+import hyperspace_jax as hx
 from hyperspace_jax.cli.parsing import parse
 from hyperspace_jax.workflows.sweeps import sweep_files, sweep_plan
 from tests.helpers import ONE_DEVICE, ROOT, public_names, run_python, tiny_config
