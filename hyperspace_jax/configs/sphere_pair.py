@@ -17,6 +17,9 @@ def vectors() -> ConfigDict:
     config = base.get_config()
     config.loss.name = "sphere_pair"
     config.pairs.examples_per_pair = 1
+    # With the paper's 0.05, examples between two clusters can count as a third.
+    config.clusters.tail_fraction = 0.1
+    config.checkpoint.changed_defaults = ("clusters.tail_fraction: 0.05 -> 0.1",)
     config.model.hidden = (256, 256)
     # Noise and decay keep the network from learning the pairs, and their slips, by heart.
     config.augment.neighbor_noise = 1.0

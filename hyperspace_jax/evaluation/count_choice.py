@@ -50,27 +50,18 @@ def choose_count(
         )
         reason = f"{estimate.reason} K = {count} best satisfies the {len(tested)} {kind} pairs."
     else:
+        # Clusters a right angle apart can share a dimension, so a knee can come too early.
         knee = min(estimate.count, most)
-        broken = functools.cache(lambda count: _broken(cut(count), pairs.train))
-        if (count := _beside(knee, broken, most)) == knee:
+        count = best_count(lambda count: -_broken(cut(count), pairs.train), knee, most, patience=3)
+        at_knee, at_best = _broken(cut(knee), pairs.train), _broken(cut(count), pairs.train)
+        if at_knee <= 2 * at_best + _CHANCE_PAIRS:
             return CountChoice(knee, True, estimate.curve)
         reason = (
-            f"No clear knee: the curve suggests K = {knee}, which breaks {broken(knee)} pairs, but "
-            f"K = {count} breaks {broken(count)}."
+            f"No clear knee: the curve suggests K = {knee}, which breaks {at_knee} pairs, but "
+            f"K = {count} breaks {at_best}."
         )
     warnings.warn(f"{reason} That K is used. It is rough, so give K if you know it.", stacklevel=2)
     return CountChoice(count, False, estimate.curve)
-
-
-def _beside(knee: int, broken: Callable[[int], int], most: int) -> int:
-    """The knee's K, unless another breaks clearly fewer pairs."""
-    # Clusters a right angle apart can share a dimension, so a knee can come too early.
-    larger = best_count(lambda count: -broken(count), knee, most, patience=3)
-    if broken(knee) > 2 * broken(larger) + _CHANCE_PAIRS:
-        return larger
-    # It comes too late where examples between two clusters take a dimension of their own.
-    smaller = max(knee - 1, 2)
-    return smaller if broken(knee) > broken(smaller) + _CHANCE_PAIRS else knee
 
 
 def _broken(clusters: np.ndarray, pairs: Pairs) -> int:

@@ -7,7 +7,6 @@ from sklearn import cluster, decomposition, preprocessing
 
 import hyperspace_jax as hx
 from hyperspace_jax.data.pairs import Constraints, Pairs
-from hyperspace_jax.evaluation import count_choice
 from hyperspace_jax.evaluation.count_choice import choose_count
 from tests.helpers import assert_close
 
@@ -73,23 +72,6 @@ def test_a_knee_that_comes_too_early_is_overruled_by_the_pairs():
     with pytest.warns(UserWarning, match="suggests K = 4.* K = 6 breaks 0"):
         choice = choose_count(octahedron, given, on_sphere=True, tail_fraction=0.05, seed=0)
     assert (choice.count, choice.is_knee) == (6, False)
-
-
-def test_a_knee_that_comes_too_late_is_overruled_by_the_pairs():
-    points, labels, _ = corners(6)
-    pairs = Pairs.from_table(hx.clustering.sample_pairs(np.minimum(labels, 4), 3000))
-    given = Constraints(pairs, pairs.take(slice(0)))
-    points[labels == 5] += points[labels == 4]  # One cluster in two parts, 45° apart.
-    assert (
-        count_choice._beside(
-            6,
-            lambda k: count_choice._broken(
-                hx.clustering.fit(points, k).assign(points), given.train
-            ),
-            20,
-        )
-        == 5
-    )
 
 
 @pytest.mark.parametrize("starts", [1, 7])
