@@ -18,6 +18,7 @@ from tests.helpers import ONE_DEVICE, ROOT, public_names, run_python, tiny_confi
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
+IN_CI = ("own_loop", "hac_ood")  # The other notebooks are long tests.
 QUICK = {"XLA_FLAGS": " ".join(f for f in os.environ["XLA_FLAGS"].split() if "xla_cpu" in f)}
 
 
@@ -117,7 +118,11 @@ def test_the_notebooks_are_stored_small_and_with_their_pictures(path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "path",
+    [pytest.param(p, marks=[pytest.mark.long] * (p.stem not in IN_CI)) for p in NOTEBOOKS],
+    ids=lambda p: p.name,
+)
 def test_the_notebooks_run_again(path, tmp_path):
     (name,) = set(re.findall(r"DATA_DIR'\]}/(\w+\.npz)", path.read_text()))
     if not Path(os.environ.get("HYPERSPACE_DATA_DIR", ""), name).exists():

@@ -106,7 +106,7 @@ class SweepTable:
             series = {"": (means[:, 0], spreads[:, 0])}
             ticks, places = tuple(names), tuple(self._rows.values())
         is_scale = all(type(at) in (int, float) for at in places) and len({*places}) == len(ticks)
-        across = self._column_axis or ", ".join(self._row_axes)
+        across = self._column_axis or ", ".join(a for a in self._row_axes if a != "case")
         return paper.lines(
             series, ticks, places if is_scale else None, across=across, up=self._metric, width=width
         )
