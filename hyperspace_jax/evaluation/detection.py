@@ -112,7 +112,8 @@ class Detection(Evaluator):
 
     def explored(self, subject: Subject, split: Split) -> dict[str, Any]:
         is_scored = self._scored and split is (subject.test or subject.val)
-        return {"ood_scores": next(iter(self._scored.values())).id_scores} if is_scored else {}
+        scores = next(iter(self._scored.values())).id_scores if is_scored else np.nan
+        return {"ood_scores": scores} if np.isfinite(scores).all() else {}
 
 
 def parts_of(key: str) -> tuple[str, str, str]:

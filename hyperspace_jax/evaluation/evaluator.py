@@ -231,13 +231,20 @@ def _store_for_exploring(
     (split, title), data = subject.shown(results), subject.dataset
     if len(split) < 2 or not np.isfinite(split.inputs).all():
         return
-    given: dict[str, Any] = {"ids": split.rows if split.ids is None else split.ids}
+    ids = split.rows if split.ids is None else split.ids
+    given: dict[str, Any] = {"embeddings": split.inputs, "ids": ids}
     if split.is_labelled:
         given |= {"labels": split.labels, "class_names": data.all_classes.names}
     raw = data.test if split is subject.test else data.val if split is subject.val else None
-    if raw and raw.inputs.dtype == np.uint8 and raw.inputs.shape[3:] in ((), (1,), (3,)):
-        given["images"] = raw.inputs if len(raw.inputs.shape) > 2 else None
+    if raw and _are_pictures(raw.inputs):
+        given["images"] = raw.inputs
     for evaluator in evaluators:
         given |= evaluator.explored(subject, split)
     given |= subject.distance
-    points.Points.sampled(split.inputs, _MOST_EXPLORED, title=title, **given).save(path)
+    points.Points.sampled(most=_MOST_EXPLORED, title=title, **given).save(path)
+
+
+def _are_pictures(inputs: np.ndarray) -> bool:
+    sides, colors = inputs.shape[1:3], inputs.shape[3:]
+    is_picture = len(sides) == 2 and max(sides) <= 8 * min(sides) and colors in ((), (1,), (3,))
+    return is_picture and inputs.dtype == np.uint8

@@ -60,7 +60,10 @@ class Hierarchy(Evaluator):
             yield "spectrum", plots.spectrum(metrics.spectrum(split.inputs), self.tree, title=title)
 
     def explored(self, subject: Subject, split: Split) -> dict[str, Any]:
-        return {"tree": self.tree, "c": self._c(subject)} if self._covers(split) else {}
+        if not self._covers(split):
+            return {}
+        tangents = np.asarray(clipped(split.inputs, self.ball.max_norm))
+        return {"embeddings": tangents, "tree": self.tree, "c": self._c(subject)}
 
     def _covers(self, split: Split) -> bool:
         """The tree has only the training classes."""

@@ -1,5 +1,6 @@
 """Folders of results. Each says what was asked of it, so that nothing else overwrites it."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -38,16 +39,16 @@ def refuse_taken(folder: Path, names: Iterable[str], owner: str) -> None:
         )
 
 
-def check_replaceable(path: Path, mark: str, kind: str) -> None:
-    """A file is replaced only if it has the mark of one that we wrote."""
-    if path.exists() and mark.encode() not in files.read_bytes(path):
+def check_replaceable(path: Path, pattern: str, kind: str) -> None:
+    """A file is replaced only if it starts as the regular expression says that ours do."""
+    if path.exists() and not re.match(pattern.encode(), files.read_bytes(path)):
         raise UserError(f"{path} exists, and is not {kind}. Remove it, or choose another name.")
 
 
-def check_page(path: Path, mark: str, kind: str) -> None:
+def check_page(path: Path, start: str, kind: str) -> None:
     if path.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"{path} would be an .html file. Give it a name that ends so.")
-    check_replaceable(path, mark, kind)
+    check_replaceable(path, re.escape(start), kind)
 
 
 def claimed(out: files.PathLike, kind: str, asked: dict[str, Any]) -> OutputFolder:

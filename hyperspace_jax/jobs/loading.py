@@ -22,6 +22,7 @@ from hyperspace_jax.objectives.pairwise import NTXent
 from hyperspace_jax.objectives.registry import LOSSES, predicts_classes, takes_pairs
 from hyperspace_jax.objectives.regularizers import REGULARIZERS
 from hyperspace_jax.registry import Registry, values
+from hyperspace_jax.registry.source import is_ours
 from hyperspace_jax.trees import LabelTree
 
 _SUPERVISIONS = (
@@ -67,7 +68,7 @@ def load(
         input_shape=dataset.input_shape,
         feature_names=dataset.feature_names,
         data_fingerprint=fingerprint,
-        loss_fingerprint=LOSSES.fingerprint(config.loss.name),
+        loss_fingerprint=_loss_fingerprint(config, stored),
         tree=inputs.load_tree(config, dataset.classes, tree, as_released=as_released),
         groups=dataset.groups,
         supervision=supervision.name,
@@ -118,6 +119,14 @@ def supervision_for(config: Config, pairs: pair_inputs.Given = None) -> Supervis
 
 def supervision_of(manifest: Manifest) -> Supervision:
     return next(kind for kind in _SUPERVISIONS if kind.name == manifest.supervision)
+
+
+def _loss_fingerprint(config: Config, stored: Manifest | None) -> str | None:
+    """The first release hashed the source of our own losses too, which has changed since."""
+    found = LOSSES.fingerprint(config.loss.name)
+    if found and stored and stored.reads_as_released and is_ours(config.loss.chosen().part):
+        return stored.loss_fingerprint or found
+    return found
 
 
 def _users_parts(config: Config) -> dict[str, str]:

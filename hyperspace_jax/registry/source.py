@@ -53,7 +53,9 @@ class _Walk:
         return module == self.module or (not self.as_released and _is_users(module))
 
     def _definition(self, value: Any) -> Iterator[str]:
-        if inspect.isfunction(value):
+        if is_ours(value):  # Its source changes between releases, and its results do not.
+            yield getattr(value, "__qualname__", type(value).__qualname__)
+        elif inspect.isfunction(value):
             yield from _code(value)
             yield from self.pieces(tuple(item for item in self._used(value) if item is not None))
         elif inspect.isclass(value):
@@ -85,11 +87,20 @@ class _Walk:
                 continue
 
 
+def is_ours(part: Any) -> bool:
+    """Such as one of our losses that a user has registered under another name."""
+    return _in_this_package(getattr(_unwrapped(part), "__module__", None))
+
+
+def _in_this_package(module: str | None) -> bool:
+    return str(module).partition(".")[0] == __name__.partition(".")[0]
+
+
 def _is_users(module: str | None) -> bool:
     """Whether it is neither ours nor an installed package's."""
     file = getattr(sys.modules.get(module or ""), "__file__", None) or "site-packages"
     is_installed = "-packages" in file or file.startswith(sysconfig.get_path("stdlib"))
-    return not (is_installed or str(module).partition(".")[0] == __name__.partition(".")[0])
+    return not (is_installed or _in_this_package(module))
 
 
 def _code(function: types.FunctionType) -> Iterator[str]:

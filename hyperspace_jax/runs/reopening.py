@@ -6,6 +6,7 @@ from typing import Any
 
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.registry import Registry
+from hyperspace_jax.registry.source import is_ours
 
 
 class Reopened:
@@ -26,7 +27,12 @@ class Reopened:
                 f'{workdir} was trained with the built-in {parts.kind} "{name}". Leave '
                 f"{parts.kind} (--{parts.kind}) out."
             )
-        if given and fingerprint and fingerprint != parts.fingerprint_of(given):
+        if (
+            given
+            and fingerprint
+            and not is_ours(given)
+            and fingerprint != parts.fingerprint_of(given)
+        ):
             changed = (
                 f'This {parts.kind}\'s code is not that of "{name}" when {workdir} was trained.'
             )

@@ -1,4 +1,5 @@
 import functools
+import json
 import sys
 
 import jax
@@ -179,3 +180,18 @@ def test_distarc_warns_when_embeddings_stay_short_of_their_spheres(tmp_path):
     with pytest.warns(UserWarning, match="have not reached their spheres"):
         run = hx.train(config, tmp_path, data=blobs())
     assert run.results["accuracy"] < 0.5 < run.results["accuracy_by_angle"]
+
+
+def test_one_of_our_losses_under_a_users_name_resumes_after_its_source_has_changed(tmp_path):
+    hx.register_loss("mine", functools.partial(hx.losses.cosface, scale=8.0))
+    config = tiny_config({"loss": {"name": "mine"}, "epochs": 1})
+    results = hx.train(config, tmp_path, data=blobs()).results
+    hx.register_loss("mine", functools.partial(hx.losses.arcface, margin=0.35, scale=8.0))
+    with pytest.raises(hx.UserError, match="another run"):
+        hx.train(config, tmp_path, data=blobs())
+
+    hx.register_loss("mine", functools.partial(hx.losses.cosface, scale=8.0))
+    content = json.loads((tmp_path / "run.json").read_text())
+    del content["reads_as_released"]
+    (tmp_path / "run.json").write_text(json.dumps(content | {"loss_fingerprint": "of old source"}))
+    assert hx.train(config, tmp_path, data=blobs()).results == results

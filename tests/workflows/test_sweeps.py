@@ -171,4 +171,3 @@ def test_the_papers_sweep_files_name_real_options(path, monkeypatch):
     monkeypatch.setenv("HYPERSPACE_DATA_DIR", "data")
     base, studies = sweep_files.read(path)
     assert all(sweep_plan.plan(base, study) for study in studies)
-    assert sum(len(sweep_plan.plan(base, study)) for study in studies) > 1

@@ -132,8 +132,8 @@ def test_the_command_writes_plots_at_column_width_and_replaces_only_its_own(swee
     pdf = paths[2].read_bytes()
     assert b"/MediaBox [ 0 0 234 " in pdf and b"/Type3" not in pdf  # 3.25 inches of 72 points.
     assert 'width="234pt"' in paths[3].read_text()
-    paths[0].write_text("My paper, which uses hyperspace_jax.")
-    assert main(command) == 2 and paths[0].read_text().startswith("My paper")
+    paths[0].write_text(paths[0].read_text() + "My paper goes on.\n")
+    assert main(command) == 2 and paths[0].read_text().endswith("goes on.\n")
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex, with booktabs")

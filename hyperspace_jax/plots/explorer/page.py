@@ -22,7 +22,9 @@ POLICY = (
     "default-src 'none'; img-src data: blob:; style-src 'unsafe-inline'; "
     "script-src 'unsafe-inline' 'unsafe-eval'"
 )
-_MARK = '<meta name="generator" content="hyperspace_jax explorer">'
+_START = (
+    '<!doctype html>\n<html lang="en">\n<meta name="generator" content="hyperspace_jax explorer">'
+)
 _MOST_POINTS = 20_000
 _METRICS = ("cosine", "euclidean", "poincare")
 
@@ -39,7 +41,7 @@ class Explorer:
         Args:
             path: An `.html` file.
         """
-        outputs.check_page(target := files.any_path(path), _MARK, "an explorer")
+        outputs.check_page(target := files.any_path(path), _START, "an explorer")
         files.make_folder(target.parent)
         files.write_text(target, self._page)
 
@@ -102,7 +104,7 @@ def explore(
     require(c is None or c > 0, "c", c, "above 0")
     require(tree is None or isinstance(tree, LabelTree), "tree", tree, "an hx.LabelTree")
     if path is not None:
-        outputs.check_page(files.any_path(path), _MARK, "an explorer")
+        outputs.check_page(files.any_path(path), _START, "an explorer")
     points = Points.sampled(
         embeddings,
         _MOST_POINTS,
@@ -133,5 +135,5 @@ def _page(points: Points) -> str:
     # With no "<" left, no label can end the element that holds the data.
     data = json.dumps(content.of(points), separators=(",", ":")).replace("<", r"\u003c")
     return string.Template(template).substitute(
-        mark=_MARK, policy=POLICY, data=data, plotly=plotly.get_plotlyjs(), script=script
+        start=_START, policy=POLICY, data=data, plotly=plotly.get_plotlyjs(), script=script
     )

@@ -116,7 +116,12 @@ def _named(
 
 def _numbers(values: Any, name: str) -> np.ndarray:
     if name == "ood_scores":
-        return checked_rows(_column(values, name)[:, None], name)[:, 0]
+        scores = _column(values, name)  # Not in float32, where confident examples would tie.
+        if scores.dtype.kind not in "iuf" or not np.isfinite(scores).all():
+            raise UserError(
+                f"{name} must be finite numbers. Leave out the examples that have none."
+            )
+        return scores
     plane = checked_rows(values, name)
     require(plane.shape[1] == 2, f"The shape of {name}", plane.shape, "[examples, 2]")
     return plane

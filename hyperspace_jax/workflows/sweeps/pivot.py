@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -18,12 +19,18 @@ from hyperspace_jax.io import files, formatting, outputs
 from hyperspace_jax.io.files import PathLike
 from hyperspace_jax.plots import paper
 from hyperspace_jax.registry import values
+from hyperspace_jax.registry.limits import Whole
 from hyperspace_jax.training.selection import Criterion
 from hyperspace_jax.workflows.sweeps import sweep_tables
 from hyperspace_jax.workflows.sweeps.sweep_tables import Table
 
 _MARK = "Made by hyperspace_jax.tabulate"
 _PICTURES = (".pdf", ".svg", ".png")
+# What we wrote, and nothing more: a paper into which the table was pasted has the mark too.
+_OWN_FILES = {
+    ".tex": rf"% {_MARK}.*\n\\begin{{tabular}}((?!\\end).*\n)+\\end{{tabular}}\n\Z",
+    ".md": rf"<!-- {_MARK} -->\n\n(\|.*\n)+\Z",
+} | dict.fromkeys(_PICTURES, f"(?s).*{_MARK}")
 _STATISTICS: dict[str, Callable[[Sequence[float]], float]] = {
     "mean": lambda found: statistics.fmean(found) if found else math.nan,
     "std": lambda found: statistics.stdev(found) if len(found) > 1 else math.nan,
@@ -96,7 +103,7 @@ class SweepTable:
             raise UserError("A plot shows one metric, and this table has several. Name one.")
         names, unit = [", ".join(row) for row in self._rows], self._columns[0].unit
         means, spreads = (
-            unit * self.to_frame(kind).to_numpy() if kind != "none" else self._nothing()
+            unit * np.transpose([self._each(column, kind) for column in self._columns])
             for kind in ("mean", self._spread)
         )
         if self._column_axis:
@@ -119,11 +126,11 @@ class SweepTable:
             width: The plot's, in inches.
         """
         targets = [files.any_path(path) for path in paths]
-        texts = {".tex": self.to_latex(), ".md": f"{self.to_markdown()}\n<!-- {_MARK} -->\n"}
+        texts = {".tex": self.to_latex(), ".md": f"<!-- {_MARK} -->\n\n{self.to_markdown()}"}
         for path in targets:
-            kinds = [*texts, *_PICTURES]
-            require(path.suffix.lower() in kinds, "The file", path.name, f"one of {listing(kinds)}")
-            outputs.check_replaceable(path, _MARK, "a table or a plot of a sweep")
+            kind = path.suffix.lower()
+            require(kind in _OWN_FILES, "The file", path.name, f"one of {listing(_OWN_FILES)}")
+            outputs.check_replaceable(path, _OWN_FILES[kind], "a table or a plot of a sweep")
         is_drawn = any(path.suffix.lower() in _PICTURES for path in targets)
         figure = self.plot(width=width) if is_drawn else None
         for path in targets:
@@ -136,9 +143,6 @@ class SweepTable:
     def _repr_html_(self) -> str:
         return formatting.as_html(self._shown())
 
-    def _nothing(self) -> Any:
-        return self.to_frame().to_numpy() * math.nan
-
     def _caption(self) -> str:
         seeds = sorted({len(found) for c in self._columns for found in c.cells.values() if found})
         count = f"{seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else seeds[0]
@@ -147,20 +151,21 @@ class SweepTable:
         return f"{self._metric or 'Metrics'}{by}: {over}."
 
     def _each(self, column: _Column, statistic: str) -> list[float]:
-        return [_STATISTICS[statistic](column.cells.get(row, ())) for row in self._rows]
+        of_seeds = _STATISTICS.get(statistic, lambda _: math.nan)  # The spread "none" has none.
+        return [of_seeds(column.cells.get(row, ())) for row in self._rows]
 
     def _shown(self) -> formatting.Rows:
-        # The space keeps a column's name from replacing a row's.
-        axes = [f"{axis} " for axis in self._row_axes]
+        # The spaces keep one heading from replacing another of the same name.
+        axes = [axis + " " * at for at, axis in enumerate(self._row_axes, start=1)]
         rows: list[dict[str, object]] = [dict(zip(axes, row, strict=True)) for row in self._rows]
         for column in self._columns:
             digits = (3 if column.unit == 1 else 1) if self._digits is None else self._digits
             means = [round(column.unit * mean, digits) for mean in self._each(column, "mean")]
             merits = [column.criterion.sign * mean for mean in means if math.isfinite(mean)]
-            spreads = self._each(column, self._spread) if self._spread != "none" else None
+            spreads = self._each(column, self._spread)
             for at, (row, mean) in enumerate(zip(rows, means, strict=True)):
                 text = "–" if math.isnan(mean) else f"{mean:.{digits}f}"
-                if spreads and math.isfinite(spreads[at]):
+                if math.isfinite(spreads[at]):
                     text += f" ± {column.unit * spreads[at]:.{digits}f}"
                 is_best = len(merits) > 1 and column.criterion.sign * mean == max(merits)
                 row[column.name] = formatting.Bold(text) if is_best else text
@@ -206,7 +211,7 @@ def tabulate(
         >>> table.save("table.tex", "plot.pdf")
     """
     require(spread in _SPREADS, "spread", spread, f"one of {listing(_SPREADS)}")
-    require(digits in (None, *range(16)), "digits", digits, "a whole number from 0 to 15")
+    digits = values.coerce("digits", digits, Whole | None)
     found = _chosen(sweep_tables.reopened(files.any_path(workdir)), table, workdir)
     asked = [metric] if isinstance(metric, str) else list(metric or found.shown[:1])
     criteria = [Criterion.of_any_split(spec) for spec in asked]

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from scipy import stats
 
-from hyperspace_jax.errors import UserError, suggest
+from hyperspace_jax.errors import UserError, listing, suggest
 from hyperspace_jax.evaluation import summary
 from hyperspace_jax.evaluation.detection import with_means
 from hyperspace_jax.io import files, formatting, outputs
@@ -105,7 +105,7 @@ class Table:
                 row[name] = summary.show(name, values) if values else ""
                 if name == shown[0] and any(p is not None for p in tested.values()):
                     row["p"] = "" if (p := tested[id(group)]) is None else f"{p:.2g}"
-            rows.append(row | ({"chosen": described(group.chosen)} if group.chosen else {}))
+            rows.append(row | ({"chosen": _described(group.chosen)} if group.chosen else {}))
         return rows
 
     def for_computing(self) -> list[dict[str, Any]]:
@@ -149,13 +149,16 @@ def reopened(root: Path) -> list[Table]:
         groups = []
         for row in rows:
             labels = {key: frozen(row[key]) for key in list(row)[: list(row).index("seeds")]}
-            has_no_winner = "failed trials" in row and not row["seeds"] and "chosen" not in row
-            count = 0 if has_no_winner else row["seeds"] + row.get("failed", 0)
+            failed = row.get("failed", 0)
+            has_no_winner = row.get("failed trials") == failed and not (
+                row["seeds"] or "chosen" in row
+            )
+            count = 0 if has_no_winner else row["seeds"] + failed
             found = {run: _results(root / run) for run in itertools.islice(runs, count)}
             results = {int(run.rpartition("=")[2]): own for run, own in found.items() if own}
             if len(results) < row["seeds"]:
-                lost = next(run for run, own in found.items() if not own)
-                raise UserError(f"{root / lost} has no results.json. Run the sweep again.")
+                lost = listing(run for run, own in found.items() if not own)
+                raise UserError(f"In {root}, {lost} has no results.json. Run the sweep again.")
             groups.append(Group(labels, results))
         shown = [key for row in rows for key in row]
         tables.append(Table(Study(name, metrics=list(map(glob.escape, shown))), groups))
@@ -233,12 +236,12 @@ def _plot(table: Table) -> Any:
     panels: dict[str, settings.Series] = {}
     for name in table.shown[: _MOST_PANELS if table.study.metrics else 1]:
         for group in table.groups:
-            series = panels.setdefault(name, {}).setdefault(described(group.rest), [])
+            series = panels.setdefault(name, {}).setdefault(_described(group.rest), [])
             series.append((group.labels[axis], list(group.values(name).values())))
     rates = [name for name in panels if summary.is_rate(name)]
     title = "" if table.study.name == Study.name else table.study.name
     return settings.by_setting(panels, "" if axis == "case" else axis, rates=rates, title=title)
 
 
-def described(chosen: Mapping[str, Any]) -> str:
+def _described(chosen: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}={value}" for name, value in chosen.items())
