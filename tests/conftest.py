@@ -35,7 +35,15 @@ from hyperspace_jax.ood.registry import DETECTORS
 from hyperspace_jax.training import programs
 from tests.helpers import blobs, tiny_config
 
+# The folders and files that `make test` leaves to `make test-slow`.
+_SLOW = ("launching/",)
 _MOST_MAPPINGS = 40_000  # Linux allows a process 65,530.
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.relative_to(Path(__file__).parent).as_posix().startswith(_SLOW):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)
