@@ -3,6 +3,7 @@ site_description: Metric learning, hyperbolic embeddings and out-of-distribution
 use_directory_urls: false  # So that the site opens from a disk, with no server.
 strict: true
 validation:
+  omitted_files: ignore
   anchors: warn
   unrecognized_links: warn
 hooks: [docs/site_pages.py]

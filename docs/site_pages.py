@@ -1,6 +1,7 @@
 """MkDocs hooks. The site keeps the repository's layout, so that one link works in both.
 
-They add the notebooks with their stored outputs, and an API reference of the names in api.md.
+They add the notebooks with their outputs, the linked source files, and an API reference of the
+names in api.md.
 """
 
 import pydoc
@@ -33,11 +34,14 @@ def on_files(files: Files, config: Any) -> Files:
         for name, text in texts.items()
         for target in re.findall(r"\]\((?!\w+:)([^)#]+)", text)
     }
-    for name, text in texts.items():
-        kept.append(File.generated(config, name, content=text.replace(".ipynb)", ".ipynb.md)")))
-    for name in sorted(linked - texts.keys()):  # Pictures, and source files.
-        if (ROOT / name).is_file():
+    for name in sorted(name for name in linked - texts.keys() if (ROOT / name).is_file()):
+        if (suffix := Path(name).suffix) in (".py", ".toml"):
+            texts[f"{name}.md"] = f"# {name}\n\n````{suffix[1:]}\n{_read(name)}````"
+        elif suffix != ".ipynb":
             kept.append(File.generated(config, name, abs_src_path=str(ROOT / name)))
+    for name, text in texts.items():
+        to_pages = re.sub(r"(\]\([^)]+\.(ipynb|py|toml))\)", r"\1.md)", text)
+        kept.append(File.generated(config, name, content=to_pages))
     return Files(kept)
 
 
@@ -74,7 +78,7 @@ def _reference(module: str) -> str:
     members = dict(re.findall(r"^\| `(\w+)` \| (.*?) \|", classes, re.M))
     path = module.replace("hx", "hyperspace_jax", 1)
     parts = [f"# {module}", pydoc.getdoc(pydoc.locate(path))]
-    for name in _public_names()[module]:
+    for name in sorted(_public_names()[module], key=str.lower):
         part = pydoc.locate(f"{path}.{name}")
         shown = [*dict.fromkeys(re.findall(r"`(\w+)`", members.get(name, "")))]
         options = f"    options:\n      members: {shown}\n" if shown else ""

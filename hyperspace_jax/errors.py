@@ -2,12 +2,22 @@
 
 import difflib
 import importlib
+import re
 from collections.abc import Iterable
 from types import ModuleType
+
+_TABLE_FLAGS = "--(label-column|id-column|ignore-columns|empty-cells)"
 
 
 class UserError(ValueError):
     """Bad input. The message says where it is, what was found and what to do."""
+
+    def __init__(self, *details: object) -> None:
+        super().__init__(*details)
+        # A traceback shows notes, and the command line does not.
+        for flag in dict.fromkeys(re.findall(_TABLE_FLAGS, str(self))):
+            name = flag.replace("-", "_")
+            self.add_note(f"In Python, --{flag} is data.{name} in a config, or else {name}=.")
 
 
 class DivergenceError(RuntimeError):

@@ -1,6 +1,7 @@
 """Checks named arrays (`x_train`, `y_train`, ...) and turns them into a data set."""
 
 import contextlib
+import os
 import re
 import warnings
 from collections.abc import Mapping, Sequence
@@ -216,10 +217,10 @@ def as_inputs(
         with np.errstate(over="ignore", invalid="ignore"):
             inputs = given if given.dtype == np.uint8 else given.astype(dtype, copy=False)
     except (TypeError, ValueError) as error:
-        raise UserError(
-            f"{where} is not an array of real numbers ({error}). Give features or pixels, with "
-            "every row of one shape."
-        ) from error
+        remedy = "Give features or pixels, with every row of one shape."
+        if isinstance(values, str | os.PathLike):
+            remedy = "Read the file first, as with pandas.read_csv, and give its examples."
+        raise UserError(f"{where} is not an array of real numbers ({error}). {remedy}") from error
     if integers and (inputs != given).any():
         raise UserError(
             f"{where} has the value {given[inputs != given][0]}, but this model is given integers "

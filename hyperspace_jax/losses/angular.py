@@ -33,7 +33,7 @@ def normface(
         weights: `[classes, dim]`. Only their directions count.
         labels: `[batch]` integers in `[0, classes)`.
         scale: s. It is fixed here, where the paper learns it.
-        precision: "bfloat16" rounds the factors of the other classes' logits, for speed.
+        precision: "bfloat16" speeds up the large matrix product on an accelerator.
 
     Returns:
         `[batch]` losses, in float32 or wider. A label out of range gives NaN.
@@ -66,7 +66,7 @@ def cosface(
         labels: `[batch]` integers in `[0, classes)`.
         margin: m.
         scale: s.
-        precision: "bfloat16" rounds the factors of the large product, for speed.
+        precision: "bfloat16" speeds up the large matrix product on an accelerator.
 
     Returns:
         `[batch]` losses, in float32 or wider. A label out of range gives NaN.
@@ -103,7 +103,7 @@ def arcface(
         labels: `[batch]` integers in `[0, classes)`.
         margin: m, in radians.
         scale: s.
-        precision: "bfloat16" rounds the factors of the large product, for speed.
+        precision: "bfloat16" speeds up the large matrix product on an accelerator.
 
     Returns:
         `[batch]` losses, in float32 or wider. A label out of range gives NaN.
@@ -137,7 +137,7 @@ def large_margin_softmax(
         labels: `[batch]` integers in `[0, classes)`.
         margin: m.
         blend: The weight of ψ, with cos θ as the rest. Training raises it from near 0.
-        precision: "bfloat16" rounds the factors of the other classes' logits, for speed.
+        precision: "bfloat16" speeds up the large matrix product on an accelerator.
 
     Returns:
         `[batch]` losses, in float32 or wider. A label out of range gives NaN.
@@ -168,7 +168,7 @@ def sphereface(
         labels: `[batch]` integers in `[0, classes)`.
         margin: m, a whole number.
         blend: The weight of ψ, with cos θ as the rest.
-        precision: "bfloat16" rounds the factors of the large product, for speed.
+        precision: "bfloat16" speeds up the large matrix product on an accelerator.
 
     Returns:
         `[batch]` losses, in float32 or wider. A label out of range gives NaN.
@@ -204,7 +204,7 @@ def noisy_softmax(
         labels: `[batch]` integers in `[0, classes)`.
         key: A JAX random key.
         noise: α.
-        precision: "bfloat16" rounds the factors of the large product, for speed.
+        precision: "bfloat16" speeds up the large matrix product on an accelerator.
 
     Returns:
         `[batch]` losses, in float32 or wider. A label out of range gives NaN.

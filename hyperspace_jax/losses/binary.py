@@ -39,7 +39,7 @@ def sphereface2(
         scale: r.
         positive_weight: λ.
         power: t, at least 1.
-        precision: "bfloat16" rounds the factors of the other classes' logits, for speed.
+        precision: "bfloat16" speeds up the large matrix product on an accelerator.
 
     Returns:
         `[batch]` losses, in float32 or wider. A label out of range gives NaN.

@@ -47,7 +47,7 @@ def cider(
         momentum: What a prototype keeps of itself for each example of its class.
         where: `[batch]`, false for examples to leave out.
         axis_name: The batch axis of your own `pmap` or `shard_map`, to see all devices' examples.
-        precision: "bfloat16" rounds the factors of the other classes' logits, for speed.
+        precision: "bfloat16" speeds up the large matrix product on an accelerator.
 
     Returns:
         A scalar, which can be negative. A label out of range gives NaN.

@@ -76,7 +76,7 @@ def hyperbolic_softmax(
         labels: `[batch]` integers in `[0, classes)`.
         offsets: `[classes]`, as for `hyperbolic_logits`.
         c: The ball's curvature is −c.
-        precision: "bfloat16" rounds the factors of the large product, for speed.
+        precision: "bfloat16" speeds up the large matrix product on an accelerator.
 
     Returns:
         `[batch]` losses, in float32 or wider. A label out of range gives NaN.

@@ -114,7 +114,7 @@ def triplet(
         c: With "poincare", the curvature is −c. By default it is 1.
         where: `[batch]`, false for examples to leave out.
         axis_name: The batch axis of your own `pmap` or `shard_map`, to see all devices' examples.
-        precision: "bfloat16" rounds the factors of the large product, for speed.
+        precision: "bfloat16" speeds up the large matrix product on an accelerator.
 
     Returns:
         A scalar, in float32 or wider.
@@ -173,7 +173,7 @@ def multi_similarity(
         c: With "poincare", the curvature is −c. By default it is 1.
         where: `[batch]`, false for examples to leave out.
         axis_name: The batch axis of your own `pmap` or `shard_map`, to see all devices' examples.
-        precision: "bfloat16" rounds the factors of the large product, for speed.
+        precision: "bfloat16" speeds up the large matrix product on an accelerator.
 
     Returns:
         A scalar, in float32 or wider.
@@ -226,7 +226,7 @@ def circle(
         metric: Only "sphere".
         where: `[batch]`, false for examples to leave out.
         axis_name: The batch axis of your own `pmap` or `shard_map`, to see all devices' examples.
-        precision: "bfloat16" rounds the factors of the large product, for speed.
+        precision: "bfloat16" speeds up the large matrix product on an accelerator.
 
     Returns:
         A scalar, in float32 or wider.
@@ -282,7 +282,7 @@ def ntxent(
         c: With "poincare", the curvature is −c. By default it is 1.
         where: `[batch]`, false for examples to leave out.
         axis_name: The batch axis of your own `pmap` or `shard_map`, to see all devices' examples.
-        precision: "bfloat16" rounds the factors of the large product, for speed.
+        precision: "bfloat16" speeds up the large matrix product on an accelerator.
 
     Returns:
         A scalar, in float32 or wider.

@@ -97,7 +97,7 @@ def proxy_anchor(
         c: With "poincare", the curvature is −c. By default it is 1.
         where: `[batch]`, false for examples to leave out.
         axis_name: The batch axis of your own `pmap` or `shard_map`, to see all devices' examples.
-        precision: "bfloat16" rounds the factors of the large product, for speed.
+        precision: "bfloat16" speeds up the large matrix product on an accelerator.
 
     Returns:
         A scalar, in float32 or wider.
@@ -155,7 +155,7 @@ def soft_triple(
         margin: It is taken off the true class's similarity.
         metric: "sphere", "euclidean" or "poincare", as for `contrastive`.
         c: With "poincare", the curvature is −c. By default it is 1.
-        precision: "bfloat16" rounds the factors of the large product, for speed.
+        precision: "bfloat16" speeds up the large matrix product on an accelerator.
 
     Returns:
         `[batch]` losses, in float32 or wider. A label out of range gives NaN.
@@ -195,7 +195,7 @@ def subcenter_arcface(
         labels: `[batch]` integers in `[0, classes)`.
         margin: m, in radians.
         scale: s.
-        precision: "bfloat16" rounds the factors of the large product, for speed.
+        precision: "bfloat16" speeds up the large matrix product on an accelerator.
 
     Returns:
         `[batch]` losses, in float32 or wider. A label out of range gives NaN.

@@ -61,7 +61,7 @@ def distarc(
         distance_weight: λ.
         resultant_weight: a.
         form: "paper" or "softmax".
-        precision: "bfloat16" rounds the factors of the other classes' logits, for speed.
+        precision: "bfloat16" speeds up the large matrix product on an accelerator.
 
     Returns:
         `[batch]` losses, in float32 or wider. A label out of range gives NaN.

@@ -31,7 +31,7 @@ def cross_entropy(
         weights: `[classes, dim]`.
         labels: `[batch]` integers in `[0, classes)`.
         bias: `[classes]`, or None for no bias.
-        precision: "bfloat16" rounds the factors of the other classes' logits, for speed.
+        precision: "bfloat16" speeds up the large matrix product on an accelerator.
 
     Returns:
         `[batch]` losses, in float32 or wider. A label out of range gives NaN.
@@ -65,7 +65,7 @@ def virtual_softmax(
         embeddings: `[batch, dim]`, of any float type.
         weights: `[classes, dim]`.
         labels: `[batch]` integers in `[0, classes)`.
-        precision: "bfloat16" rounds the factors of the other classes' logits, for speed.
+        precision: "bfloat16" speeds up the large matrix product on an accelerator.
 
     Returns:
         `[batch]` losses, in float32 or wider. A label out of range gives NaN.
@@ -103,7 +103,7 @@ def logit_norm(
         labels: `[batch]` integers in `[0, classes)`.
         bias: `[classes]`, b.
         temperature: T.
-        precision: "bfloat16" rounds the factors of the large product, for speed.
+        precision: "bfloat16" speeds up the large matrix product on an accelerator.
 
     Returns:
         `[batch]` losses, in float32 or wider. A label out of range gives NaN.

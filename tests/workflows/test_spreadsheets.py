@@ -170,3 +170,11 @@ def test_evaluate_and_ood_take_the_same_options(tmp_path):
     assert len(pd.read_csv(tmp_path / "f.csv")) == 240
     with pytest.raises(hx.UserError, match="--ignore-columns has no effect"):
         hx.evaluate(DATA, ignore_columns=["a"])
+
+
+def test_python_users_are_told_the_options_and_not_only_the_flags(tmp_path, finished_run):
+    (tmp_path / "sheet.csv").write_text("soil,ph\nloam,6\nclay,7\n")
+    with pytest.raises(hx.UserError, match=r"--label-column is data\.label_column"):
+        hx.train(hx.get_config("distarc:vectors"), tmp_path / "run", data=tmp_path / "sheet.csv")
+    with pytest.raises(hx.UserError, match="Read the file first"):
+        finished_run.predict("sheet.csv")

@@ -114,9 +114,13 @@ class SweepTable:
             ticks, places = tuple(names), tuple(self._rows.values())
         is_scale = all(type(at) in (int, float) for at in places) and len({*places}) == len(ticks)
         across = self._column_axis or ", ".join(a for a in self._row_axes if a != "case")
-        return paper.lines(
+        figure = paper.lines(
             series, ticks, places if is_scale else None, across=across, up=self._metric, width=width
         )
+        if unit == 100 and "error" not in self._columns[0].criterion.metric:
+            low, high = figure.axes[0].get_ylim()  # A wide interval can reach past any rate.
+            figure.axes[0].set_ylim(max(low, -2), min(high, 102))
+        return figure
 
     def save(self, *paths: PathLike, width: float = paper.COLUMN_WIDTH) -> None:
         """Writes the table or its plot. It replaces only a file that it wrote itself.
