@@ -110,8 +110,7 @@ class SphereFace2(NormFace):
             return None
         return (
             f"SphereFace2's margin needs wide angles, and {dim} dimensions have too little room "
-            f"for {classes} classes. Raise model.embedding_dim, or set loss.margin=0 and "
-            "loss.power=1."
+            f"for {classes} classes. Raise model.embedding_dim."
         )
 
     def _resting_bias(self, classes: int) -> float:
