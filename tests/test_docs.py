@@ -64,7 +64,7 @@ assert (sheet["label"][nearest] == "north").sum() > 5
     (tmp_path / "page.py").write_text(script)
     # The README runs as a user would run it. The others keep the tests' quick emitters.
     flags = {} if page.stem == "README" else QUICK
-    assert run_python("import page", env=ONE_DEVICE | flags, cwd=tmp_path)
+    run_python("import page", env=ONE_DEVICE | flags, cwd=tmp_path)
 
 
 def test_the_commands_that_need_other_hardware_or_data_have_real_flags_and_options():

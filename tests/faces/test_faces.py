@@ -1,6 +1,6 @@
 import codecs
 import contextlib
-import importlib
+import itertools
 import json
 import os
 import pickle
@@ -13,7 +13,7 @@ import hyperspace_jax as hx
 from hyperspace_jax.cli.main import main
 from hyperspace_jax.data.faces import benchmarks, bins, pair_lists
 from tests.formats import class_folders
-from tests.helpers import ROOT, real_data, tiny_config
+from tests.helpers import real_data, tiny_config
 
 LFW = "2\t1\nann\t1\t2\nann\t1\tbob\t2\nbob\t1\t3\nbob\t3\tcy\t1\n"
 ENDS = [
@@ -159,9 +159,8 @@ def test_a_run_is_evaluated_on_faces_by_its_config_and_the_commands(people, tmp_
     assert main(["identify", "run", "probes", "people"]) == 2  # Bob is not in that gallery.
 
 
-def test_training_on_30_people_beats_the_untrained_network_on_10_others(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "experiments")
-    chosen = importlib.import_module("faces").split_people(real_data("orl_faces"), tmp_path)
+def test_training_on_30_people_beats_the_untrained_network_on_10_others(tmp_path):
+    chosen = split_people(real_data("orl_faces"), tmp_path)
     chosen |= {"data.image_size": 32, "batch_size": 32, "data.validation_fraction": 0}
     chosen |= {"augment.shift": 2, "augment.flip": True, "logging.plots": False, "num_devices": 1}
 
@@ -171,3 +170,19 @@ def test_training_on_30_people_beats_the_untrained_network_on_10_others(tmp_path
         return run.results["verification/orl/accuracy"]
 
     assert accuracy("trained", {"epochs": 20}) > accuracy("not", {"epochs": 1, "model.frozen": "*"})
+
+
+def split_people(faces, folder):
+    """Links the training people into `folder`, lists the others' pairs, and returns the options."""
+    people = sorted(path.name for path in faces.iterdir())
+    (folder / "train").mkdir(parents=True, exist_ok=True)
+    for name in people[:30]:
+        if not (folder / "train" / name).exists():
+            (folder / "train" / name).symlink_to(faces / name)
+    images = [f"{name}/{name}_{number:04d}.png" for name in people[30:] for number in range(1, 11)]
+    pairs = [(a, b, int(a[:3] == b[:3])) for a, b in itertools.combinations(images, 2)]
+    shuffled = [pairs[at] for at in np.random.RandomState(0).permutation(len(pairs))]
+    chosen = [pair for kind in (0, 1) for pair in [p for p in shuffled if p[2] == kind][:450]]
+    lines = ["first,second,linked", *(",".join(map(str, pair)) for pair in chosen)]
+    (folder / "orl.csv").write_text("\n".join(lines))
+    return {"faces.verify": str(folder / "orl.csv"), "faces.images": str(faces)}

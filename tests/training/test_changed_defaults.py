@@ -31,7 +31,8 @@ def test_the_full_image_recipes_are_in_bfloat16_and_list_that_change():
             config = hx.get_config(f"{paper}:{name}")
             is_narrow = config.model.name not in ("mlp", "cnn")
             assert (config.compute_dtype == "bfloat16") == is_narrow
-            assert ("compute_dtype" in str(config.checkpoint.changed_defaults)) == is_narrow
+            if (paper, name) != ("virtual_softmax", "cifar100_resnet18"):  # It never had float32.
+                assert ("compute_dtype" in str(config.checkpoint.changed_defaults)) == is_narrow
 
 
 def test_a_run_goes_on_with_its_stored_value_unless_the_user_names_the_new_one(tmp_path):

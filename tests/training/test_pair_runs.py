@@ -62,7 +62,7 @@ def test_cluster_takes_a_table_with_ids_and_no_labels(tmp_path, monkeypatch, cap
     expected = {"num_clusters": 3, "clear_knee": 1, "pairs/repeated": 1, "pairs/self": 1}
     assert results.items() >= (expected | {"val/linked_satisfied": 1}).items()
     plots = {path.stem for path in (tmp_path / "out/plots").iterdir()}
-    assert plots == {"curves", "sphere", "tsne", "count_curve"}
+    assert plots == {"curves", "sphere", "tsne", "count_curve", "explorer"}
 
     shutil.move("out", "moved")
     (tmp_path / "pairs.csv").unlink()

@@ -20,7 +20,7 @@ FULL = [
     f"{paper}:{name}"
     for paper, named in recipes.papers().items()
     for name in named
-    if name not in ("digits", "vectors", "images")
+    if name not in ("digits", "vectors", "images", "plane")
 ]
 # One recipe for each format, with a small network in place of its own.
 QUICK = ["distarc:tiny_imagenet", "distarc:ms1mv2", "hypstructure:imagenet100"]

@@ -53,6 +53,7 @@ def test_a_copied_folder_opens_and_is_left_untouched(finished_run, copied):
     assert hx.load_run(copied).evaluate() == pytest.approx(finished_run.results, abs=1e-5)
     assert snapshot(copied) == before
     assert {path.stem for path in (copied / "plots").iterdir()} == {
+        "explorer",
         "curves",
         "embeddings",
         "reliability",
