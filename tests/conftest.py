@@ -41,7 +41,8 @@ _QUICK = (
     *("data/test_batches", "data/test_labels", "data/test_sources", "data/test_tabular"),
     *("geometry/test_euclidean", "geometry/test_sphere", "ood/test_hypercones"),
     *("losses/test_margins", "losses/test_pairs", "losses/test_reference"),
-    *("plots/test_canvas", "plots/test_plots", "stored/test_surface"),
+    *("plots/test_canvas", "plots/test_plots", "stored/", "geometry/test_lorentz"),
+    *("losses/test_metric_formulas", "training/test_step", "training/test_resume"),
     *("training/test_config", "training/test_runs", "test_docs", "test_package"),
     *("workflows/test_spreadsheets", "workflows/test_sweeps", "workflows/test_tabulate"),
 )
