@@ -58,10 +58,23 @@ def _paper(
     )
 
 
-def cifar100_resnet18() -> ConfigDict:
-    """ResNet-18 on CIFAR-100, with which Self-KD-Lib reports 78.54% against softmax's 76.24%."""
-    make = base.recipe(
-        "",
+_NARROW, _WIDE = (64, 96, 128), (96, 192, 384)
+_AUGMENTED = {"augment.shift": 4, "augment.flip": True}
+_FEW_HELD_OUT = {"data.validation_fraction": 0.01, "augment.flip": True}
+
+RECIPES = {
+    "digits": digits,
+    "vectors": vectors,
+    "images": images,
+    "mnist": _paper("MNIST", {"data.name": "mnist"}, (32, 32, 32), 64, 80, {}),
+    "svhn": _paper("SVHN", {"data.name": "svhn_cropped"}, _NARROW, 64, 80, {}),
+    "cifar10": _paper("CIFAR-10", {"data.name": "cifar10"}, _NARROW, 256, 120, {}),
+    "cifar100": _paper("CIFAR-100", {"data.name": "cifar100"}, _WIDE, 512, 120, {}),
+    "cifar100_augmented": _paper(
+        "augmented CIFAR-100", {"data.name": "cifar100"}, _WIDE, 512, 120, _AUGMENTED
+    ),
+    "cifar100_resnet18": base.recipe(
+        "ResNet-18 on CIFAR-100, with which Self-KD-Lib reports 78.54% against softmax's 76.24%.",
         paper={"loss.name": "virtual_softmax", "data.name": "cifar100"},
         ours={
             **base.resnet(18, "small"),
@@ -78,26 +91,7 @@ def cifar100_resnet18() -> ConfigDict:
             "schedule.warmup_fraction": 0.025,
             "logging.validate_every_epochs": 5,
         },
-    )
-    return make()
-
-
-_NARROW, _WIDE = (64, 96, 128), (96, 192, 384)
-_AUGMENTED = {"augment.shift": 4, "augment.flip": True}
-_FEW_HELD_OUT = {"data.validation_fraction": 0.01, "augment.flip": True}
-
-RECIPES = {
-    "digits": digits,
-    "vectors": vectors,
-    "images": images,
-    "mnist": _paper("MNIST", {"data.name": "mnist"}, (32, 32, 32), 64, 80, {}),
-    "svhn": _paper("SVHN", {"data.name": "svhn_cropped"}, _NARROW, 64, 80, {}),
-    "cifar10": _paper("CIFAR-10", {"data.name": "cifar10"}, _NARROW, 256, 120, {}),
-    "cifar100": _paper("CIFAR-100", {"data.name": "cifar100"}, _WIDE, 512, 120, {}),
-    "cifar100_augmented": _paper(
-        "augmented CIFAR-100", {"data.name": "cifar100"}, _WIDE, 512, 120, _AUGMENTED
     ),
-    "cifar100_resnet18": cifar100_resnet18,
     "imagenet32": _paper(
         "ImageNet32", {"data.name": "imagenet_resized/32x32"}, _WIDE, 512, 40, _FEW_HELD_OUT
     ),

@@ -5,14 +5,14 @@ from sklearn import preprocessing
 
 from hyperspace_jax.data.dataset import Split
 from hyperspace_jax.evaluation.evaluator import MOST_CLASSES, Evaluator, Metrics, Subject
+from hyperspace_jax.ood.passes import class_sums
 
 
 class Cosines(Evaluator):
     def on_split(self, subject: Subject, split: Split) -> Metrics:
         unit = preprocessing.normalize(split.inputs.astype(np.float64))
         _, classes, sizes = np.unique(split.labels, return_inverse=True, return_counts=True)
-        sums = np.zeros((len(sizes), unit.shape[1]))
-        np.add.at(sums, classes, unit)
+        sums = class_sums(unit, classes, len(sizes))
         # The square of a sum of unit vectors holds the cosines of all their pairs.
         own, own_pairs, found = np.sum(sums**2), np.sum(sizes**2), {}
         if own_pairs > len(unit):

@@ -70,8 +70,10 @@ class Points:
                 arrays[name] = _named(_column(part, name), name, class_names, tree)[rows]
             elif name == "ids":
                 arrays[name] = _column(part, name)[rows].astype(str)
+            elif name == "ood_scores":
+                arrays[name] = _scores(part, name)[rows]
             else:
-                arrays[name] = _numbers(part, name)[rows]
+                arrays[name] = _plane(part, name)[rows]
         return cls(len(x), title, metric, c, tree, x[rows], **arrays)
 
     def save(self, path: Path) -> None:
@@ -114,14 +116,14 @@ def _named(
     return (labels.astype(int) if is_whole else labels).astype(str)  # 3.0 is the class 3.
 
 
-def _numbers(values: Any, name: str) -> np.ndarray:
-    if name == "ood_scores":
-        scores = _column(values, name)  # Not in float32, where confident examples would tie.
-        if scores.dtype.kind not in "iuf" or not np.isfinite(scores).all():
-            raise UserError(
-                f"{name} must be finite numbers. Leave out the examples that have none."
-            )
-        return scores
+def _scores(values: Any, name: str) -> np.ndarray:
+    scores = _column(values, name)  # Not in float32, where confident examples would tie.
+    if scores.dtype.kind not in "iuf" or not np.isfinite(scores).all():
+        raise UserError(f"{name} must be finite numbers. Leave out the examples that have none.")
+    return scores
+
+
+def _plane(values: Any, name: str) -> np.ndarray:
     plane = checked_rows(values, name)
     require(plane.shape[1] == 2, f"The shape of {name}", plane.shape, "[examples, 2]")
     return plane
