@@ -50,7 +50,7 @@ next gradient. Those eight passes are 5.0 GB. With the convolutions that is 9 GB
 residual sums and the optimiser. Less would need kernels that fuse batch norm into the convolutions.
 """
 CIFAR = {
-    "distarc:cifar100": {},
+    "distarc:cifar100_resnet50": {},
     "distarc:cifar100_vit": {},
     "virtual_softmax:cifar100": {},
     "hypstructure:cifar100": {},

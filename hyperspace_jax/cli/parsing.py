@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import hyperspace_jax
-from hyperspace_jax import aliases
 from hyperspace_jax.errors import UserError
 
 _OVERRIDE = "--config."
@@ -137,8 +136,6 @@ def _add_sweep_flags(parser: argparse.ArgumentParser) -> None:
     add("--refit", action="store_true", help="train the final runs on the validation examples too")
     add("--seeds", nargs="+", metavar="0,1,2", help="default: the config's seed")
     add("--metrics", nargs="+", metavar="NAME", help="those to show; the first is tested")
-    for old, new in aliases.KEYWORDS["sweep"].items():
-        add(f"--{old}", dest=new, nargs="+", help=argparse.SUPPRESS)
     add("--job", metavar="I/N", help="do the share of job I, from 0, in an array of N")
 
 

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn import preprocessing
 
-from hyperspace_jax import aliases
 from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.geometry.numerics import checked_rows
 
@@ -54,7 +53,6 @@ class CountEstimate:
     reason: str
 
 
-@aliases.with_released_keywords
 def infer_count(
     embeddings: ArrayLike, cannot_link: ArrayLike, *, tail_fraction: float = 0.05
 ) -> CountEstimate:

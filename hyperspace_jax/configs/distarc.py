@@ -6,8 +6,7 @@ row.
 
 The authors always fine-tune a pretrained network, as the `_resnet50` and `_vit` recipes do. Their
 iResNet-50's ImageNet weights have no public source, so timm's ResNet-50 stands in for it. Their
-ViT-B is CLIP's ViT-B/32, and ours is ImageNet's ViT-B/16. The recipes with no such ending have the
-iResNet-50 itself, for your own weights in `model.pretrained`. Without those it starts from scratch.
+ViT-B is CLIP's ViT-B/32, and ours is ImageNet's ViT-B/16.
 """
 
 from ml_collections import ConfigDict
@@ -69,14 +68,6 @@ _PAPER = {
     "optimizer.name": "sgd",
     "optimizer.weight_decay": 5e-4,
 }
-_IRESNET = (
-    {"model.name": "iresnet50", "model.input_size": 112},
-    {
-        "optimizer.learning_rate": 0.02,
-        "optimizer.clip_norm": 5.0,
-        "schedule.warmup_fraction": 0.02,
-    },
-)
 _RESNET = (
     {"model.input_size": 112, "optimizer.learning_rate": 1e-3, "schedule.name": "constant"},
     {
@@ -157,7 +148,6 @@ RECIPES = {
     "vectors": vectors,
     "images": images,
     "plane": plane,
-    **{name: _objects(name, "iResNet-50", _IRESNET) for name in _OBJECTS},
     **{f"{name}_resnet50": _objects(name, "a pretrained ResNet-50", _RESNET) for name in _OBJECTS},
     **{f"{name}_vit": _objects(name, "ViT-B", _VIT) for name in _OBJECTS},
     "casia_webface": _faces(

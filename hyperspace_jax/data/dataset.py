@@ -23,7 +23,7 @@ class Split:
     labels: np.ndarray  # [examples], int32 class indices; all −1 where the data has no labels.
     rows: np.ndarray | None = None  # [examples]: each one's position in the split as it was given.
     ids: np.ndarray | None = None  # [examples], if the data names them.
-    # A table's id column and ignored columns, by their own names, which outputs repeat.
+    # A table's ignored columns, by their own names, which outputs repeat.
     carried: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     def __len__(self) -> int:

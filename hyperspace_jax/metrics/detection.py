@@ -5,11 +5,9 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hyperspace_jax import aliases
 from hyperspace_jax.errors import UserError, require
 
 
-@aliases.with_released_keywords
 def auroc(id_scores: ArrayLike, ood_scores: ArrayLike) -> float:
     """The chance that an OOD example scores above an in-distribution one. A tie counts half.
 
@@ -29,7 +27,6 @@ def auroc(id_scores: ArrayLike, ood_scores: ArrayLike) -> float:
     return float(roc_auc_score(*as_one_list(id_scores, ood_scores, "ood")))
 
 
-@aliases.with_released_keywords
 def aupr(id_scores: ArrayLike, ood_scores: ArrayLike, *, positive: str = "ood") -> float:
     """Average precision in finding the OOD examples ("ood"), or the in-distribution ones ("id").
 
@@ -50,7 +47,6 @@ def aupr(id_scores: ArrayLike, ood_scores: ArrayLike, *, positive: str = "ood") 
     return float(average_precision_score(*as_one_list(id_scores, ood_scores, positive)))
 
 
-@aliases.with_released_keywords
 def fpr95(id_scores: ArrayLike, ood_scores: ArrayLike, *, positive: str = "id") -> float:
     """The false positive rate at the threshold that finds 95% of the positive class.
 

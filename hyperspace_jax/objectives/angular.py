@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flax import nnx
 from scipy import optimize, special
 
-from hyperspace_jax import aliases, losses
+from hyperspace_jax import losses
 from hyperspace_jax.errors import require
 from hyperspace_jax.geometry import sphere
 from hyperspace_jax.losses.binary import adjusted
@@ -103,7 +103,6 @@ class SphereFace2(NormFace):
         cosines = sphere.pairwise_cosine(embeddings, self.weights[...])
         return self.scale * adjusted(cosines, self.power)
 
-    @aliases.with_released_keywords
     def advice(self, metrics: Mapping[str, float]) -> str | None:
         classes, dim = self.weights.classes, self.weights.shape[1]
         if dim > 3 or classes <= 2 * dim or metrics["accuracy"] > 0.9:

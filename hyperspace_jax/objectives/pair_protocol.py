@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +10,6 @@ import numpy as np
 from flax import nnx
 from jax.typing import ArrayLike
 
-from hyperspace_jax import aliases
 from hyperspace_jax.models.mlp import MLP
 from hyperspace_jax.models.task import Task
 
@@ -31,13 +29,6 @@ class PairObjective(nnx.Module):
     on_sphere: bool = False
     needs_pretraining: bool = False
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        for old, new in aliases.METHODS.items():
-            for method in (vars(cls)[name] for name in (old, new) if name in vars(cls)):
-                setattr(cls, old, method)
-                setattr(cls, new, method)
-
     def pair_loss(self, first: jax.Array, second: jax.Array, linked: jax.Array) -> jax.Array:
         """`[pairs]` losses, from two `[pairs, dim]` embeddings and `[pairs]` booleans."""
         raise NotImplementedError
@@ -52,8 +43,6 @@ class PairObjective(nnx.Module):
             key: New at each step, and the same after a resume.
         """
         return jnp.zeros(())
-
-    row_loss = example_loss
 
     def scores(self, embeddings: jax.Array) -> jax.Array:
         """`[examples, task.num_clusters]`, if the loss assigns examples itself. It then needs K."""

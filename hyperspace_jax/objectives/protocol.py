@@ -8,8 +8,6 @@ from collections.abc import Mapping
 import jax
 from flax import nnx
 
-from hyperspace_jax import aliases
-
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Batch:
@@ -76,7 +74,6 @@ class Objective(nnx.Module):
         """The `(weights, bias)` of a linear classifier, for detectors. With None, one is fitted."""
         return None
 
-    @aliases.with_released_keywords
     def advice(self, metrics: Mapping[str, float]) -> str | None:
         """A warning for the user, if the final validation metrics show a known failure."""
         return None

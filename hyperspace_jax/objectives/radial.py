@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from hyperspace_jax import aliases
 from hyperspace_jax.errors import require
 from hyperspace_jax.geometry import sphere
 from hyperspace_jax.losses import radial
@@ -105,7 +104,6 @@ class DistArc(Objective):
     def proxies(self) -> jax.Array:
         return radial.distarc_proxies(self.weights[...], radii=self.current_radii())
 
-    @aliases.with_released_keywords
     def advice(self, metrics: Mapping[str, float]) -> str | None:
         by_distance, by_angle = metrics["accuracy"], metrics["accuracy_by_angle"]
         if by_angle - by_distance < _COLLAPSE:

@@ -79,6 +79,8 @@ class _Losses(Registry):
 
     def check(self, name: str, part: Any) -> None:
         super().check(name, part)
+        if hasattr(part, "row_loss"):  # Its term would be left out in silence.
+            raise UserError(f'The loss "{name}" has a method "row_loss". Call it example_loss.')
         base = PairObjective if takes_pairs(part) else Objective
         of_labels = ("loss", "scores") if predicts_classes(part) else ("loss",)
         for method in ("pair_loss",) if takes_pairs(part) else of_labels:

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from hyperspace_jax import aliases, metrics
+from hyperspace_jax import metrics
 from hyperspace_jax.errors import require
 from hyperspace_jax.metrics import checks
 from hyperspace_jax.metrics.detection import as_one_list
@@ -20,7 +20,6 @@ from hyperspace_jax.plots.canvas import LITERAL, Canvas, class_colors, literal_l
 _GRID = 400
 
 
-@aliases.with_released_keywords
 def score_histograms(
     id_scores: ArrayLike,
     ood_scores: Mapping[str, ArrayLike],
@@ -99,7 +98,6 @@ def roc_curves(scores: Mapping[str, tuple[ArrayLike, ArrayLike]], *, title: str 
     return figure
 
 
-@aliases.with_released_keywords
 def detector_contour(
     detector: Detector,
     embeddings: ArrayLike,

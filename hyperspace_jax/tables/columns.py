@@ -57,7 +57,7 @@ def sort(table: Table, label: str, own_id: str | None, roles: Roles) -> Columns:
             )
         else:
             found.features.append(at)
-    if ID in table.columns and not (known or roles.as_released):  # Our outputs repeat the ids.
+    if ID in table.columns and not (known or roles.as_released):  # A copy is no feature.
         ids = table.column(ID)
         for at in [at for at in found.features if _starts(table, at) == ids[:2]]:
             if len(ids) >= _FEWEST_ROWS and table.column(at) == ids:

@@ -63,7 +63,6 @@ def read(
         arrays["id_train"] = np.array(
             cells if roles.as_released or table.is_typed else _unescaped(cells)
         )
-        ignored = ignored if table.columns[chosen] in ("", columns.ID) else [chosen, *ignored]
     arrays["carried_train"] = {
         table.headers[at]: np.array(table.column(at), object) for at in ignored
     }

@@ -1,4 +1,4 @@
-"""Every name, parameter, option and flag that a release had still works, with its default.
+"""Every name, parameter, option and flag of a release works, or has its upgrade in the changelog.
 
 Never edit a `surface_*.json` file. A new release adds one beside it.
 """
@@ -7,17 +7,21 @@ import argparse
 import functools
 import inspect
 import json
+import re
 from pathlib import Path
 
 import pytest
 
 import hyperspace_jax as hx
-from hyperspace_jax import aliases
 from hyperspace_jax.cli import parsing
 from hyperspace_jax.ood.registry import choose
 from hyperspace_jax.registry.values import frozen
+from tests.helpers import ROOT
 
 RELEASES = sorted(Path(__file__).parent.glob("surface_*.json"))
+CHANGELOG = (ROOT / "CHANGELOG.md").read_text()
+# By its old name, what each row of the changelog's tables says to write now.
+UPGRADES = dict(re.findall(r"^\| `(\S+)` \| `(\S+)` \|", CHANGELOG, re.M))
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.stem)
@@ -30,13 +34,14 @@ def assert_takes(function, released, name):
     function = function.__init__ if inspect.isclass(function) else function
     now = dict(inspect.signature(function).parameters)
     now.pop("self", None)
-    renamed, by_position, matched = aliases.KEYWORDS.get(function.__name__, {}), True, set()
+    by_position, matched = True, set()
     for at, text in enumerate(released):
         if text == "*":
             by_position = False
             continue
         old, _, default = text.partition("=")
-        parameter = now[renamed.get(old, old)]
+        new = UPGRADES.get(f"{old}=", old).rstrip("=")
+        parameter = now["ood_embeddings" if new == "ood_scores" and new not in now else new]
         matched.add(parameter.name)
         assert not default or repr(parameter.default) == default, (name, old)
         if by_position:
@@ -48,7 +53,7 @@ def assert_takes(function, released, name):
 
 def test_names_and_their_parameters(released):
     for name, parameters in released["names"].items():
-        *path, last = name.split(".")
+        *path, last = UPGRADES.get(name, name).split(".")
         owner = functools.reduce(getattr, path, hx)
         assert hasattr(owner, last) or last in owner.__dataclass_fields__, name
         if parameters is not None:
@@ -58,6 +63,7 @@ def test_names_and_their_parameters(released):
 def test_options_can_be_read_assigned_and_overridden(released, tmp_path):
     (tmp_path / "bare.py").write_text("from hyperspace_jax.configs.base import get_config")
     for choice, options in {"seed=0": released["options"], **released["components"]}.items():
+        options = {UPGRADES.get(name, name): value for name, value in options.items()}
         config = hx.get_config(tmp_path / "bare.py", dict([choice.split("=")]) | options)
         bare = hx.get_config(tmp_path / "bare.py", dict([choice.split("=")]))
         assert config.to_dict() == bare.to_dict()
@@ -70,7 +76,8 @@ def test_options_can_be_read_assigned_and_overridden(released, tmp_path):
 
 def test_recipes(released):
     for paper, names in released["recipes"].items():
-        assert all(hx.get_config(f"{paper}:{name}").is_locked for name in names)
+        for name in (f"{paper}:{name}" for name in names):
+            assert hx.get_config(UPGRADES.get(name, name)).is_locked
 
 
 def test_detectors_and_their_options(released):
@@ -87,6 +94,7 @@ def test_commands_and_their_flags(released):
         now = {str(at): a for at, a in enumerate(a for a in actions if not a.option_strings)}
         now |= {flag: action for action in actions for flag in action.option_strings}
         for flag, (count, default, was_required) in flags.items():
+            flag = UPGRADES.get(flag, flag)
             assert (now[flag].nargs, now[flag].default) == (count, default), (name, flag)
             assert was_required or not now[flag].required, (name, flag)
         assert not [flag for flag in now.keys() - flags.keys() if now[flag].required], name

@@ -23,7 +23,7 @@ FULL = [
     if name not in ("digits", "vectors", "images", "plane")
 ]
 # One recipe for each format, with a small network in place of its own.
-QUICK = ["distarc:tiny_imagenet", "distarc:ms1mv2", "hypstructure:imagenet100"]
+QUICK = ["distarc:tiny_imagenet_resnet50", "distarc:ms1mv2", "hypstructure:imagenet100"]
 SMALL = {"model.name": "cnn", "model.channels": (2,) * 4, "model.embedding_dim": 8}
 SMALL |= {"model.pretrained": None, "model.frozen": ()}
 

@@ -65,17 +65,17 @@ def test_predict_and_flag_keep_their_columns_and_add_the_users(trained, tmp_path
     run_command("predict", run, sheet, "--out", tmp_path / "p.csv", "--empty-cells=drop")
     found, kept = pd.read_csv(tmp_path / "p.csv"), SHEET.dropna().reset_index(drop=True)
     assert list(found)[:2] == ["id", "label"] and list(found)[-3:] == [
-        "Patient",
+        "is_ood",
         "Notes, free",
         "score",
     ]
-    assert found.iloc[:, -3:].equals(kept[list(found)[-3:]]) and found["id"].equals(kept["Patient"])
+    assert found.iloc[:, -2:].equals(kept[list(found)[-2:]]) and found["id"].equals(kept["Patient"])
 
     run_command("flag", run / "detectors" / "hac.npz", sheet, "--out", tmp_path / "f.csv")
     found = pd.read_csv(tmp_path / "f.csv")
     assert list(found) == [
         *("id", "score", "is_ood", "cone_label", "cone_row", "cone_id"),
-        *("Patient", "Notes, free", "score (given)"),
+        *("Notes, free", "score (given)"),
     ]
     in_cones = found.dropna()
     assert in_cones["cone_id"].tolist() == SHEET["Patient"][in_cones["cone_row"]].tolist() != []
@@ -98,7 +98,7 @@ def test_neighbours_are_named_and_a_querys_columns_are_matched_by_name(tmp_path)
     nearest = distances.argsort(axis=1)[:, :2].ravel()
     assert found["neighbor_id"].tolist() == WHOLE["Patient"][nearest].tolist()
     assert found["neighbor_Notes, free"].tolist() == WHOLE["Notes, free"][nearest].tolist()
-    assert found["Patient"].tolist() == WHOLE["Patient"].repeat(2).tolist()
+    assert found["id"].tolist() == WHOLE["Patient"].repeat(2).tolist()
     np.testing.assert_allclose(found["distance"], np.sort(distances)[:, :2].ravel(), atol=1e-6)
 
     queries = "--queries", saved(WHOLE[["c", "b", "a"]][5:8], tmp_path / "q.csv")

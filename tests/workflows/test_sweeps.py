@@ -111,7 +111,7 @@ data.name = "$HERE/blobs.npz"
 same = {{}}
 """)
     flags = ["sweep", str(tmp_path / "s.toml"), f"--workdir={tmp_path / 'out'}"]
-    assert main([*flags, "--config.epochs=1", "--figures=accuracy"]) == 1
+    assert main([*flags, "--config.epochs=1", "--metrics=accuracy"]) == 1
     assert "failed.txt" in capsys.readouterr().err
     assert len(list(tmp_path.glob("out/*/*/run.json"))) == 2  # The two tables share a run.
     written = {

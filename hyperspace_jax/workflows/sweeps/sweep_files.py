@@ -7,7 +7,6 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from hyperspace_jax import aliases
 from hyperspace_jax.config import options, recipes
 from hyperspace_jax.config.table import PARTS
 from hyperspace_jax.errors import UserError, suggest
@@ -62,7 +61,6 @@ def read(
 
 
 def _checked(table: Mapping[str, Any], where: str, *others: str) -> dict[str, Any]:
-    table = aliases.current(table, aliases.KEYWORDS["sweep"])
     for key, value in table.items():
         if key not in _KINDS:
             raise UserError(f'{where}: "{key}" is unknown. {suggest(key, [*_KINDS, *others])}')
@@ -75,7 +73,7 @@ def _checked(table: Mapping[str, Any], where: str, *others: str) -> dict[str, An
                 f'{where}: "{value}" names code, and a sweep file never runs any. Pass --config '
                 "with a Python file that registers your own part, and use that name here."
             )
-    return table
+    return dict(table)
 
 
 def _leaves(content: Any, name: str = "") -> Iterator[tuple[str, Any]]:

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
-from hyperspace_jax import aliases
 from hyperspace_jax.config import options
 from hyperspace_jax.config.table import Config
 from hyperspace_jax.data import sources
@@ -45,7 +44,6 @@ class Outcome(NamedTuple):
     waiting: int  # Runs that are left to the array's other jobs.
 
 
-@aliases.with_released_keywords
 def sweep(
     config: ConfigDict | Mapping[str, Any] | files.PathLike,
     workdir: files.PathLike,
