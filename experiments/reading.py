@@ -13,7 +13,7 @@ from reporting import report
 
 import hyperspace_jax as hx
 from hyperspace_jax.tables import tabular
-from hyperspace_jax.tables.roles import Roles
+from hyperspace_jax.tables.column_spec import Roles
 
 METHOD = """
 The CPU time, in seconds, to read a file and one that is ten times as large. Each is the least of

@@ -20,7 +20,7 @@ from hyperspace_jax.evaluation import summary
 from hyperspace_jax.evaluation.detection import parts_of
 from hyperspace_jax.io import files
 from hyperspace_jax.registry.values import as_flag
-from hyperspace_jax.workflows.sweeps import sweep_tables
+from hyperspace_jax.sweeps import sweep_tables
 
 SWEEPS = ROOT / "experiments" / "sweeps"
 CLAIMS = tomllib.loads((ROOT / "experiments" / "claims.toml").read_text(encoding="utf-8"))

@@ -4,8 +4,8 @@ from reporting import ROOT, report
 
 import hyperspace_jax as hx
 from hyperspace_jax.io import files
+from hyperspace_jax.sweeps import sweep_plan
 from hyperspace_jax.workflows import dry_run
-from hyperspace_jax.workflows.sweeps import sweep_plan
 
 METHOD = """
 **Compiled, not run.** Each row is `hyperspace dry-run` for one training step, and its results are

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hyperspace_jax import clustering, geometry, losses, metrics, miners, ood, plots
-    from hyperspace_jax.config.recipes import get_config
     from hyperspace_jax.data.augment import register_augmentation
     from hyperspace_jax.errors import DivergenceError, UserError
     from hyperspace_jax.evaluation.registry import register_evaluator
@@ -19,22 +18,23 @@ if TYPE_CHECKING:
     from hyperspace_jax.objectives.regularizers import register_regularizer
     from hyperspace_jax.optim.optimizers import register_optimizer
     from hyperspace_jax.optim.schedules import register_schedule
+    from hyperspace_jax.options.recipes import get_config
     from hyperspace_jax.runs.run import Run, load_run
+    from hyperspace_jax.sweeps.pivot import SweepTable, tabulate
+    from hyperspace_jax.sweeps.sweeping import sweep
     from hyperspace_jax.trees import LabelTree
     from hyperspace_jax.workflows.backbone import Backbone, load_backbone
     from hyperspace_jax.workflows.detectors import compare_detectors
     from hyperspace_jax.workflows.estimator import SpherePairClustering
     from hyperspace_jax.workflows.evaluating import evaluate
     from hyperspace_jax.workflows.reports import report
-    from hyperspace_jax.workflows.sweeps.pivot import SweepTable, tabulate
-    from hyperspace_jax.workflows.sweeps.sweeping import sweep
     from hyperspace_jax.workflows.trainer import train
 
 __version__ = "0.1.0"
 
 # The public names that each module defines.
 _HOMES = {
-    "config.recipes": ("get_config",),
+    "options.recipes": ("get_config",),
     "data.augment": ("register_augmentation",),
     "errors": ("DivergenceError", "UserError"),
     "evaluation.registry": ("register_evaluator",),
@@ -51,8 +51,8 @@ _HOMES = {
     "workflows.estimator": ("SpherePairClustering",),
     "workflows.evaluating": ("evaluate",),
     "workflows.reports": ("report",),
-    "workflows.sweeps.pivot": ("tabulate", "SweepTable"),
-    "workflows.sweeps.sweeping": ("sweep",),
+    "sweeps.pivot": ("tabulate", "SweepTable"),
+    "sweeps.sweeping": ("sweep",),
     "workflows.trainer": ("train",),
 }
 __all__ = ["clustering", "geometry", "losses", "metrics", "miners", "ood", "plots"]

@@ -28,11 +28,11 @@ import numpy as np
 import pytest
 
 import hyperspace_jax as hx
-from hyperspace_jax.config.table import PARTS
+from hyperspace_jax.distributed import programs
 from hyperspace_jax.evaluation.registry import EVALUATORS
 from hyperspace_jax.objectives.regularizers import REGULARIZERS
 from hyperspace_jax.ood.registry import DETECTORS
-from hyperspace_jax.training import programs
+from hyperspace_jax.options.table import PARTS
 from tests.helpers import blobs, tiny_config
 
 # The folders and files that `make test` runs. It leaves the others to `make test-slow`.

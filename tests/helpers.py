@@ -18,10 +18,10 @@ import pytest
 from flax import nnx
 
 import hyperspace_jax as hx
-from hyperspace_jax.config import options
 from hyperspace_jax.jobs import inputs, job, loading
 from hyperspace_jax.jobs.supervised import FromLabels
 from hyperspace_jax.models.registry import MODELS
+from hyperspace_jax.options import checking
 from hyperspace_jax.runs import checkpoints
 
 ROOT = Path(__file__).parents[1]
@@ -79,7 +79,7 @@ def in_small_blocks(fewest=8):
 
 
 def no_kept_programs():
-    return mock.patch("hyperspace_jax.training.programs._kept", collections.OrderedDict())
+    return mock.patch("hyperspace_jax.distributed.programs._kept", collections.OrderedDict())
 
 
 def on_a_small_device(capacity=2**22):
@@ -146,11 +146,11 @@ def model(name, shape, dim, **options):
 
 
 def loaded(config, data, tree=None, pairs=None):
-    return loading.load(options.checked(config), data, tree, pairs)
+    return loading.load(checking.checked(config), data, tree, pairs)
 
 
 def labelled_dataset(chosen, data):
-    return inputs.load_dataset(options.checked(chosen), data, FromLabels())
+    return inputs.load_dataset(checking.checked(chosen), data, FromLabels())
 
 
 def prepared(config, data, tree=None, pairs=None):

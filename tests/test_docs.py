@@ -13,7 +13,7 @@ from sklearn.datasets import load_wine
 
 import hyperspace_jax as hx
 from hyperspace_jax.cli.parsing import parse
-from hyperspace_jax.workflows.sweeps import sweep_files, sweep_plan
+from hyperspace_jax.sweeps import sweep_files, sweep_plan
 from tests.helpers import ONE_DEVICE, ROOT, public_names, run_python, tiny_config
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]

@@ -29,10 +29,10 @@ LAYERS = [
     "objectives",
     "training",
     "evaluation",
-    "config",
+    "options",
     "configs jobs",
     "runs",
-    "workflows",
+    "sweeps workflows",
     "cli",
 ]
 

@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.contests import Contest, Work
 
 import hyperspace_jax as hx
-from hyperspace_jax.training import programs
+from hyperspace_jax.distributed import programs
 
 
 def runs(plots: bool, is_first: bool, examples: int) -> Work:

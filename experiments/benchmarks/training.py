@@ -12,10 +12,10 @@ import numpy as np
 from benchmarks.contests import Contest, Work, torch_beside_jax
 
 import hyperspace_jax as hx
-from hyperspace_jax.config import options
 from hyperspace_jax.distributed.blocks import spans
 from hyperspace_jax.jobs import loading
 from hyperspace_jax.jobs.job import Job, prepare
+from hyperspace_jax.options import checking
 from hyperspace_jax.runs.folder import RunFolder
 from hyperspace_jax.runs.saving import fit
 from hyperspace_jax.training.callbacks import Callback
@@ -31,7 +31,7 @@ PLAIN = {"schedule.name": "constant", "schedule.warmup_fraction": 0, "data.stand
 def job_on(
     recipe: str, changes: dict[str, Any], data: tuple[np.ndarray, np.ndarray], tree: Any = None
 ) -> Job:
-    return prepare(*loading.load(options.checked(hx.get_config(recipe, changes)), data, tree))
+    return prepare(*loading.load(checking.checked(hx.get_config(recipe, changes)), data, tree))
 
 
 def job_on_noise(recipe: str, changes: dict[str, Any], shape: tuple[int, ...]) -> Job:

@@ -10,15 +10,18 @@ from typing import Any
 from ml_collections import ConfigDict
 
 import hyperspace_jax as hx
-from hyperspace_jax.config import options
 from hyperspace_jax.distributed import hosts
 from hyperspace_jax.errors import FailedRunsError, UserError, listing, require
 from hyperspace_jax.evaluation import summary
 from hyperspace_jax.io import files, formatting
+from hyperspace_jax.options import checking
 from hyperspace_jax.registry import values
 from hyperspace_jax.registry.values import split_list
 from hyperspace_jax.runs.folder import RunFolder
-from hyperspace_jax.tables.roles import Roles
+from hyperspace_jax.sweeps import sweep_tables, sweeping
+from hyperspace_jax.sweeps.sweep_plan import Base, Study
+from hyperspace_jax.sweeps.sweep_runs import FAILURE
+from hyperspace_jax.tables.column_spec import Roles
 from hyperspace_jax.workflows import applying, catalog, evaluating, reports
 from hyperspace_jax.workflows import dry_run as dry_runs
 from hyperspace_jax.workflows.comparison import compare_runs
@@ -28,9 +31,6 @@ from hyperspace_jax.workflows.faces import evaluate_faces
 from hyperspace_jax.workflows.flagging import flag_rows
 from hyperspace_jax.workflows.grouping import cluster_rows
 from hyperspace_jax.workflows.neighbors import list_neighbors
-from hyperspace_jax.workflows.sweeps import sweep_tables, sweeping
-from hyperspace_jax.workflows.sweeps.sweep_plan import Base, Study
-from hyperspace_jax.workflows.sweeps.sweep_runs import FAILURE
 
 _OF_TABLES = ("label_column", "id_column", "ignore_columns", "empty_cells")
 
@@ -164,7 +164,7 @@ def sweep(flags: Namespace) -> str:
         config = flags.config and hx.get_config(flags.config)
         base, studies = sweeping.from_file(flags.file, study, flags.data, config, _overrides(flags))
     elif flags.config:
-        recipe = options.resolve(hx.get_config(flags.config))
+        recipe = checking.resolve(hx.get_config(flags.config))
         base, studies = Base(recipe, _overrides(flags)), [study]
     else:
         raise UserError("Give a sweep file, or --config. See `hyperspace sweep --help`.")

@@ -1,11 +1,11 @@
-"""What the papers' recipes start from. `config/table.py` explains every option."""
+"""What the papers' recipes start from. `options/table.py` explains every option."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from hyperspace_jax.config import recipes, table
+from hyperspace_jax.options import recipes, table
 
 Recipe = Callable[[], ConfigDict]
 

@@ -12,7 +12,7 @@ from hyperspace_jax.data import arrays, folders, opening
 from hyperspace_jax.data.images import Framing, Images
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.tables import tabular
-from hyperspace_jax.tables.roles import USUAL, Roles
+from hyperspace_jax.tables.column_spec import USUAL, Roles
 
 
 @dataclasses.dataclass(frozen=True)

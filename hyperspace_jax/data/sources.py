@@ -15,7 +15,7 @@ from hyperspace_jax.data.dataset import Split, hold_out
 from hyperspace_jax.errors import UserError, listing
 from hyperspace_jax.io import files, npz
 from hyperspace_jax.tables import frames, tabular
-from hyperspace_jax.tables.roles import USUAL, Roles
+from hyperspace_jax.tables.column_spec import USUAL, Roles
 
 DIGITS = "digits"
 _FILES = "an .npz, .npy, .csv, .tsv, .xlsx, .parquet or .rec file"

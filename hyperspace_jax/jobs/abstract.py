@@ -8,8 +8,6 @@ import numpy as np
 from flax import nnx
 from jax.sharding import Mesh
 
-from hyperspace_jax.config.manifest import Manifest
-from hyperspace_jax.config.table import Config
 from hyperspace_jax.data import known
 from hyperspace_jax.data.dataset import Dataset, Split
 from hyperspace_jax.data.pairs import Constraints, Pairs
@@ -17,6 +15,8 @@ from hyperspace_jax.errors import UserError
 from hyperspace_jax.jobs import image_inputs, inputs, job, loading
 from hyperspace_jax.jobs import learner as learners
 from hyperspace_jax.labels import Classes
+from hyperspace_jax.options.manifest import Manifest
+from hyperspace_jax.options.table import Config
 from hyperspace_jax.training.state import Learner, abstract_state
 from hyperspace_jax.trees import reading
 

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from hyperspace_jax.clustering.assignment import sample
-from hyperspace_jax.config.table import Config
 from hyperspace_jax.data.augment import augment
 from hyperspace_jax.data.images import Images
 from hyperspace_jax.data.opening import require_pixels
 from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.geometry import neighbors
 from hyperspace_jax.models.encoder import Encoder
+from hyperspace_jax.options.table import Config
 from hyperspace_jax.registry import described
 
 Augmenter = Callable[[jax.Array, jax.Array], jax.Array]  # (key, inputs) -> inputs

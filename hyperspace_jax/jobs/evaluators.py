@@ -4,7 +4,6 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from hyperspace_jax.config.manifest import Manifest
 from hyperspace_jax.data.dataset import Dataset
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.evaluation import detectors, registry
@@ -14,6 +13,7 @@ from hyperspace_jax.evaluation.hierarchy import Hierarchy
 from hyperspace_jax.evaluation.registry import EVALUATORS
 from hyperspace_jax.jobs import face_inputs
 from hyperspace_jax.jobs.loading import supervision_of
+from hyperspace_jax.options.manifest import Manifest
 
 _SWITCHED = ("probes", "kmeans", "retrieval")
 

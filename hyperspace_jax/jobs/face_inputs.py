@@ -1,12 +1,12 @@
 """The face benchmarks that a config names."""
 
-from hyperspace_jax.config.table import Config
 from hyperspace_jax.data import sources
 from hyperspace_jax.data.faces import benchmarks
 from hyperspace_jax.data.reader import Reader
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.evaluation.faces import Faces
 from hyperspace_jax.io import files
+from hyperspace_jax.options.table import Config
 
 
 def with_whole_paths(config: Config) -> Config:

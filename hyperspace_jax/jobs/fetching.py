@@ -3,13 +3,13 @@
 import warnings
 from pathlib import Path
 
-from hyperspace_jax.config.manifest import Manifest
-from hyperspace_jax.config.table import Config
 from hyperspace_jax.data import known, sources, tfds_preparing
 from hyperspace_jax.distributed import hosts, meeting
 from hyperspace_jax.errors import UserError, listing
 from hyperspace_jax.io import files
 from hyperspace_jax.jobs.image_inputs import name_of_set
+from hyperspace_jax.options.manifest import Manifest
+from hyperspace_jax.options.table import Config
 
 Missing = dict[tuple[str, str | None], str]  # Why, by a set's name and `data.tfds_dir`.
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from hyperspace_jax.config.table import Config
 from hyperspace_jax.data import arrays, opening, sources
 from hyperspace_jax.data.images import Framing, Images, Listed
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.models import weight_files
-from hyperspace_jax.tables.roles import USUAL, Roles
+from hyperspace_jax.options.table import Config
+from hyperspace_jax.tables.column_spec import USUAL, Roles
 
 _FOR_FILES = ("data.image_size", "data.center_crop")
 

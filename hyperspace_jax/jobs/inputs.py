@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from hyperspace_jax.config.manifest import Manifest, roles_in
-from hyperspace_jax.config.table import Config
 from hyperspace_jax.data import arrays, class_splits, opening, sources
 from hyperspace_jax.data.dataset import NO_CLASSES, Dataset, filled, with_validation
 from hyperspace_jax.data.images import Framing
@@ -17,8 +15,10 @@ from hyperspace_jax.jobs import fetching, image_inputs
 from hyperspace_jax.jobs.supervision import BY_CLASS, Supervision
 from hyperspace_jax.labels import Classes, as_labels
 from hyperspace_jax.models.registry import MODELS
+from hyperspace_jax.options.manifest import Manifest, roles_in
+from hyperspace_jax.options.table import Config
 from hyperspace_jax.registry import values
-from hyperspace_jax.tables.roles import USUAL, Roles
+from hyperspace_jax.tables.column_spec import USUAL, Roles
 from hyperspace_jax.trees import LabelTree, layout, reading
 
 Data = Any  # A name, a path, arrays named as in an .npz file, a data frame, `(x, y)`, or an array.

@@ -8,8 +8,6 @@ import numpy as np
 from flax import nnx
 from jax.sharding import Mesh
 
-from hyperspace_jax.config.manifest import EVALUATING, Manifest
-from hyperspace_jax.config.table import Config
 from hyperspace_jax.data.dataset import Dataset
 from hyperspace_jax.distributed import meshes
 from hyperspace_jax.evaluation.evaluator import Subject
@@ -20,8 +18,10 @@ from hyperspace_jax.jobs.loading import supervision_of
 from hyperspace_jax.jobs.origin import Origin
 from hyperspace_jax.models.inference import Network
 from hyperspace_jax.objectives import heads
-from hyperspace_jax.optim.descent import Descent
 from hyperspace_jax.optim.optimizers import RATE_POWERS
+from hyperspace_jax.optim.spec import Descent
+from hyperspace_jax.options.manifest import EVALUATING, Manifest
+from hyperspace_jax.options.table import Config
 from hyperspace_jax.training.stages import Phase, Regime, Stage
 from hyperspace_jax.training.state import Learner, TrainState, initial_state
 

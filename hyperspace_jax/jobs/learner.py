@@ -11,9 +11,8 @@ import numpy as np
 from flax import nnx
 from jax.sharding import Mesh
 
-from hyperspace_jax.config.manifest import Manifest
-from hyperspace_jax.config.table import Config
 from hyperspace_jax.data.images import Images
+from hyperspace_jax.distributed import programs
 from hyperspace_jax.jobs import image_inputs
 from hyperspace_jax.models.adapter import Adapter
 from hyperspace_jax.models.encoder import Encoder, Preprocessing
@@ -22,7 +21,8 @@ from hyperspace_jax.models.layers import Block
 from hyperspace_jax.models.registry import MODELS
 from hyperspace_jax.objectives import Decoder, PairObjective, heads, registry
 from hyperspace_jax.objectives.regularizers import REGULARIZERS, Regularizers
-from hyperspace_jax.training import programs
+from hyperspace_jax.options.manifest import Manifest
+from hyperspace_jax.options.table import Config
 from hyperspace_jax.training.state import arrays_of, with_state
 
 _PRETRAINING_STEPS = 2000

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from hyperspace_jax.config.manifest import Manifest
-from hyperspace_jax.config.table import PARTS, Config
 from hyperspace_jax.data import opening, sources
 from hyperspace_jax.data.dataset import Dataset
 from hyperspace_jax.distributed import meeting
@@ -21,6 +19,8 @@ from hyperspace_jax.jobs.supervision import Supervision
 from hyperspace_jax.objectives.pairwise import NTXent
 from hyperspace_jax.objectives.registry import LOSSES, predicts_classes, takes_pairs
 from hyperspace_jax.objectives.regularizers import REGULARIZERS
+from hyperspace_jax.options.manifest import Manifest
+from hyperspace_jax.options.table import PARTS, Config
 from hyperspace_jax.registry import Registry, values
 from hyperspace_jax.registry.source import is_ours
 from hyperspace_jax.trees import LabelTree

@@ -8,10 +8,10 @@ from typing import Any
 from flax import nnx
 from jax.sharding import Mesh
 
-from hyperspace_jax.config.manifest import Manifest
-from hyperspace_jax.config.table import DEFAULTS, Config
 from hyperspace_jax.data.images import Framing
 from hyperspace_jax.errors import UserError, listing
+from hyperspace_jax.options.manifest import Manifest
+from hyperspace_jax.options.table import DEFAULTS, Config
 from hyperspace_jax.training.state import Learner
 
 _INHERITED = ("model.pretrained", "model.input_size", "data.standardize")

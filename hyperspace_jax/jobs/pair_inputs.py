@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from hyperspace_jax import clustering
-from hyperspace_jax.config.table import Config
 from hyperspace_jax.data import constraints, given_pairs
 from hyperspace_jax.data.dataset import Dataset
 from hyperspace_jax.data.pairs import Constraints, Pairs
 from hyperspace_jax.errors import UserError
+from hyperspace_jax.options.table import Config
 
 Given = Any  # A path, `[pairs, 3]` values, or `GivenPairs`.
 

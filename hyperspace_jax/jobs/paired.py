@@ -9,8 +9,6 @@ import numpy as np
 from jax.sharding import Mesh
 
 from hyperspace_jax.clustering.assignment import check_count, sample
-from hyperspace_jax.config.manifest import Manifest
-from hyperspace_jax.config.table import Config
 from hyperspace_jax.data.batches import PairBatches
 from hyperspace_jax.data.dataset import Dataset
 from hyperspace_jax.data.pairs import Pairs
@@ -23,6 +21,8 @@ from hyperspace_jax.jobs.augmenting import Augmenter, make_augmenter
 from hyperspace_jax.jobs.supervision import BY_CLASS, LEAST_EPOCHS, Lazy, Supervision, steps_for
 from hyperspace_jax.objectives import Batch, PairObjective
 from hyperspace_jax.objectives.pair_protocol import assigns_clusters
+from hyperspace_jax.options.manifest import Manifest
+from hyperspace_jax.options.table import Config
 from hyperspace_jax.training.stages import Phase
 from hyperspace_jax.training.state import Learner
 from hyperspace_jax.training.step import LossFunction, Metrics

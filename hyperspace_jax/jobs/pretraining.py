@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from hyperspace_jax.config.table import Config
 from hyperspace_jax.data.batches import ShuffledBatches
 from hyperspace_jax.data.dataset import Split
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.jobs.learner import pretraining_steps
 from hyperspace_jax.models.mlp import MLP
+from hyperspace_jax.options.table import Config
 from hyperspace_jax.training.stages import Phase
 from hyperspace_jax.training.state import Learner
 from hyperspace_jax.training.step import Metrics

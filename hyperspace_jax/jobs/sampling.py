@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from hyperspace_jax.config.table import Config
 from hyperspace_jax.data.batches import BalancedBatches, ShuffledBatches
 from hyperspace_jax.data.dataset import Split
 from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.jobs.augmenting import crops_on_host
+from hyperspace_jax.options.table import Config
 
 _FEW_POSITIVES = 0.25  # The fraction of anchors that have one.
 

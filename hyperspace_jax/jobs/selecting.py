@@ -4,12 +4,12 @@ import dataclasses
 import warnings
 from collections.abc import Callable
 
-from hyperspace_jax.config.manifest import Manifest
 from hyperspace_jax.distributed import hosts
 from hyperspace_jax.errors import UserError, suggest
 from hyperspace_jax.evaluation.evaluator import Metrics, Subject, evaluate
 from hyperspace_jax.jobs import evaluators
 from hyperspace_jax.jobs.loading import supervision_of
+from hyperspace_jax.options.manifest import Manifest
 from hyperspace_jax.training.selection import VALIDATION, Criterion
 from hyperspace_jax.training.stages import Stage
 from hyperspace_jax.training.state import TrainState, is_finite

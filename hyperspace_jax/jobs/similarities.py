@@ -4,8 +4,6 @@ import warnings
 
 from jax.sharding import Mesh
 
-from hyperspace_jax.config.manifest import Manifest
-from hyperspace_jax.config.table import Config
 from hyperspace_jax.data.dataset import Dataset
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.evaluation.classification import Embedder
@@ -15,6 +13,8 @@ from hyperspace_jax.jobs.supervised import FromLabels
 from hyperspace_jax.jobs.supervision import Lazy
 from hyperspace_jax.models.registry import MODELS
 from hyperspace_jax.objectives.pairwise import Pairwise
+from hyperspace_jax.options.manifest import Manifest
+from hyperspace_jax.options.table import Config
 from hyperspace_jax.training.stages import Phase
 from hyperspace_jax.training.state import Learner
 

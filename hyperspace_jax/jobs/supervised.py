@@ -9,8 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from hyperspace_jax.config.manifest import Manifest
-from hyperspace_jax.config.table import DEFAULTS, Config
 from hyperspace_jax.data.dataset import Dataset, Split
 from hyperspace_jax.distributed import meshes
 from hyperspace_jax.errors import UserError
@@ -23,6 +21,8 @@ from hyperspace_jax.jobs.augmenting import Augmenter, make_augmenter
 from hyperspace_jax.jobs.supervision import Lazy, Supervision, steps_for
 from hyperspace_jax.objectives import Batch, Task, heads, outcomes
 from hyperspace_jax.objectives.spaces import curvature_of
+from hyperspace_jax.options.manifest import Manifest
+from hyperspace_jax.options.table import DEFAULTS, Config
 from hyperspace_jax.training.selection import VALIDATION, fitted_value
 from hyperspace_jax.training.stages import Phase
 from hyperspace_jax.training.state import Learner

@@ -6,12 +6,12 @@ from typing import Any
 
 from jax.sharding import Mesh
 
-from hyperspace_jax.config.manifest import Manifest
-from hyperspace_jax.config.table import Config
 from hyperspace_jax.data.batches import Batches
 from hyperspace_jax.data.dataset import Dataset
 from hyperspace_jax.evaluation.evaluator import Evaluator, Predictor
 from hyperspace_jax.io.outputs import OutputFolder
+from hyperspace_jax.options.manifest import Manifest
+from hyperspace_jax.options.table import Config
 from hyperspace_jax.training.stages import Phase
 from hyperspace_jax.training.state import Learner
 

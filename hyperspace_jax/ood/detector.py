@@ -26,7 +26,7 @@ from hyperspace_jax.ood.protocol import DeviceScorer, Scorer
 from hyperspace_jax.ood.registry import DETECTORS, can_share
 from hyperspace_jax.ood.shaping import Shaper
 from hyperspace_jax.tables import matching, tabular
-from hyperspace_jax.tables.roles import Roles
+from hyperspace_jax.tables.column_spec import Roles
 
 # Version 2 adds files that share their training embeddings. Any other is still written as version
 # 1, which earlier releases open.

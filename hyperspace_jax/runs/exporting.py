@@ -5,10 +5,10 @@ from typing import Any
 
 import jax
 
-from hyperspace_jax.config.manifest import Manifest
 from hyperspace_jax.distributed import hosts
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.io import files
+from hyperspace_jax.options.manifest import Manifest
 
 _PLATFORMS = ("cpu", "cuda", "tpu")
 

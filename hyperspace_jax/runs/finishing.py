@@ -3,12 +3,12 @@
 import dataclasses
 import warnings
 
-from hyperspace_jax.config.manifest import Manifest
 from hyperspace_jax.data.dataset import Dataset
 from hyperspace_jax.evaluation.curves import Curves
 from hyperspace_jax.evaluation.evaluator import evaluate
 from hyperspace_jax.jobs import evaluators
 from hyperspace_jax.jobs.job import Job
+from hyperspace_jax.options.manifest import Manifest
 from hyperspace_jax.runs.folder import RunFolder
 from hyperspace_jax.runs.metrics_log import TensorBoard
 from hyperspace_jax.training.state import TrainState

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from hyperspace_jax.config.manifest import FORMAT_VERSION, Manifest
 from hyperspace_jax.data.pairs import Constraints
 from hyperspace_jax.distributed import hosts
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.io import files, formatting, locks
 from hyperspace_jax.io.outputs import OUTPUTS, OutputFolder, refuse_taken
 from hyperspace_jax.jobs.loading import supervision_of
+from hyperspace_jax.options.manifest import FORMAT_VERSION, Manifest
 from hyperspace_jax.runs import checkpoints
 
 _CACHE_SECONDS = 65.0  # NFS and gcsfuse may go on denying a new file for up to a minute.

@@ -17,7 +17,6 @@ from flax import nnx
 from ml_collections import ConfigDict
 from numpy.typing import ArrayLike
 
-from hyperspace_jax.config import recipes
 from hyperspace_jax.data import sources
 from hyperspace_jax.data.dataset import Dataset
 from hyperspace_jax.distributed import meshes
@@ -36,11 +35,12 @@ from hyperspace_jax.models.inference import Inference, Network
 from hyperspace_jax.models.registry import MODELS
 from hyperspace_jax.objectives.registry import LOSSES
 from hyperspace_jax.ood import Detector
+from hyperspace_jax.options import recipes
 from hyperspace_jax.runs import exporting
 from hyperspace_jax.runs.folder import RunFolder
 from hyperspace_jax.runs.reopening import Reopened
 from hyperspace_jax.runs.weights import Weights
-from hyperspace_jax.tables.roles import Roles
+from hyperspace_jax.tables.column_spec import Roles
 from hyperspace_jax.training.selection import fitted_value
 from hyperspace_jax.trees import LabelTree
 

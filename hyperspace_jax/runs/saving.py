@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hyperspace_jax.config import table
 from hyperspace_jax.distributed import hosts, launch, preemption
 from hyperspace_jax.errors import DivergenceError, UserError
 from hyperspace_jax.jobs.job import Job
 from hyperspace_jax.jobs.selecting import criterion_of
 from hyperspace_jax.objectives import heads
+from hyperspace_jax.options import table
 from hyperspace_jax.runs import checkpoints
 from hyperspace_jax.runs.folder import RunFolder
 from hyperspace_jax.runs.metrics_log import MetricsLog, Profiler, TensorBoard

@@ -1,8 +1,8 @@
 """What can be said and checked of a launch before any data is read."""
 
-from hyperspace_jax.config.table import Config
 from hyperspace_jax.distributed import hosts, launch, meshes
 from hyperspace_jax.io import files
+from hyperspace_jax.options.table import Config
 from hyperspace_jax.runs.folder import RunFolder
 
 

@@ -9,10 +9,10 @@ import jax
 from flax import nnx
 from jax.sharding import Mesh
 
-from hyperspace_jax.config.table import Config
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.jobs.origin import Origin
 from hyperspace_jax.objectives import heads
+from hyperspace_jax.options.table import Config
 from hyperspace_jax.runs import checkpoints
 from hyperspace_jax.runs.folder import RunFolder
 

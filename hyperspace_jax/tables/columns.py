@@ -9,7 +9,7 @@ import numpy as np
 
 from hyperspace_jax.errors import UserError, listing
 from hyperspace_jax.tables import text
-from hyperspace_jax.tables.roles import Roles
+from hyperspace_jax.tables.column_spec import Roles
 from hyperspace_jax.tables.table import Table
 
 LABEL, ID = "label", "id"

@@ -11,7 +11,7 @@ from hyperspace_jax import tables
 from hyperspace_jax.errors import UserError, listing, suggest
 from hyperspace_jax.io.formatting import FORMULA_STARTS
 from hyperspace_jax.tables import columns, frames, text
-from hyperspace_jax.tables.roles import USUAL, Roles
+from hyperspace_jax.tables.column_spec import USUAL, Roles
 
 _SUMMARIES = ("total", "totals", "sum", "mean", "average")
 _RELEASED_INTEGER = re.compile(r"(0|-?[1-9]\d{0,17})(\.0)?")

@@ -10,11 +10,11 @@ from flax import nnx
 from jax.sharding import Mesh
 
 from hyperspace_jax.data.batches import Batches
-from hyperspace_jax.distributed import hosts, memory, meshes
+from hyperspace_jax.distributed import hosts, memory, meshes, programs
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.models.inference import Inference
-from hyperspace_jax.optim.descent import Descent
-from hyperspace_jax.training import feeds, programs, step
+from hyperspace_jax.optim.spec import Descent
+from hyperspace_jax.training import feeds, step
 from hyperspace_jax.training.state import Learner, TrainState, initial_state, with_state
 from hyperspace_jax.training.validation import Started, Validation, Validator
 

@@ -12,7 +12,7 @@ from jax.sharding import Mesh
 from hyperspace_jax.models.encoder import Encoder
 from hyperspace_jax.objectives import heads
 from hyperspace_jax.objectives.regularizers import Regularizers
-from hyperspace_jax.optim.descent import Descent
+from hyperspace_jax.optim.spec import Descent
 
 
 class Learner(nnx.Module):

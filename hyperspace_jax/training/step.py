@@ -13,7 +13,7 @@ from flax import nnx
 from jax.sharding import Mesh
 
 from hyperspace_jax.distributed import meshes
-from hyperspace_jax.optim.descent import Descent
+from hyperspace_jax.optim.spec import Descent
 from hyperspace_jax.training.feeds import Picks
 from hyperspace_jax.training.state import TrainState, arrays_of, is_real, shardings_of, with_state
 

@@ -14,7 +14,7 @@ from hyperspace_jax.io import files, formatting
 from hyperspace_jax.models import weight_files
 from hyperspace_jax.ood.detector import needs_network
 from hyperspace_jax.runs.run import Run, load_run
-from hyperspace_jax.tables.roles import Roles
+from hyperspace_jax.tables.column_spec import Roles
 from hyperspace_jax.workflows import backbone, embedding_files
 from hyperspace_jax.workflows.backbone import Backbone, load_backbone
 

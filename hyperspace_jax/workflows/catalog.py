@@ -6,8 +6,6 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from hyperspace_jax.config import options, recipes
-from hyperspace_jax.config.table import PARTS
 from hyperspace_jax.data import sources
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.evaluation import summary
@@ -16,6 +14,8 @@ from hyperspace_jax.io import files, formatting
 from hyperspace_jax.objectives.pairwise import MINERS
 from hyperspace_jax.objectives.regularizers import REGULARIZERS
 from hyperspace_jax.ood.registry import DETECTORS
+from hyperspace_jax.options import checking, recipes
+from hyperspace_jax.options.table import PARTS
 from hyperspace_jax.registry.values import Option, as_flag
 from hyperspace_jax.runs.folder import runs_below
 from hyperspace_jax.runs.run import Run
@@ -69,7 +69,7 @@ def describe_library() -> str:
 
 
 def describe_config(config: ConfigDict) -> str:
-    settings = options.flatten(config)
+    settings = checking.flatten(config)
     return "\n".join(f"--config.{name}={as_flag(value)}" for name, value in settings.items())
 
 

@@ -2,9 +2,9 @@
 
 import sys
 
-from hyperspace_jax.config.recipes import get_config
 from hyperspace_jax.evaluation import summary
 from hyperspace_jax.io import files, formatting
+from hyperspace_jax.options.recipes import get_config
 from hyperspace_jax.workflows.trainer import train
 
 # By folder name: the recipe and its overrides.

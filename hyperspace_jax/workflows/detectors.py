@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from hyperspace_jax import plots
-from hyperspace_jax.config.table import Config
 from hyperspace_jax.data import arrays, class_splits, sources
 from hyperspace_jax.data.dataset import Dataset, filled
 from hyperspace_jax.errors import UserError, listing, require
@@ -27,9 +26,10 @@ from hyperspace_jax.ood.detector import check_keep
 from hyperspace_jax.ood.fitting import checked_head, encoded
 from hyperspace_jax.ood.odin import Odin
 from hyperspace_jax.ood.registry import choose
+from hyperspace_jax.options.table import Config
 from hyperspace_jax.plots import canvas
 from hyperspace_jax.runs.run import Run
-from hyperspace_jax.tables.roles import Roles
+from hyperspace_jax.tables.column_spec import Roles
 
 _STUDIED_KS = (2, 5, 10, 20, 50, 100, 200)
 _STUDIED_DEVIATIONS = (0.0, 1.0, 2.0, 3.0)

@@ -15,9 +15,6 @@ from sklearn import base, utils
 from sklearn.utils import validation
 
 from hyperspace_jax import clustering
-from hyperspace_jax.config import options
-from hyperspace_jax.config.recipes import get_config
-from hyperspace_jax.config.table import Config
 from hyperspace_jax.data import given_pairs
 from hyperspace_jax.distributed import meshes
 from hyperspace_jax.errors import UserError
@@ -26,6 +23,9 @@ from hyperspace_jax.io import files
 from hyperspace_jax.jobs import evaluators, loading
 from hyperspace_jax.jobs import learner as learners
 from hyperspace_jax.jobs.job import prepare
+from hyperspace_jax.options import checking
+from hyperspace_jax.options.recipes import get_config
+from hyperspace_jax.options.table import Config
 from hyperspace_jax.training import loop
 from hyperspace_jax.training.callbacks import ProgressBar
 from hyperspace_jax.training.state import arrays_of, with_state
@@ -177,7 +177,7 @@ class SpherePairClustering(
         return inference.embed(with_state(structure, *self._arrays), inputs)
 
     def _config(self) -> Config:
-        overrides = options.flatten(self.options or {})
+        overrides = checking.flatten(self.options or {})
         for parameter, option in (_OPTION_OF | {"random_state": "seed"}).items():
             if option in overrides:
                 raise UserError(f"options sets {option}. Use the parameter {parameter} for that.")
@@ -189,6 +189,6 @@ class SpherePairClustering(
         seed = self.random_state
         if not isinstance(seed, numbers.Integral):
             seed = utils.check_random_state(seed).randint(2**31)
-        return options.checked(
+        return checking.checked(
             clustering_config(_RECIPE, self.n_clusters, overrides | {"seed": seed})
         )

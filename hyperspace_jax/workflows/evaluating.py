@@ -11,7 +11,6 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from hyperspace_jax.config.table import Config, Ood
 from hyperspace_jax.data import arrays, opening, sources
 from hyperspace_jax.data.dataset import Dataset, filled, hold_out
 from hyperspace_jax.errors import UserError, require
@@ -23,9 +22,10 @@ from hyperspace_jax.evaluation.hierarchy import Hierarchy
 from hyperspace_jax.evaluation.registry import EVALUATORS, build
 from hyperspace_jax.io import files, outputs
 from hyperspace_jax.jobs import inputs
+from hyperspace_jax.options.table import Config, Ood
 from hyperspace_jax.registry import values
 from hyperspace_jax.registry.limits import Positive
-from hyperspace_jax.tables.roles import Roles
+from hyperspace_jax.tables.column_spec import Roles
 from hyperspace_jax.trees.ball import Ball
 from hyperspace_jax.workflows import reports
 

@@ -17,7 +17,7 @@ from hyperspace_jax.ood.detector import (
 )
 from hyperspace_jax.runs.folder import RunFolder
 from hyperspace_jax.runs.run import Run
-from hyperspace_jax.tables.roles import Roles
+from hyperspace_jax.tables.column_spec import Roles
 from hyperspace_jax.workflows.applying import new_file, read_rows, write_rows
 
 

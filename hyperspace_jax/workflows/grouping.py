@@ -16,7 +16,7 @@ from hyperspace_jax.evaluation import agreement
 from hyperspace_jax.evaluation.count_choice import best_count
 from hyperspace_jax.io import files, outputs
 from hyperspace_jax.plots import canvas
-from hyperspace_jax.tables.roles import Roles
+from hyperspace_jax.tables.column_spec import Roles
 from hyperspace_jax.workflows.applying import write_rows
 
 _SEARCH_SIZE = 3000

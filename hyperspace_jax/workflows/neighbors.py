@@ -13,7 +13,7 @@ from hyperspace_jax.evaluation.evaluator import Subject
 from hyperspace_jax.geometry import neighbors
 from hyperspace_jax.io import files
 from hyperspace_jax.runs.run import Run
-from hyperspace_jax.tables.roles import USUAL, Roles
+from hyperspace_jax.tables.column_spec import USUAL, Roles
 from hyperspace_jax.workflows.applying import new_file, write_rows
 from hyperspace_jax.workflows.backbone import Backbone
 

@@ -14,18 +14,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from hyperspace_jax.config.manifest import Manifest
-from hyperspace_jax.config.table import DEFAULTS, Settings
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.evaluation import summary
 from hyperspace_jax.io import files, formatting, outputs
+from hyperspace_jax.options.manifest import Manifest
+from hyperspace_jax.options.table import DEFAULTS, Settings
 from hyperspace_jax.plots import curves
 from hyperspace_jax.plots.explorer import page, points
 from hyperspace_jax.registry import values
 from hyperspace_jax.runs.folder import RunFolder, runs_below
 from hyperspace_jax.runs.run import Run
-from hyperspace_jax.workflows.sweeps import sweep_tables
-from hyperspace_jax.workflows.sweeps.sweep_runs import FAILURE
+from hyperspace_jax.sweeps import sweep_tables
+from hyperspace_jax.sweeps.sweep_runs import FAILURE
 
 _MOST_ILLUSTRATED = 8
 _MOST_NAMED_CLASSES = 200

@@ -7,13 +7,13 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from hyperspace_jax.config import options
-from hyperspace_jax.config.manifest import Manifest
 from hyperspace_jax.data.dataset import Dataset
 from hyperspace_jax.distributed import launch
 from hyperspace_jax.io import files
 from hyperspace_jax.jobs import inputs, loading, pair_inputs
 from hyperspace_jax.jobs.job import prepare
+from hyperspace_jax.options import checking
+from hyperspace_jax.options.manifest import Manifest
 from hyperspace_jax.runs import changed_defaults
 from hyperspace_jax.runs.finishing import Finisher
 from hyperspace_jax.runs.folder import RunFolder
@@ -63,7 +63,7 @@ def train(
     """
     launch.start()
     folder, users = RunFolder(workdir), UsersCallbacks(callbacks)
-    checked = changed_defaults.as_started(options.resolve(config), folder)
+    checked = changed_defaults.as_started(checking.resolve(config), folder)
     look_around(checked, folder)
     origin, stored = origin_of(checked, folder), folder.stored()
     manifest, dataset = loading.load(checked, data, tree, pairs, origin=origin, stored=stored)

@@ -11,7 +11,7 @@ from PIL import Image
 import hyperspace_jax as hx
 from hyperspace_jax.data import arrays, sources
 from hyperspace_jax.labels import Classes, as_labels
-from hyperspace_jax.tables.roles import Roles
+from hyperspace_jax.tables.column_spec import Roles
 from hyperspace_jax.workflows import embedding_files
 from tests.data.test_tabular import workbook
 from tests.helpers import blobs, rewound, tiny_config

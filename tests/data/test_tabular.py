@@ -8,7 +8,7 @@ import pytest
 from hyperspace_jax import LabelTree, UserError, labels
 from hyperspace_jax.data import given_pairs, sources
 from hyperspace_jax.tables import tabular
-from hyperspace_jax.tables.roles import USUAL, Roles
+from hyperspace_jax.tables.column_spec import USUAL, Roles
 
 NAMES = ["<b>x</b>", "=1+1", "$a_b$", "50%", "NA", "猫"]
 FRAME = pd.DataFrame(

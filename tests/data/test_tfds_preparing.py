@@ -16,9 +16,9 @@ import tensorflow_datasets as tfds
 from tensorflow_datasets.core.utils import gcs_utils
 
 import hyperspace_jax as hx
-from hyperspace_jax.config import recipes
 from hyperspace_jax.data import known, sources, tfds_folders, tfds_preparing
 from hyperspace_jax.io import locks
+from hyperspace_jax.options import recipes
 from tests.helpers import ONE_DEVICE, ROOT, run_python, started
 
 # As documented: the first operation takes the visible devices, which then cannot be changed.

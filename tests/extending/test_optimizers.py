@@ -6,9 +6,9 @@ import pytest
 from flax import nnx
 
 import hyperspace_jax as hx
-from hyperspace_jax.optim.descent import Descent
 from hyperspace_jax.optim.optimizers import OPTIMIZERS
 from hyperspace_jax.optim.schedules import SCHEDULES, make_schedule
+from hyperspace_jax.optim.spec import Descent
 from tests.helpers import (
     assert_close,
     assert_same_bits,

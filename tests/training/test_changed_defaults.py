@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import hyperspace_jax as hx
-from hyperspace_jax.config import recipes
 from hyperspace_jax.models.iresnet import IResNet50
+from hyperspace_jax.options import recipes
 from tests.helpers import TINY, assert_same_bits, blobs, loaded, rewound, stored_arrays
 
 RECIPE = "virtual_softmax:mnist"

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import hyperspace_jax as hx
-from hyperspace_jax.config import options, recipes
+from hyperspace_jax.options import checking, recipes
 from tests.helpers import ROOT
 
 
@@ -66,7 +66,7 @@ def test_a_bad_override_is_named(overrides, message):
 def test_naming_another_loss_resets_its_options_before_other_overrides_apply():
     config = hx.get_config("virtual_softmax:digits", {"loss.margin": 0.1, "loss.name": "distarc"})
     assert (config.loss.margin, config.loss.scale) == (0.1, 1.0)
-    same = options.override(options.resolve(config), {"loss.name": "distarc"})
+    same = checking.override(checking.resolve(config), {"loss.name": "distarc"})
     assert same["loss.margin"] == 0.1
 
 

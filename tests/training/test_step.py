@@ -8,8 +8,8 @@ import pytest
 
 import hyperspace_jax as hx
 from hyperspace_jax.optim import schedules
-from hyperspace_jax.optim.descent import Descent
 from hyperspace_jax.optim.optimizers import OPTIMIZERS
+from hyperspace_jax.optim.spec import Descent
 from tests.helpers import (
     assert_close,
     assert_finite,

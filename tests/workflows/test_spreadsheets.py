@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 import hyperspace_jax as hx
 from hyperspace_jax.cli.main import main
 from hyperspace_jax.data import sources
-from hyperspace_jax.tables.roles import Roles
+from hyperspace_jax.tables.column_spec import Roles
 from tests.helpers import blobs, loaded, tiny_flags
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

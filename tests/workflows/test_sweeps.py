@@ -7,8 +7,8 @@ import pytest
 
 import hyperspace_jax as hx
 from hyperspace_jax.cli.main import main
-from hyperspace_jax.config import options
-from hyperspace_jax.workflows.sweeps import sweep_files, sweep_plan, sweep_tables
+from hyperspace_jax.options import checking
+from hyperspace_jax.sweeps import sweep_files, sweep_plan, sweep_tables
 from tests.helpers import ROOT, TINY, blobs, snapshot, tiny_config
 
 
@@ -53,7 +53,7 @@ def test_a_fault_anywhere_in_the_grid_stops_the_sweep_before_it_starts(tmp_path,
 
 def test_values_that_look_alike_get_folders_of_their_own_inside_the_sweep():
     names = ["../a.npz", "..-a.npz", "A.npz", "a.npz", "x" * 300 + ".npz"]
-    base = sweep_plan.Base(options.resolve(tiny_config()))
+    base = sweep_plan.Base(checking.resolve(tiny_config()))
     points = sweep_plan.plan(base, sweep_plan.Study(grid={"data.name": names}))
     folders = [folder for point in points for folder in point.trials[0].runs([0])]
     assert len({folder.lower() for folder in folders}) == 5
@@ -85,7 +85,7 @@ def test_an_array_tunes_on_validation_rows_survives_a_failure_and_refits(tmp_pat
 
 
 def test_shared_options_reach_every_loss_and_no_file_of_the_users_is_replaced(tmp_path):
-    base = sweep_plan.Base(options.resolve(tiny_config()), {"loss.scale": 7})
+    base = sweep_plan.Base(checking.resolve(tiny_config()), {"loss.scale": 7})
     points = sweep_plan.plan(base, sweep_plan.Study(grid={"loss.name": ["distarc", "arcface"]}))
     assert [point.trials[0].settings["loss.scale"] for point in points] == [7, 7]
     points = sweep_plan.plan(base, sweep_plan.Study(grid={"data.name": ["a/e.npz", "b/e.npz"]}))

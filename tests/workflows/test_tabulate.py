@@ -11,8 +11,8 @@ from scipy import stats
 
 import hyperspace_jax as hx
 from hyperspace_jax.cli.main import main
-from hyperspace_jax.workflows.sweeps import sweep_tables
-from hyperspace_jax.workflows.sweeps.sweep_plan import Study
+from hyperspace_jax.sweeps import sweep_tables
+from hyperspace_jax.sweeps.sweep_plan import Study
 from tests.helpers import blobs, snapshot, tiny_config
 
 NASTY = r"<b>x</b> $a_b$ 50% \input{x} & θ"

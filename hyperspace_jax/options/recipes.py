@@ -11,11 +11,11 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from hyperspace_jax import aliases
-from hyperspace_jax.config import options
-from hyperspace_jax.config.table import DEFAULTS, PARTS, SECTIONS, Settings
 from hyperspace_jax.data import cache
 from hyperspace_jax.errors import UserError, listing, suggest
 from hyperspace_jax.io import files
+from hyperspace_jax.options import checking
+from hyperspace_jax.options.table import DEFAULTS, PARTS, SECTIONS, Settings
 
 Recipes = Mapping[str, Callable[[], ConfigDict]]
 
@@ -38,7 +38,9 @@ def get_config(name: files.PathLike, overrides: Mapping[str, Any] | None = None)
         >>> get_config("distarc:vectors", {"loss.margin": 0.3}).loss.margin
         0.3
     """
-    settings = options.override(options.resolve(_load(str(name))), options.flatten(overrides or {}))
+    settings = checking.override(
+        checking.resolve(_load(str(name))), checking.flatten(overrides or {})
+    )
     return as_config(settings)
 
 
@@ -53,8 +55,8 @@ def as_config(settings: Settings) -> ConfigDict:
 
 
 def editable(settings: Settings) -> ConfigDict:
-    # `options.resolve` checks types, with better messages and for None defaults too.
-    config = _Config(options.nest(settings), type_safe=False)
+    # `checking.resolve` checks types, with better messages and for None defaults too.
+    config = _Config(checking.nest(settings), type_safe=False)
     for name in SECTIONS:
         config[name] = _Section(config[name].to_dict(), type_safe=False)
         vars(config[name])["_section"] = name
@@ -80,7 +82,7 @@ class _Config(ConfigDict):
 
 def _claim(name: str, checkpoint: ConfigDict) -> None:
     """An option that is assigned is the user's own value, as an override is."""
-    checkpoint.changed_defaults = options.still_defaults(checkpoint.changed_defaults, [name])
+    checkpoint.changed_defaults = checking.still_defaults(checkpoint.changed_defaults, [name])
 
 
 class _Section(ConfigDict):
@@ -95,7 +97,7 @@ class _Section(ConfigDict):
     def __setitem__(self, key: str, value: Any) -> None:
         section, key = vars(self).get("_section", ""), self._current(key)
         if vars(self).get("_follows_name") and key == "name" and value != self.name:
-            fresh = options.own_options(section, value)
+            fresh = checking.own_options(section, value)
             with self.unlocked():
                 for field in self.keys():
                     if f"{section}.{field}" not in DEFAULTS:

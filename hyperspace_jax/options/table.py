@@ -34,7 +34,7 @@ from hyperspace_jax.registry.limits import (
     Whole,
     one_of,
 )
-from hyperspace_jax.tables.roles import EMPTY_CELLS
+from hyperspace_jax.tables.column_spec import EMPTY_CELLS
 
 Settings = dict[str, Any]  # A whole config, flat: {"loss.margin": 0.5, ...}.
 _JITTER = Limit(

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hyperspace_jax import aliases
-from hyperspace_jax.config import options, recipes
 from hyperspace_jax.errors import UserError, require
+from hyperspace_jax.options import checking, recipes
 from hyperspace_jax.runs import changed_defaults
 from hyperspace_jax.training.selection import Criterion
 
@@ -40,17 +40,17 @@ class Study:
 class Base:
     """What all of a sweep's runs start from, and so no folder's name repeats."""
 
-    config: options.Settings | None
+    config: checking.Settings | None
     overrides: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     # The recipes' old values with which an earlier release started the sweep.
-    former: options.Settings = dataclasses.field(default_factory=dict)
+    former: checking.Settings = dataclasses.field(default_factory=dict)
 
-    def with_(self, chosen: Mapping[str, Any]) -> options.Settings:
+    def with_(self, chosen: Mapping[str, Any]) -> checking.Settings:
         own = dict(chosen)
-        start = options.resolve(recipes.get_config(own.pop(RECIPE))) if RECIPE in own else None
+        start = checking.resolve(recipes.get_config(own.pop(RECIPE))) if RECIPE in own else None
         if not (start := start or self.config):
             raise UserError("The sweep names no config. Add one, such as distarc:vectors.")
-        settings = options.override(start, {**self.overrides, **own})
+        settings = checking.override(start, {**self.overrides, **own})
         return changed_defaults.reverted(settings, self.former)
 
 
@@ -59,9 +59,9 @@ class Setting(NamedTuple):
 
     chosen: dict[str, Any]
     tuned: dict[str, Any]
-    settings: options.Settings
+    settings: checking.Settings
 
-    def runs(self, seeds: Sequence[int]) -> dict[str, options.Settings]:
+    def runs(self, seeds: Sequence[int]) -> dict[str, checking.Settings]:
         """By folder, relative to the sweep's."""
         name = folder_name(self.chosen)
         return {f"{name}/seed={seed}": self.settings | {"seed": seed} for seed in seeds}
@@ -90,10 +90,10 @@ def plan(base: Base, study: Study) -> list[Point]:
     for (case, given), varied in itertools.product(_cases(study), _product("grid", study.grid)):
         own = dict(given)
         trials = _trials(own.pop("tune", study.tune))
-        fixed = options.flatten(study.options) | options.flatten(own)
+        fixed = checking.flatten(study.options) | checking.flatten(own)
         settings = []
         for trial in trials:
-            _refuse_overlap(options.flatten(own), varied, trial)
+            _refuse_overlap(checking.flatten(own), varied, trial)
             if "seed" in (asked := fixed | varied | trial):
                 raise UserError("Give seeds with --seeds (in Python, seeds=), not as an option.")
             resolved = base.with_(asked)
@@ -141,12 +141,12 @@ def _trials(tune: Trials | None) -> list[dict[str, Any]]:
     listed = _listed("tune", tune)
     holds = all(isinstance(trial, Mapping) for trial in listed)
     require(holds, "tune", tune, "values by option, or a list of each trial's options")
-    return [options.flatten(trial) for trial in listed]
+    return [checking.flatten(trial) for trial in listed]
 
 
 def _product(what: str, grid: Grid | None) -> Iterator[dict[str, Any]]:
     require(grid is None or isinstance(grid, Mapping), what, grid, "values by option")
-    axes = {n: _listed(f"{what}: {n}", v) for n, v in options.flatten(grid or {}).items()}
+    axes = {n: _listed(f"{what}: {n}", v) for n, v in checking.flatten(grid or {}).items()}
     return (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
 
 
@@ -156,9 +156,9 @@ def _refuse_overlap(*parts: Mapping[str, Any]) -> None:
         raise UserError(f"{twice[0]} is in two of the cases, grid and tune. Keep it in one.")
 
 
-def _seeds(study: Study, settings: options.Settings) -> list[int]:
+def _seeds(study: Study, settings: checking.Settings) -> list[int]:
     given = _listed("seeds", [settings["seed"]] if study.seeds is None else study.seeds)
-    seeds = [options.override(settings, {"seed": seed})["seed"] for seed in given]
+    seeds = [checking.override(settings, {"seed": seed})["seed"] for seed in given]
     require(len(set(seeds)) == len(seeds), "seeds", seeds, "without any seed twice")
     return seeds
 

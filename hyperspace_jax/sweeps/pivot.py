@@ -20,9 +20,9 @@ from hyperspace_jax.io.files import PathLike
 from hyperspace_jax.plots import paper
 from hyperspace_jax.registry import values
 from hyperspace_jax.registry.limits import Whole
+from hyperspace_jax.sweeps import sweep_tables
+from hyperspace_jax.sweeps.sweep_tables import Table
 from hyperspace_jax.training.selection import Criterion
-from hyperspace_jax.workflows.sweeps import sweep_tables
-from hyperspace_jax.workflows.sweeps.sweep_tables import Table
 
 _MARK = "Made by hyperspace_jax.tabulate"
 _PICTURES = (".pdf", ".svg", ".png")

@@ -7,9 +7,6 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from hyperspace_jax.config import options
-from hyperspace_jax.config.manifest import Manifest
-from hyperspace_jax.config.table import Config
 from hyperspace_jax.data.dataset import Dataset
 from hyperspace_jax.data.pairs import Constraints
 from hyperspace_jax.distributed import hosts
@@ -19,6 +16,9 @@ from hyperspace_jax.io.locks import InUseError
 from hyperspace_jax.jobs import fetching, inputs, job, loading, pair_inputs
 from hyperspace_jax.jobs.supervision import Supervision
 from hyperspace_jax.models.registry import MODELS
+from hyperspace_jax.options import checking
+from hyperspace_jax.options.manifest import Manifest
+from hyperspace_jax.options.table import Config
 from hyperspace_jax.runs.finishing import Finisher
 from hyperspace_jax.runs.folder import RunFolder
 from hyperspace_jax.runs.weights import origin_of
@@ -45,7 +45,7 @@ class Runner:
         self._missing: fetching.Missing = {}
 
     def check(
-        self, name: str, settings: options.Settings, *, trace: bool = False, is_trial: bool = False
+        self, name: str, settings: checking.Settings, *, trace: bool = False, is_trial: bool = False
     ) -> None:
         config, folder = Config.of(settings), RunFolder(self.root / name)
         given, origin = (self.data, self.tree, self.pairs), origin_of(config, folder)
@@ -79,7 +79,7 @@ class Runner:
         is_done = manifest is not None and RunFolder(self.root / name).has_all_of(manifest)
         return is_done or bool(hosts.from_writer(self.has_failed(name)))
 
-    def train(self, name: str, settings: options.Settings, place: str) -> None:
+    def train(self, name: str, settings: checking.Settings, place: str) -> None:
         """A run that failed in an earlier call is tried again."""
         if name not in self._checked:
             self.check(name, settings)

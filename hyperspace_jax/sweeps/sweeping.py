@@ -10,21 +10,20 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
-from hyperspace_jax.config import options
-from hyperspace_jax.config.table import Config
 from hyperspace_jax.data import sources
 from hyperspace_jax.distributed import hosts, launch
 from hyperspace_jax.errors import UserError, require, suggest
 from hyperspace_jax.evaluation.detection import with_means
 from hyperspace_jax.io import files, formatting, locks
 from hyperspace_jax.jobs import inputs, pair_inputs
+from hyperspace_jax.options import checking
+from hyperspace_jax.options.table import Config
 from hyperspace_jax.registry import values
 from hyperspace_jax.runs import changed_defaults
 from hyperspace_jax.runs.folder import RunFolder
 from hyperspace_jax.runs.starting import look_around
-from hyperspace_jax.training.selection import VALIDATION, Criterion
-from hyperspace_jax.workflows.sweeps import sweep_files, sweep_tables
-from hyperspace_jax.workflows.sweeps.sweep_plan import (
+from hyperspace_jax.sweeps import sweep_files, sweep_tables
+from hyperspace_jax.sweeps.sweep_plan import (
     Base,
     Grid,
     Point,
@@ -33,8 +32,9 @@ from hyperspace_jax.workflows.sweeps.sweep_plan import (
     Trials,
     plan,
 )
-from hyperspace_jax.workflows.sweeps.sweep_runs import Runner
-from hyperspace_jax.workflows.sweeps.sweep_tables import Group, Table, Trial
+from hyperspace_jax.sweeps.sweep_runs import Runner
+from hyperspace_jax.sweeps.sweep_tables import Group, Table, Trial
+from hyperspace_jax.training.selection import VALIDATION, Criterion
 
 _SELECTED = ("val/accuracy", "val/pair_correlation", "val/map@r")
 
@@ -101,7 +101,7 @@ def sweep(
     if sources.is_named(config):
         base, studies = from_file(str(config), study, data)
     else:
-        base, studies = Base(options.resolve(config)), [study]
+        base, studies = Base(checking.resolve(config)), [study]
     tables, waiting = run_sweep(base, studies, workdir, job, data, tree, pairs)
     if waiting:
         return []
@@ -181,7 +181,7 @@ def _rows(base: Base, studies: Sequence[Study], runner: Runner) -> list[_Row]:
     def planned(base: Base) -> list[_Row]:
         return [_Row(study, point, runner) for study in studies for point in plan(base, study)]
 
-    rows, former = planned(base), options.Settings()
+    rows, former = planned(base), checking.Settings()
     for row in rows:
         for name, settings in row.first_runs.items():
             former |= changed_defaults.former_values(settings, RunFolder(runner.root / name))
@@ -196,13 +196,13 @@ class _Row:
     runner: Runner
 
     @functools.cached_property
-    def first_runs(self) -> dict[str, options.Settings]:
+    def first_runs(self) -> dict[str, checking.Settings]:
         """Those that wait for no other."""
         if not self.point.is_tuned:
             return self.final_runs(self.point.trials[0])
         return dict(self._trial_run(trial) for trial in self.point.trials)
 
-    def final_runs(self, winner: Setting | None) -> dict[str, options.Settings]:
+    def final_runs(self, winner: Setting | None) -> dict[str, checking.Settings]:
         if winner and self.study.refit:
             winner = winner.refitted(self.runner.pairs is not None)
         return winner.runs(self.point.seeds) if winner else {}
@@ -258,5 +258,5 @@ class _Row:
             runs=list(final),
         )
 
-    def _trial_run(self, trial: Setting) -> tuple[str, options.Settings]:
+    def _trial_run(self, trial: Setting) -> tuple[str, checking.Settings]:
         return next(iter(trial.runs(self.point.seeds[:1]).items()))

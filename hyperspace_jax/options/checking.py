@@ -6,8 +6,8 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from hyperspace_jax import aliases
-from hyperspace_jax.config.table import DEFAULTS, PARTS, SECTIONS, Config, Settings
 from hyperspace_jax.errors import UserError, listing, suggest
+from hyperspace_jax.options.table import DEFAULTS, PARTS, SECTIONS, Config, Settings
 from hyperspace_jax.registry import values
 from hyperspace_jax.registry.values import Option
 

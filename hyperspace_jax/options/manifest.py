@@ -13,15 +13,15 @@ from jax.sharding import Mesh
 
 import hyperspace_jax
 from hyperspace_jax import aliases
-from hyperspace_jax.config import options
-from hyperspace_jax.config.table import DEFAULTS, Config
 from hyperspace_jax.data.images import Framing
 from hyperspace_jax.data.reader import Reader
 from hyperspace_jax.io import files
 from hyperspace_jax.labels import Classes
 from hyperspace_jax.models.inference import Inference
 from hyperspace_jax.models.task import Task
-from hyperspace_jax.tables.roles import Roles
+from hyperspace_jax.options import checking
+from hyperspace_jax.options.table import DEFAULTS, Config
+from hyperspace_jax.tables.column_spec import Roles
 from hyperspace_jax.trees import LabelTree
 from hyperspace_jax.trees.ball import Ball
 
@@ -145,7 +145,7 @@ class Manifest:
     def to_json(self) -> dict[str, Any]:
         versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
         return files.stamp("run", FORMAT_VERSION) | {
-            "config": options.nest(aliases.stored(self.config.flat())),
+            "config": checking.nest(aliases.stored(self.config.flat())),
             "labels": self.classes.labels,
             "class_names": self.classes.names,
             "input_shape": self.input_shape,
@@ -165,7 +165,7 @@ class Manifest:
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> Self:
         tree = {name: tuple(part) for name, part in (content["tree"] or {}).items()}
-        config = Config.of(aliases.current(options.flatten(content["config"])))
+        config = Config.of(aliases.current(checking.flatten(content["config"])))
         implied: dict[str, Any] = {  # In the first release's folders.
             "input_dtype": "uint8" if content.get("framing") else "float32",
             "splits_fingerprint": None if config.ood.sets else content["data_fingerprint"],
@@ -190,7 +190,7 @@ class Manifest:
         now, then = self.config.flat(), stored.config.flat()
         found = [
             f"{name} was {before!r} and is now {now[name]!r}"
-            for name, option in options.options_for(now).items()
+            for name, option in checking.options_for(now).items()
             if (before := then.get(name, option.default)) != now[name]
             and not name.startswith(_INCIDENTAL + EVALUATING)
         ]

@@ -7,12 +7,12 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from hyperspace_jax.config import options, recipes
-from hyperspace_jax.config.table import PARTS
 from hyperspace_jax.errors import UserError, suggest
 from hyperspace_jax.io import files
+from hyperspace_jax.options import checking, recipes
+from hyperspace_jax.options.table import PARTS
+from hyperspace_jax.sweeps.sweep_plan import PATHS, RECIPE, Base, Study
 from hyperspace_jax.tables import text
-from hyperspace_jax.workflows.sweeps.sweep_plan import PATHS, RECIPE, Base, Study
 
 _KINDS: dict[str, tuple[Any, str]] = {
     RECIPE: (str, "a recipe's name"),
@@ -43,7 +43,7 @@ def read(
     if not (isinstance(tables, dict) and tables and all(type(t) is dict for t in tables.values())):
         raise UserError(f"{path}: start each table with a line such as [tables.radii].")
     content = _checked(content, str(path), "tables")
-    shared, recipe = options.flatten(content.pop("options", {})), content.pop(RECIPE, None)
+    shared, recipe = checking.flatten(content.pop("options", {})), content.pop(RECIPE, None)
     if RECIPE in shared:
         raise UserError(f"{path}: config is among the options. Move it to the top of the file.")
     studies = []
@@ -56,7 +56,7 @@ def read(
     _refuse_idle([*(overrides or ()), *([RECIPE] if config else [])], studies, path)
     config = config or (recipe and recipes.get_config(recipe))
     merged = _expanded(shared | dict(overrides or {}), path)
-    start = options.resolve(config) if config else None
+    start = checking.resolve(config) if config else None
     return Base(start, merged), [_with_paths(study, path) for study in studies]
 
 

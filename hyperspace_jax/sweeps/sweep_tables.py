@@ -18,8 +18,8 @@ from hyperspace_jax.evaluation.detection import with_means
 from hyperspace_jax.io import files, formatting, outputs
 from hyperspace_jax.plots import canvas, settings
 from hyperspace_jax.registry.values import frozen
+from hyperspace_jax.sweeps.sweep_plan import Study
 from hyperspace_jax.training.selection import VALIDATION
-from hyperspace_jax.workflows.sweeps.sweep_plan import Study
 
 Metrics = Mapping[str, float]
 _LEADING = (
