@@ -19,26 +19,26 @@ from pathlib import Path
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Several processes share the card.
 
 import jax
-from benchmarks import blocked, cards, contests, networks, sweeps, training
+from benchmarks import blocked, cards, networks, sweeps, timing, training
 from reporting import RESULTS, ROOT, machine, page, seconds
 from speed import summary_row
 
 from hyperspace_jax.io import files
 
-CONTESTS = {
-    **cards.CONTESTS,
-    "resnet18": networks.CONTESTS["resnet18"],
+BENCHMARKS = {
+    **cards.BENCHMARKS,
+    "resnet18": networks.BENCHMARKS["resnet18"],
     "tiny_loop": dataclasses.replace(
-        training.CONTESTS["tiny_loop"], sizes=(60,), targets={60: 0.5}
+        training.BENCHMARKS["tiny_loop"], sizes=(60,), targets={60: 0.5}
     ),
-    "sweep": sweeps.CONTESTS["sweep"],
-    "hypstructure": networks.CONTESTS["hypstructure"],
+    "sweep": sweeps.BENCHMARKS["sweep"],
+    "hypstructure": networks.BENCHMARKS["hypstructure"],
 }
-PARTS = ("tests", "large_losses", *CONTESTS)
+PARTS = ("tests", "large_losses", *BENCHMARKS)
 SMALL = {"search": 500, "resnet18": 4, "tiny_loop": 2, "sweep": 200, "hypstructure": 4}
 LARGE_LOSSES = ("arcface", "distarc", "virtual_softmax", "supcon")
 UNFINISHED = 75
-_MOST_SECONDS = {"tests": 150}  # While other parts wait for their turn.
+_MAX_SECONDS = {"tests": 150}  # While other parts wait for their turn.
 _SECONDS_FOR_ROUNDS, _SECONDS_TO_END = 3, 10
 METHOD = """
 Each side has a process of its own on the same device, and they take turns on the same inputs.
@@ -82,14 +82,14 @@ def large_losses(is_small: bool) -> list[dict[str, str]]:
 
 
 def contest_row(name: str, is_small: bool) -> dict[str, str]:
-    contest = CONTESTS[name]
-    size = SMALL.get(name, 100) if is_small else contest.sizes[-1]
-    sides = contests.run(contest, size, _SECONDS_FOR_ROUNDS)
-    row, error = summary_row(contest, size, sides), sides[contests.OURS]["error"]
-    for side, title in ((contests.OURS, "ours"), (row["beside"], "theirs")):
+    benchmark = BENCHMARKS[name]
+    size = SMALL.get(name, 100) if is_small else benchmark.sizes[-1]
+    sides = timing.run(benchmark, size, _SECONDS_FOR_ROUNDS)
+    row, error = summary_row(benchmark, size, sides), sides[timing.OURS]["error"]
+    for side, title in ((timing.OURS, "ours"), (row["beside"], "theirs")):
         taken = statistics.median(sides[side]["seconds"])
         row[title] = f"{1000 * taken:,.2f} ms"
-        if name in networks.CONTESTS:
+        if name in networks.BENCHMARKS:
             row[title] = f"{size * networks.steps_for(size) / taken:,.0f} images/s"
     return row | {"error": "" if error is None else f"{error:.1e}"}
 
@@ -123,8 +123,8 @@ def rendered(record: dict, is_small: bool) -> str:
     parts += (
         [f"The tests that depend on the backend: {record['tests']}."] if "tests" in record else []
     )
-    parts += [METHOD, rows] if (rows := [record[n] for n in CONTESTS if n in record]) else []
-    parts += [f"- **{c.title}.** {c.method}" for name, c in CONTESTS.items() if name in record]
+    parts += [METHOD, rows] if (rows := [record[n] for n in BENCHMARKS if n in record]) else []
+    parts += [f"- **{c.title}.** {c.method}" for name, c in BENCHMARKS.items() if name in record]
     parts += ["## Large losses", LARGE, record["large_losses"]] if "large_losses" in record else []
     left = [name for name in PARTS if name not in record]
     return page("On an accelerator", *parts, *[f"Not measured: {', '.join(left)}."] * bool(left))
@@ -150,7 +150,7 @@ def main() -> int:
     statuses, names = {}, flags.names or [name for name in PARTS if name not in read(flags.out)]
     for name in names:
         left = start + 60 * flags.minutes - _SECONDS_TO_END - time.monotonic()
-        left = min(left, _MOST_SECONDS.get(name, left)) if len(names) > 1 else left
+        left = min(left, _MAX_SECONDS.get(name, left)) if len(names) > 1 else left
         statuses[name] = outcome(name, flags, left) if left > 0 else UNFINISHED
         files.write_text(flags.out.with_suffix(".md"), rendered(read(flags.out), flags.small))
         state = {0: "done", 1: "failed", UNFINISHED: "out of time"}[statuses[name]]

@@ -139,11 +139,11 @@ def differences(ours: dict[str, np.ndarray], theirs: dict[str, np.ndarray]) -> d
 
 
 def pixel_differences(name: str, original: Timm | Transformers) -> dict[str, str]:
-    framing, gaps = weight_files.find(name).framing, []
+    resize_crop, gaps = weight_files.find(name).resize_crop, []
     for height, width in np.random.default_rng(0).integers(100, 701, (40, 2)):
         photo = Image.fromarray(picture(height, width))
         theirs = (255 * (original.prepare(photo) * original.std + original.mean)).round()
-        gaps.append(np.abs(framing.apply(photo) - theirs.permute(1, 2, 0).numpy()))
+        gaps.append(np.abs(resize_crop.apply(photo) - theirs.permute(1, 2, 0).numpy()))
     fraction, most = np.mean(np.array(gaps) > 0), np.max(gaps)
     return {"values that differ": f"{fraction:.3%}", "most levels": f"{most:.0f}"}
 

@@ -13,7 +13,7 @@ from reporting import report
 
 import hyperspace_jax as hx
 from hyperspace_jax.tables import tabular
-from hyperspace_jax.tables.column_spec import Roles
+from hyperspace_jax.tables.column_spec import ColumnSpec
 
 METHOD = """
 The CPU time, in seconds, to read a file and one that is ten times as large. Each is the least of
@@ -27,7 +27,9 @@ def table(path: Path, rows: int, columns: int, *, by_name: bool = False, mark: s
     values = np.random.default_rng(0).normal(size=(rows, columns))
     lines = (f"c{at};" + ";".join(map("{:.5f}".format, row)) for at, row in enumerate(values))
     path.write_text("\n".join([";".join(["label", *names]), *lines]).replace(".", mark))
-    return partial(tabular.read, path, labels="required", roles=Roles(features=names * by_name))
+    return partial(
+        tabular.read, path, labels="required", column_spec=ColumnSpec(features=names * by_name)
+    )
 
 
 def tree(path: Path, classes: int, form: str) -> Work:

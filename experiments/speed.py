@@ -12,14 +12,14 @@ import statistics
 from pathlib import Path
 
 import numpy as np
-from benchmarks import contests, detectors, distances, losses, memory, pairs, sweeps, training
-from benchmarks.contests import OURS
+from benchmarks import detectors, distances, losses, memory, pairs, sweeps, timing, training
+from benchmarks.timing import OURS
 from reporting import RESULTS, data_file, machine, page
 
 from hyperspace_jax.io import files
 
-CONTESTS = losses.CONTESTS | pairs.CONTESTS | distances.CONTESTS | training.CONTESTS
-CONTESTS |= sweeps.CONTESTS | detectors.CONTESTS
+BENCHMARKS = losses.BENCHMARKS | pairs.BENCHMARKS | distances.BENCHMARKS | training.BENCHMARKS
+BENCHMARKS |= sweeps.BENCHMARKS | detectors.BENCHMARKS
 PEERS = ("torch", "pytorch-metric-learning", "geoopt", "hyperbolix", "pytorch-ood", "faiss-cpu")
 RECORD = RESULTS / "speed.json"
 METHOD = """
@@ -66,28 +66,28 @@ def spread(values: list[float]) -> str:
     return f"{middle} ({low} to {high})"
 
 
-def summary_row(contest: contests.Contest, size: int, sides: dict) -> dict[str, str]:
-    peer = min(contest.peers, key=lambda peer: statistics.median(sides[peer]["seconds"]))
+def summary_row(benchmark: timing.Benchmark, size: int, sides: dict) -> dict[str, str]:
+    peer = min(benchmark.peers, key=lambda peer: statistics.median(sides[peer]["seconds"]))
     ratios = np.divide(sides[peer]["seconds"], sides[OURS]["seconds"]).tolist()
-    if target := contest.targets.get(size, ""):
+    if target := benchmark.targets.get(size, ""):
         target = f"{target}: {'met' if statistics.median(ratios) >= target else 'missed'}"
-    work = {"work": contest.title, "size": f"{size:,} {contest.unit}", "beside": peer}
+    work = {"work": benchmark.title, "size": f"{size:,} {benchmark.unit}", "beside": peer}
     return work | {"times as fast": spread(ratios), "target": target}
 
 
 def summary_rows(name: str, measured: dict) -> list[dict[str, str]]:
-    return [summary_row(CONTESTS[name], int(size), sides) for size, sides in measured.items()]
+    return [summary_row(BENCHMARKS[name], int(size), sides) for size, sides in measured.items()]
 
 
 def detail_rows(name: str, measured: dict) -> list[dict[str, str]]:
-    contest, rows = CONTESTS[name], []
-    for side in (OURS, *contest.peers):
+    benchmark, rows = BENCHMARKS[name], []
+    for side in (OURS, *benchmark.peers):
         before = None
         for size, sides in measured.items():
             found, median = sides[side], statistics.median(sides[side]["seconds"])
             row = {
                 "side": side,
-                contest.unit: f"{int(size):,}",
+                benchmark.unit: f"{int(size):,}",
                 "ms": spread([1000 * taken for taken in found["seconds"]]),
                 "growth": f"{median / before:.1f} x" if before else "",
                 "first call": f"{found['first_call']:.2f} s",
@@ -117,7 +117,7 @@ def memory_rows(name: str, measured: dict) -> list[dict[str, str]]:
 def rendered(record: dict) -> str:
     timed, loaded = (
         {name: record[name]["measured"] for name in names if name in record}
-        for names in (CONTESTS, memory.LOADS)
+        for names in (BENCHMARKS, memory.LOADS)
     )
     setups = collections.defaultdict(list)
     for name, entry in record.items():
@@ -127,8 +127,12 @@ def rendered(record: dict) -> str:
     parts += [[row for name in timed for row in summary_rows(name, timed[name])]]
     parts += [CAUSES, "## Each benchmark", DETAILS]
     for name, measured in timed.items():
-        contest = CONTESTS[name]
-        parts += [f"### {name}", f"{contest.title}. {contest.method}", detail_rows(name, measured)]
+        benchmark = BENCHMARKS[name]
+        parts += [
+            f"### {name}",
+            f"{benchmark.title}. {benchmark.method}",
+            detail_rows(name, measured),
+        ]
     parts += ["## Large inputs", f"{memory.__doc__} The peak includes Python, JAX and the data."]
     for name, measured in loaded.items():
         parts += [f"### {name}", memory.LOADS[name].method, memory_rows(name, measured)]
@@ -151,24 +155,24 @@ def setup() -> str:
 
 
 def main() -> None:
-    known = [*CONTESTS, *memory.LOADS]
+    known = [*BENCHMARKS, *memory.LOADS]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(known))
     names = parser.parse_args().names or known
     if unknown := [name for name in names if name not in known]:
         parser.error(f"There is no benchmark {unknown[0]}. Choose from: {', '.join(known)}.")
-    if detectors.CONTESTS.keys() & names:
+    if detectors.BENCHMARKS.keys() & names:
         data_file("cifar100_features")
     record, used = files.read_json(RECORD) if RECORD.exists() else {}, setup()
     for name in names:
-        if contest := CONTESTS.get(name):
-            measured = {str(size): contests.run(contest, size) for size in contest.sizes}
+        if benchmark := BENCHMARKS.get(name):
+            measured = {str(size): timing.run(benchmark, size) for size in benchmark.sizes}
         else:
             measured = memory.run(memory.LOADS[name])
         record[name] = {"setup": used, "measured": measured}
         files.write_json(RECORD, record)
         files.write_text(RECORD.with_suffix(".md"), rendered(record))
-        print(page(name, (summary_rows if contest else memory_rows)(name, measured)), flush=True)
+        print(page(name, (summary_rows if benchmark else memory_rows)(name, measured)), flush=True)
 
 
 if __name__ == "__main__":

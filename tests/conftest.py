@@ -46,7 +46,7 @@ _QUICK = (
     *("training/test_config", "training/test_runs", "test_docs", "test_package"),
     *("workflows/test_spreadsheets", "workflows/test_sweeps", "workflows/test_tabulate"),
 )
-_MOST_MAPPINGS = 40_000  # Linux allows a process 65,530.
+_MAX_MAPPINGS = 40_000  # Linux allows a process 65,530.
 
 
 def pytest_collection_modifyitems(items):
@@ -81,7 +81,7 @@ def no_leftover_plugins(monkeypatch):
 def room_for_programs():
     """Each compiled program holds mappings of memory, and XLA aborts when it can get no more."""
     mappings = Path("/proc/self/maps")
-    if mappings.exists() and mappings.read_bytes().count(b"\n") > _MOST_MAPPINGS:
+    if mappings.exists() and mappings.read_bytes().count(b"\n") > _MAX_MAPPINGS:
         programs._kept.clear()
         jax.clear_caches()
         gc.collect()

@@ -73,7 +73,7 @@ def assert_highest_precision(function, *arguments):
 @contextlib.contextmanager
 def in_small_blocks(fewest=8):
     """While it is entered, losses that are traced take a few classes at a time."""
-    sizes = {"_MOST_WHOLE_LOGITS": 0, "_BLOCK_LOGITS": 0, "_FEWEST_CLASSES": fewest}
+    sizes = {"_MAX_WHOLE_LOGITS": 0, "_BLOCK_LOGITS": 0, "_MIN_CLASSES": fewest}
     with mock.patch.multiple("hyperspace_jax.losses.blocks", **sizes), no_kept_programs():
         yield
 

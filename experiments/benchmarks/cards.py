@@ -6,7 +6,7 @@ from functools import partial
 import jax
 import numpy as np
 from benchmarks import losses
-from benchmarks.contests import Contest, Work, torch_beside_jax
+from benchmarks.timing import Benchmark, Work, torch_beside_jax
 
 import hyperspace_jax as hx
 
@@ -46,9 +46,9 @@ def with_autocast(side, size: int) -> Work:
     return torch.autocast(torch.get_default_device().type, torch.bfloat16)(side(size))
 
 
-def margin_loss(name: str, title: str) -> Contest:
+def margin_loss(name: str, title: str) -> Benchmark:
     return dataclasses.replace(
-        losses.CONTESTS["arcface"],
+        losses.BENCHMARKS["arcface"],
         title=title,
         ours=partial(losses.class_loss, name),
         peers={losses.PEER: partial(losses.their_margin_loss, name)},
@@ -57,7 +57,7 @@ def margin_loss(name: str, title: str) -> Contest:
     )
 
 
-def in_bfloat16(name: str, title: str) -> Contest:
+def in_bfloat16(name: str, title: str) -> Benchmark:
     theirs = partial(with_autocast, partial(losses.their_margin_loss, name))
     return dataclasses.replace(
         margin_loss(name, f"{title} in bfloat16"),
@@ -68,11 +68,11 @@ def in_bfloat16(name: str, title: str) -> Contest:
     )
 
 
-CONTESTS = {
+BENCHMARKS = {
     "arcface": margin_loss("arcface", "ArcFace"),
     "arcface_bfloat16": in_bfloat16("arcface", "ArcFace"),
     "cosface_bfloat16": in_bfloat16("cosface", "CosFace"),
-    "search": Contest(
+    "search": Benchmark(
         title="Neighbour search",
         method="The 50 nearest of Gaussian points with 512 columns, for 3,000 queries, in full "
         "float32. Both sides have all points on the device.",

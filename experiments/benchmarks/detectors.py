@@ -4,7 +4,7 @@ import sys
 from functools import cache, partial
 
 import numpy as np
-from benchmarks.contests import Contest, Work, torch_beside_jax
+from benchmarks.timing import Benchmark, Work, torch_beside_jax
 from benchmarks.training import their_linear
 from reporting import ROOT, data_file
 
@@ -126,8 +126,8 @@ def by_definition(name: str, rows: int) -> np.ndarray:
     return np.minimum(np.min(each, axis=0), OUTSIDE)
 
 
-def hypercones(name: str, sizes: tuple[int, ...], targets: dict[int, float]) -> Contest:
-    return Contest(
+def hypercones(name: str, sizes: tuple[int, ...], targets: dict[int, float]) -> Benchmark:
+    return Benchmark(
         title=f"Scoring with {name}",
         method="faiss does kNN's search. The error is from the plain definition, which tries "
         "every cone in float64.",
@@ -141,8 +141,8 @@ def hypercones(name: str, sizes: tuple[int, ...], targets: dict[int, float]) -> 
     )
 
 
-CONTESTS = {
-    "baselines": Contest(
+BENCHMARKS = {
+    "baselines": Benchmark(
         title="The 16 OOD baselines",
         method="Each is fitted to `cifar100_features` (512 columns), and scores its 10,000 test "
         "examples. pytorch-ood lacks `ssd` and `residual`, which still count in our time. The "
@@ -154,7 +154,7 @@ CONTESTS = {
         targets={50_000: 2},
         tolerance=1e-2,
     ),
-    "knn": Contest(
+    "knn": Benchmark(
         title="Scoring with knn",
         method="The same examples. faiss's `IndexFlatL2` finds the 50 nearest unit vectors too.",
         ours=partial(scoring, "knn"),
@@ -164,7 +164,7 @@ CONTESTS = {
         targets={50_000: 0.85},
         tolerance=1e-4,
     ),
-    "knn_plain": Contest(
+    "knn_plain": Benchmark(
         title="Scoring with knn, as users run it",
         method="The same with 3,000 queries, and with no allocator settings on either side.",
         ours=partial(scoring, "knn", most_queries=3000),
@@ -175,7 +175,7 @@ CONTESTS = {
         tolerance=1e-4,
         keeps_freed_memory=False,
     ),
-    "hac_fit": Contest(
+    "hac_fit": Benchmark(
         title="Fitting hac(k=60)",
         method="The yardstick is faiss's search for `knn`.",
         ours=fitting,

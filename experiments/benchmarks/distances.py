@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from benchmarks.contests import Contest, Work, torch_beside_jax
+from benchmarks.timing import Benchmark, Work, torch_beside_jax
 from scipy.spatial.distance import cdist
 
 import hyperspace_jax as hx
@@ -74,8 +74,10 @@ def with_hyperbolix(kind: Kind, rows: int) -> Work:
     return partial(distances, *jax.device_put(tangents(kind, rows)))
 
 
-def contest(title: str, method: str, kind: Kind, sizes: tuple[int, ...], targets: dict) -> Contest:
-    return Contest(
+def benchmark(
+    title: str, method: str, kind: Kind, sizes: tuple[int, ...], targets: dict
+) -> Benchmark:
+    return Benchmark(
         title=title,
         method=method,
         ours=partial(ours, kind),
@@ -88,8 +90,8 @@ def contest(title: str, method: str, kind: Kind, sizes: tuple[int, ...], targets
     )
 
 
-CONTESTS = {
-    "poincare": contest(
+BENCHMARKS = {
+    "poincare": benchmark(
         "All Poincaré distances",
         "From each point to 1,024 others, at 128 dimensions. All start from the same tangent "
         "vectors, as a network gives them: 100 classes, 0.1 rad wide, with lengths up to 3. Errors "
@@ -98,10 +100,10 @@ CONTESTS = {
         (1024, 10_240),
         {1024: 2},
     ),
-    "poincare_far": contest(
+    "poincare_far": benchmark(
         "Poincaré distances near the edge", "Lengths up to 6.", Kind(6, 0.1), (1024,), {}
     ),
-    "poincare_close": contest(
+    "poincare_close": benchmark(
         "Poincaré distances with near duplicates",
         "Classes 0.001 rad wide. Any two directions within about 0.02 rad double our matmuls.",
         Kind(3, 0.001),

@@ -6,7 +6,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
-from benchmarks.contests import Contest, Work, torch_beside_jax
+from benchmarks.timing import Benchmark, Work, torch_beside_jax
 
 import hyperspace_jax as hx
 
@@ -94,8 +94,8 @@ def node_matmuls(rows: int) -> Work:
     return partial(step, jax.device_put(pairs))
 
 
-def beside_matmuls(name: str, title: str) -> Contest:
-    return Contest(
+def beside_matmuls(name: str, title: str) -> Benchmark:
+    return Benchmark(
         title=title,
         method="As ArcFace. The yardstick is the three matmuls that any softmax needs.",
         ours=partial(class_loss, name),
@@ -107,8 +107,8 @@ def beside_matmuls(name: str, title: str) -> Contest:
     )
 
 
-CONTESTS = {
-    "supcon": Contest(
+BENCHMARKS = {
+    "supcon": Benchmark(
         title="SupCon",
         method="The loss and its gradient, at 128 dimensions and 100 classes.",
         ours=supcon,
@@ -118,7 +118,7 @@ CONTESTS = {
         targets={1024: 2},
         tolerance=1e-3,
     ),
-    "arcface": Contest(
+    "arcface": Benchmark(
         title="ArcFace",
         method="The loss and its gradients for embeddings and weights, at batch 512 and 512 "
         "dimensions.",
@@ -131,7 +131,7 @@ CONTESTS = {
     ),
     "distarc": beside_matmuls("distarc", "DistArc"),
     "virtual_softmax": beside_matmuls("virtual_softmax", "Virtual Softmax"),
-    "hyp_cpcc": Contest(
+    "hyp_cpcc": Benchmark(
         title="HypCPCC",
         method="The loss and its gradient, at 512 dimensions, on a tree of CIFAR-100's shape. The "
         "yardstick is the three `[nodes, rows] x [rows, dim]` products of a dense form.",

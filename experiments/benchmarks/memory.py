@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow
-from benchmarks.contests import fresh_process, resident_bytes
 from benchmarks.pairs import all_triplets
+from benchmarks.timing import fresh_process, resident_bytes
 from PIL import Image
 from pyarrow import csv, parquet
 

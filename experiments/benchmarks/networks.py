@@ -5,7 +5,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from benchmarks.contests import Contest, Work, torch_beside_jax
+from benchmarks.timing import Benchmark, Work, torch_beside_jax
 from benchmarks.training import PLAIN, job_on, our_steps, their_linear, their_steps
 
 import hyperspace_jax as hx
@@ -89,7 +89,7 @@ def their_sgd(job: Job, *modules: Any) -> Any:
 
 def their_resnet18(batch_size: int) -> Work:
     torch, job = torch_beside_jax(), resnet_job(batch_size)
-    learner = job.regime.learner_at(job.start)
+    learner = job.setup.learner_at(job.start)
     network, head = their_resnet(learner.encoder.backbone), their_linear(*learner.objective.head())
 
     @torch.compile
@@ -101,7 +101,7 @@ def their_resnet18(batch_size: int) -> Work:
 
 def their_hypstructure(batch_size: int) -> Work:
     torch, job = torch_beside_jax(), hypstructure_job(batch_size)
-    learner, settings = job.regime.learner_at(job.start), job.manifest.config.flat()
+    learner, settings = job.setup.learner_at(job.start), job.manifest.config.flat()
     network, supcon = their_resnet(learner.encoder.backbone), learner.objective
     hidden, output = (
         their_linear(a.kernel[...].T, a.bias[...]) for a in (supcon.hidden, supcon.output)
@@ -143,8 +143,8 @@ def their_hypstructure(batch_size: int) -> Work:
     return their_steps(job, steps_for(batch_size), optimizer, loss_of)
 
 
-CONTESTS = {
-    "resnet18": Contest(
+BENCHMARKS = {
+    "resnet18": Benchmark(
         title="ResNet-18's steps",
         method="`hac_ood:cifar100_resnet18` in bfloat16, with no augmentation. PyTorch has our "
         "weights and batches on its device, channels last, autocast and fused SGD. The first "
@@ -156,7 +156,7 @@ CONTESTS = {
         targets={512: 1},
         tolerance=3e-2,
     ),
-    "hypstructure": Contest(
+    "hypstructure": Benchmark(
         title="HypStructure's steps",
         method="`hypstructure:cifar100`, with ResNet-34 and two views of each image, set up as "
         "ResNet-18 is. PyTorch is not compiled, has no probe, and takes the tree terms in float64.",

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from benchmarks.contests import Contest, Work, torch_beside_jax
 from benchmarks.losses import PEER
+from benchmarks.timing import Benchmark, Work, torch_beside_jax
 
 import hyperspace_jax as hx
 
@@ -51,8 +51,8 @@ def all_triplets(per_class: int, _: Path) -> None:
     jax.block_until_ready(ours("triplet", 8192, per_class)())
 
 
-CONTESTS = {
-    name: Contest(
+BENCHMARKS = {
+    name: Benchmark(
         title=f"The {name.replace('_', '-')} loss",
         method="The loss and its gradient, at 128 dimensions and 4 examples a class.",
         ours=partial(ours, name),

@@ -7,7 +7,7 @@ from functools import partial
 
 import jax
 import numpy as np
-from benchmarks.contests import Contest, Work
+from benchmarks.timing import Benchmark, Work
 
 import hyperspace_jax as hx
 from hyperspace_jax.distributed import programs
@@ -33,8 +33,8 @@ def runs(plots: bool, is_first: bool, examples: int) -> Work:
     return work
 
 
-def later_run(title: str, plots: bool) -> Contest:
-    return Contest(
+def later_run(title: str, plots: bool) -> Benchmark:
+    return Benchmark(
         title=title,
         method="Three epochs of `distarc:vectors` on 32 features, from the config to the results, "
         "each time with a new seed and rate. The first run is the same with nothing compiled yet, "
@@ -48,7 +48,7 @@ def later_run(title: str, plots: bool) -> Contest:
     )
 
 
-CONTESTS = {
+BENCHMARKS = {
     "sweep": later_run("A sweep's later run, without plots", plots=False),
     "sweep_plots": later_run("A sweep's later run, with its plots", plots=True),
 }

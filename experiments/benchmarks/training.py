@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from benchmarks.contests import Contest, Work, torch_beside_jax
+from benchmarks.timing import Benchmark, Work, torch_beside_jax
 
 import hyperspace_jax as hx
 from hyperspace_jax.distributed.blocks import spans
@@ -19,7 +19,7 @@ from hyperspace_jax.options import checking
 from hyperspace_jax.runs.folder import RunFolder
 from hyperspace_jax.runs.saving import fit
 from hyperspace_jax.training.callbacks import Callback
-from hyperspace_jax.training.feeds import Picks
+from hyperspace_jax.training.feeds import BatchIndices
 from hyperspace_jax.training.state import copied
 
 CNN_STEPS = 10
@@ -51,12 +51,12 @@ def autoencoder_job(pairs: int) -> Job:
     return job_on_noise("sphere_pair:mnist", changes, (6 * pairs, 784))
 
 
-def feeds_of(job: Job, steps: int | None) -> list[Picks]:
+def feeds_of(job: Job, steps: int | None) -> list[BatchIndices]:
     """Those of the first steps, or of all, in as few dispatches as the loop would take."""
     (stage,) = job.stages
     take = stage.feed(0)
     return [
-        take(span.stop - span.start) for span in spans(steps or stage.last_step, stage.most_steps)
+        take(span.stop - span.start) for span in spans(steps or stage.last_step, stage.max_steps)
     ]
 
 
@@ -129,7 +129,7 @@ def their_mlp(ours: Any) -> Any:
 
 def their_cnn(batch_size: int) -> Work:
     torch, job = torch_beside_jax(), cnn_job(batch_size)
-    nn, learner, layers = torch.nn, job.regime.learner_at(job.start), []
+    nn, learner, layers = torch.nn, job.setup.learner_at(job.start), []
     for block in learner.encoder.backbone.blocks:
         kernel = np.array(block.conv.kernel[...]).transpose(3, 2, 0, 1)
         conv = nn.Conv2d(kernel.shape[1], len(kernel), 3, padding=1, bias=False)
@@ -147,7 +147,7 @@ def their_cnn(batch_size: int) -> Work:
 
 def their_autoencoder(pairs: int) -> Work:
     torch, job = torch_beside_jax(), autoencoder_job(pairs)
-    learner, functional = job.regime.learner_at(job.start), torch.nn.functional
+    learner, functional = job.setup.learner_at(job.start), torch.nn.functional
     encoder, decoder = map(their_mlp, (learner.encoder.backbone, learner.objective.decoder))
 
     def loss_of(inputs, linked):
@@ -213,8 +213,8 @@ def bare_scan(epochs: int) -> Work:
     return lambda: scanned(job.start)[0].step
 
 
-CONTESTS = {
-    "autoencoder": Contest(
+BENCHMARKS = {
+    "autoencoder": Benchmark(
         title="An epoch of SpherePair's autoencoder",
         method="The paper's network on 784 features, with six examples for each pair, 256 pairs a "
         "batch, clipping and Adam. PyTorch gets our weights and batches, and its fused Adam. The "
@@ -226,7 +226,7 @@ CONTESTS = {
         targets={10_240: 1.2},
         tolerance=1e-2,
     ),
-    "cnn": Contest(
+    "cnn": Benchmark(
         title="Ten steps of the small CNN",
         method="The `images` recipes' network on 28 x 28 pixels, with cross-entropy and Adam. "
         "PyTorch is set up and compared as for the autoencoder, with channels last.",
@@ -237,7 +237,7 @@ CONTESTS = {
         targets={128: 0.8},
         tolerance=1e-2,
     ),
-    "loop": Contest(
+    "loop": Benchmark(
         title="The whole loop",
         method="An epoch of `distarc:images`, with shuffling, the data's transfer, the progress "
         "bar, the log, validation on a tenth of the examples, and two checkpoints. The bare step "
@@ -249,7 +249,7 @@ CONTESTS = {
         targets={60_000: 0.9},
         tolerance=None,
     ),
-    "tiny_loop": Contest(
+    "tiny_loop": Benchmark(
         title="The whole loop on a tiny MLP",
         method="A 16-32-16 MLP with cross-entropy and Adam at batch 32, so that a step takes "
         "microseconds, as larger ones do on a GPU. The loop is timed as above on 10,000 examples, "

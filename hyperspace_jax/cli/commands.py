@@ -21,7 +21,7 @@ from hyperspace_jax.runs.folder import RunFolder
 from hyperspace_jax.sweeps import sweep_tables, sweeping
 from hyperspace_jax.sweeps.sweep_plan import Base, Study
 from hyperspace_jax.sweeps.sweep_runs import FAILURE
-from hyperspace_jax.tables.column_spec import Roles
+from hyperspace_jax.tables.column_spec import ColumnSpec
 from hyperspace_jax.workflows import applying, catalog, evaluating, reports
 from hyperspace_jax.workflows import dry_run as dry_runs
 from hyperspace_jax.workflows.comparison import compare_runs
@@ -70,7 +70,7 @@ def cluster(flags: Namespace) -> str:
     if not (flags.pairs or "pairs.name" in flags.overrides):
         if flags.overrides or flags.config != "sphere_pair:vectors":
             raise UserError("--config has no effect without --pairs. Leave it out.")
-        results = cluster_rows(flags.data, flags.out, flags.clusters, _roles(flags))
+        results = cluster_rows(flags.data, flags.out, flags.clusters, _column_spec(flags))
         table = files.any_path(flags.out) / "clusters.csv"
         return f"{_metrics(results)}\n\nEach example's cluster is in {table}."
     config = clustering_config(flags.config, flags.clusters, _overrides(flags))
@@ -122,23 +122,31 @@ def _evaluate_run(flags: Namespace) -> str:
         other = hx.load_run(flags.against, loss=flags.against_loss, model=flags.against_model)
         return compare_runs(run, other, flags.data)
     _refuse(flags, ("against_loss", "against_model"), "one run, without --against")
-    roles = _roles(flags)
+    column_spec = _column_spec(flags)
     results = run.evaluate(
-        flags.data, tree=flags.tree, ignore_columns=roles.ignored, empty_cells=roles.empty_cells
+        flags.data,
+        tree=flags.tree,
+        ignore_columns=column_spec.ignored,
+        empty_cells=column_spec.empty_cells,
     )
     return f"At step {run.step}:\n\n{_metrics(results)}"
 
 
 def embed(flags: Namespace) -> str:
     return applying.embed_rows(
-        _model(flags), flags.data, flags.out, skip=flags.skip, roles=_roles(flags)
+        _model(flags), flags.data, flags.out, skip=flags.skip, column_spec=_column_spec(flags)
     )
 
 
 def predict(flags: Namespace) -> str:
     model = _model(flags, flags.loss)
     return applying.predict_rows(
-        model, flags.data, flags.out, array=flags.array, skip=flags.skip, roles=_roles(flags)
+        model,
+        flags.data,
+        flags.out,
+        array=flags.array,
+        skip=flags.skip,
+        column_spec=_column_spec(flags),
     )
 
 
@@ -203,7 +211,7 @@ def neighbors(flags: Namespace) -> str:
     model = flags.run and applying.open_model(
         flags.run, loss=None, model=flags.own_model, image_size=None, best=False
     )
-    choices = {"k": flags.k, "metric": flags.metric, "roles": _roles(flags)}
+    choices = {"k": flags.k, "metric": flags.metric, "column_spec": _column_spec(flags)}
     return list_neighbors(flags.data, flags.queries, model, flags.out, **choices)
 
 
@@ -237,7 +245,12 @@ def flag(flags: Namespace) -> str:
         for name in ("array", "run", "loss", "embedded", "scorer", "skip")
     }
     return flag_rows(
-        flags.detector, flags.data, flags.out, model=flags.own_model, roles=_roles(flags), **choices
+        flags.detector,
+        flags.data,
+        flags.out,
+        model=flags.own_model,
+        column_spec=_column_spec(flags),
+        **choices,
     )
 
 
@@ -264,8 +277,8 @@ def _overrides(flags: Namespace) -> dict[str, object]:
     return flags.overrides | {option: value for option, value in given.items() if value}
 
 
-def _roles(flags: Namespace) -> Roles:
-    return Roles.given(*_of_tables(flags).values())
+def _column_spec(flags: Namespace) -> ColumnSpec:
+    return ColumnSpec.given(*_of_tables(flags).values())
 
 
 def _of_tables(flags: Namespace) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from hyperspace_jax.io import files, npz
 
-LEAST_ROWS = 50_000
+MIN_ROWS = 50_000
 
 
 def recall(key: bytes) -> np.ndarray | None:

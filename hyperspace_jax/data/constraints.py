@@ -12,7 +12,7 @@ from hyperspace_jax.data.pairs import Constraints, Pairs
 from hyperspace_jax.errors import UserError, listing
 
 # One wrong link can join two large groups, and each chain costs a search of its group.
-_MOST_CHAINS = 1000
+_MAX_CHAINS = 1000
 _LEFT_OUT = {
     "unsure": "with no verdict",
     "self": "of an example with itself",
@@ -81,7 +81,7 @@ def contradictions(pairs: Pairs) -> dict[int, list[int]]:
     chains: dict[int, list[int]] = {}
     for at in np.flatnonzero(~pairs.linked & (groups[:, 0] == groups[:, 1])).tolist():
         chain = chains[at] = []
-        if len(chains) <= _MOST_CHAINS:
+        if len(chains) <= _MAX_CHAINS:
             node, goal = pairs.rows[at].tolist()
             _, towards_goal = csgraph.breadth_first_order(graph, goal)
             while node != goal:

@@ -13,7 +13,7 @@ from PIL import Image, ImageOps
 from hyperspace_jax.data import crops, streaming
 from hyperspace_jax.errors import UserError, require
 
-MOST_BYTES = 8 * 2**30  # Of decoded images in memory at once.
+MAX_BYTES = 8 * 2**30  # Of decoded images in memory at once.
 CHUNK = 64
 # Not all that Pillow reads: for some formats, it starts another program.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
@@ -46,7 +46,7 @@ class Store(Protocol):
 
 
 @dataclasses.dataclass(frozen=True)
-class Framing:
+class ResizeCrop:
     """How an image of any size becomes an example."""
 
     height: int
@@ -54,9 +54,8 @@ class Framing:
     channels: int = 3
     keep: float | None = 1.0  # The central fraction of the shorter side. None stretches the whole.
     resample: str = "bilinear"
-    # Whether a crop that cannot be central starts earlier, as in transformers. It stays out of the
-    # repr, which is part of stored runs' fingerprints.
-    rounds_down: bool = dataclasses.field(default=False, repr=False)
+    # Whether a crop that cannot be central starts earlier, as in transformers.
+    rounds_down: bool = False
 
     def __post_init__(self) -> None:
         require(self.resample in _FILTERS, "interpolation", self.resample, "bilinear or bicubic")
@@ -88,8 +87,8 @@ class Images:
 
     store: Store
     positions: np.ndarray
-    framing: Framing = dataclasses.field(default_factory=lambda: Framing(0, 0))
-    shape_of_row: tuple[int, ...] = ()  # As the framing's, but grey images may lack the last axis.
+    resize_crop: ResizeCrop = dataclasses.field(default_factory=lambda: ResizeCrop(0, 0))
+    shape_of_row: tuple[int, ...] = ()  # Grey images may lack the axis of channels.
     decoded: np.ndarray | None = None  # By position in the store, if they are few enough to keep.
 
     dtype = np.dtype(np.uint8)
@@ -109,10 +108,10 @@ class Images:
         return dataclasses.replace(self, positions=self.positions[chosen])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        if math.prod(self.shape) > MOST_BYTES:
+        if math.prod(self.shape) > MAX_BYTES:
             raise UserError(
                 f"This needs {len(self)} images in memory at once, which is over "
-                f"{MOST_BYTES // 2**30} GiB. Embed them first, or lower data.image_size."
+                f"{MAX_BYTES // 2**30} GiB. Embed them first, or lower data.image_size."
             )
         if self.decoded is not None or len(self) <= CHUNK:
             return self.read()
@@ -125,14 +124,14 @@ class Images:
         """Decodes in this thread."""
         if self.decoded is not None:
             return self.decoded[self.positions]
-        pixels = [self.framing.apply(self.open(at)) for at in range(len(self))]
+        pixels = [self.resize_crop.apply(self.open(at)) for at in range(len(self))]
         return np.array(pixels, np.uint8).reshape(self.shape)
 
     def read_crops(self, draws: np.ndarray, least_area: float) -> np.ndarray:
         """Random crops of the images as they are stored, for `[examples, views, ...]` draws."""
         pixels = []
         for at, views in enumerate(draws):
-            image, frame = self.open(at), self.framing
+            image, frame = self.open(at), self.resize_crop
             aspect = image.width * frame.height / (image.height * frame.width)
             for box in (crops.box(view, aspect, least_area) for view in views):
                 pixels.append(frame.apply(image, tuple(box.clip(0, 1) * np.tile(image.size, 2))))
@@ -160,7 +159,10 @@ class Images:
 
     def digest(self) -> bytes:
         """Reads a sample, since hashing a large set would take as long as an epoch."""
-        digest = hashlib.sha256(self.store.signature() + repr(self.framing).encode())
+        # Stored runs' fingerprints hash this very text.
+        text = "Framing(height={}, width={}, channels={}, keep={}, resample={!r})"
+        shape = text.format(*dataclasses.astuple(self.resize_crop))
+        digest = hashlib.sha256(self.store.signature() + shape.encode())
         digest.update(self.positions.astype(np.int64).tobytes())
         for position in self.spread(_HASHED_IMAGES).positions.tolist():
             digest.update(bytes(self.store[position]))

@@ -10,11 +10,11 @@ import numpy as np
 from tqdm import tqdm
 
 from hyperspace_jax.data import cache, streaming
-from hyperspace_jax.data.images import CHUNK, Framing, Images, UnreadableImageError
+from hyperspace_jax.data.images import CHUNK, Images, ResizeCrop, UnreadableImageError
 from hyperspace_jax.distributed import hosts
 from hyperspace_jax.errors import UserError, listing
 
-_MOST_KEPT_BYTES = 2**29
+_MAX_KEPT_BYTES = 2**29
 _LARGEST_OWN_SIDE = 256
 _DEFAULT_SIDE = 64
 
@@ -23,24 +23,24 @@ def has_images(arrays: Mapping[str, Any]) -> bool:
     return any(isinstance(part, Images) for part in arrays.values())
 
 
-def framing_of(x: np.ndarray | Images) -> Framing | None:
-    """The framing that makes image files like these examples, if they are 8-bit images."""
+def resize_crop_of(x: np.ndarray | Images) -> ResizeCrop | None:
+    """The resize and crop that make image files like these examples, if they are 8-bit images."""
     if isinstance(x, Images):
-        return x.framing
+        return x.resize_crop
     is_image = x.ndim > 2 and x.shape[3:] in ((), (1,), (3,)) and x.dtype == np.uint8
-    return Framing(x.shape[1], x.shape[2], math.prod(x.shape[3:])) if is_image else None
+    return ResizeCrop(x.shape[1], x.shape[2], math.prod(x.shape[3:])) if is_image else None
 
 
 def require_pixels(x: np.ndarray | Images, purpose: str, source: str) -> None:
     """Real numbers could run from 0 to 1 or be standardised, and would be misread in silence."""
-    if framing_of(x) is None:
+    if resize_crop_of(x) is None:
         raise UserError(
             f"{purpose} needs grey or RGB images of type uint8, with channels last. {source} has "
             f"{x.dtype} examples of shape {x.shape[1:]}. Give pixels from 0 to 255, as uint8."
         )
 
 
-def own_framing(arrays: Mapping[str, Any], source: str) -> Framing:
+def own_resize_crop(arrays: Mapping[str, Any], source: str) -> ResizeCrop:
     """The images' own size if a sample shares a small one, and else a small square."""
     images, sizes = next(p for p in arrays.values() if isinstance(p, Images)), set()
     sample = arrays.get("x_train", images).spread(CHUNK)
@@ -51,24 +51,24 @@ def own_framing(arrays: Mapping[str, Any], source: str) -> Framing:
             continue  # `framed` reports it.
     if len(sizes) == 1 and max(*sizes) <= _LARGEST_OWN_SIDE:
         width, height = sizes.pop()
-        return Framing(height, width)
+        return ResizeCrop(height, width)
     if sizes:
         warnings.warn(
             f"The images of {source} are large or differ in size, so each is scaled and cropped "
             f"to {_DEFAULT_SIDE} x {_DEFAULT_SIDE}. data.image_size chooses another size.",
             stacklevel=2,
         )
-    return Framing(_DEFAULT_SIDE, _DEFAULT_SIDE)
+    return ResizeCrop(_DEFAULT_SIDE, _DEFAULT_SIDE)
 
 
 def framed_arrays(
-    arrays: Mapping[str, Any], framing: Framing, shape: tuple[int, ...] | None, *, skip: bool
+    arrays: Mapping[str, Any], resize_crop: ResizeCrop, shape: tuple[int, ...] | None, *, skip: bool
 ) -> dict[str, Any]:
     """Frames each set of images. Skipped ones lose their labels and ids too, and are counted."""
     result = dict(arrays)
     for name, images in arrays.items():
         if isinstance(images, Images):
-            result[name], kept = framed(images, framing, shape, skip=skip)
+            result[name], kept = framed(images, resize_crop, shape, skip=skip)
             for column in (name.replace("x", "y", 1), name.replace("x", "id", 1)):
                 if column in arrays:
                     result[column] = arrays[column][kept]
@@ -78,13 +78,17 @@ def framed_arrays(
 
 
 def framed(
-    images: Images, framing: Framing, shape: tuple[int, ...] | None = None, *, skip: bool = False
+    images: Images,
+    resize_crop: ResizeCrop,
+    shape: tuple[int, ...] | None = None,
+    *,
+    skip: bool = False,
 ) -> tuple[Images, np.ndarray]:
     """The readable images, and a mask of them. Few enough are kept decoded."""
-    shape = shape or (framing.height, framing.width, framing.channels)
-    images = dataclasses.replace(images, framing=framing, shape_of_row=shape)
+    shape = shape or (resize_crop.height, resize_crop.width, resize_crop.channels)
+    images = dataclasses.replace(images, resize_crop=resize_crop, shape_of_row=shape)
     whole = (len(images.store), *shape)
-    is_kept = math.prod(whole) <= _MOST_KEPT_BYTES and hosts.count() == 1
+    is_kept = math.prod(whole) <= _MAX_KEPT_BYTES and hosts.count() == 1
     decoded = np.zeros(whole, np.uint8) if is_kept else None
     own = np.arange(hosts.index(), len(images), hosts.count())
     readable = np.ones(len(images), bool)
@@ -107,7 +111,7 @@ def _unreadable(
 ) -> list[int]:
     """Decodes these images, into any `decoded`. Of a large set seen before, only the bad ones."""
     key = None
-    if decoded is None and len(images) >= cache.LEAST_ROWS:
+    if decoded is None and len(images) >= cache.MIN_ROWS:
         key = b"unreadable" + Images(images.store, images.positions[indices]).digest()
         if (suspects := cache.recall(key)) is not None:
             indices, key = suspects, None
@@ -121,7 +125,7 @@ def _unreadable(
                 bad.append(at)
                 continue
             if decoded is not None:
-                pixels = images.framing.apply(image)
+                pixels = images.resize_crop.apply(image)
                 decoded[images.positions[at]] = pixels.reshape(images.shape_of_row)
         return bad
 

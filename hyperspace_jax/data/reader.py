@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from hyperspace_jax.data import arrays, folders, opening
-from hyperspace_jax.data.images import Framing, Images
+from hyperspace_jax.data.images import Images, ResizeCrop
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.tables import tabular
-from hyperspace_jax.tables.column_spec import USUAL, Roles
+from hyperspace_jax.tables.column_spec import DEFAULT_COLUMNS, ColumnSpec
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,26 +20,26 @@ class Reader:
     """Checks inputs for a network, and brings image files to its shape."""
 
     input_shape: tuple[int, ...] | None  # None takes 8-bit images of any size.
-    framing: Framing | None
-    roles: Roles = USUAL  # Those of the table that was trained on.
+    resize_crop: ResizeCrop | None
+    column_spec: ColumnSpec = DEFAULT_COLUMNS  # Those of the table that was trained on.
     integers: bool = False  # Whether the network takes integers as they are.
 
     def opened(self, given: Mapping[str, Any], *, skip: bool = False) -> dict[str, Any]:
         if not opening.has_images(given):
             return dict(given)
-        if self.framing is None:
+        if self.resize_crop is None:
             raise UserError(
                 "This run was not trained on 8-bit images, so it cannot read image files. Prepare "
                 "them as its training examples were, and save them as .npz."
             )
-        return opening.framed_arrays(given, self.framing, self.input_shape, skip=skip)
+        return opening.framed_arrays(given, self.resize_crop, self.input_shape, skip=skip)
 
     def frame(self, images: Images) -> Images:
         return self.opened({"x": images})["x"]
 
     def checked(self, inputs: Any, source: str) -> np.ndarray:
         """Takes arrays, a data frame, or a list of the paths of image files."""
-        inputs = tabular.rows_of(inputs, self.roles)
+        inputs = tabular.rows_of(inputs, self.column_spec)
         if isinstance(inputs, list | tuple) and inputs and isinstance(inputs[0], str | os.PathLike):
             inputs = self.frame(Images.of(folders.Files(Path(), inputs)))
         inputs = arrays.as_inputs(inputs, source, self.input_shape, self.integers)

@@ -21,7 +21,7 @@ _MAGIC = struct.pack("<I", 0xCED7230A)
 _FRAME = struct.Struct("<4sI")  # The magic number; 3 bits on continuation, and 29 of length.
 _HEADER = struct.Struct("<IfQQ")  # How many labels follow, the label if none does, and two ids.
 _LENGTH_BITS = 29
-_LEAST_IMAGE_BYTES = 16
+_MIN_IMAGE_BYTES = 16
 
 
 class Records:
@@ -54,7 +54,7 @@ class Records:
         count, label, _, _ = _HEADER.unpack_from(start, _FRAME.size)
         if not count:
             return label
-        if not continuation and length - _HEADER.size - 4 * count < _LEAST_IMAGE_BYTES:
+        if not continuation and length - _HEADER.size - 4 * count < _MIN_IMAGE_BYTES:
             return None
         return struct.unpack("<f", self._read(position, offset + len(start), 4))[0]
 

@@ -15,7 +15,7 @@ from hyperspace_jax.data.dataset import Split, hold_out
 from hyperspace_jax.errors import UserError, listing
 from hyperspace_jax.io import files, npz
 from hyperspace_jax.tables import frames, tabular
-from hyperspace_jax.tables.column_spec import USUAL, Roles
+from hyperspace_jax.tables.column_spec import DEFAULT_COLUMNS, ColumnSpec
 
 DIGITS = "digits"
 _FILES = "an .npz, .npy, .csv, .tsv, .xlsx, .parquet or .rec file"
@@ -27,25 +27,33 @@ def is_named(data: object) -> TypeGuard[files.PathLike]:
     return isinstance(data, str | os.PathLike)
 
 
-def read_memory(data: Any, *, needs_labels: bool, roles: Roles) -> dict[str, Any]:
+def read_memory(data: Any, *, needs_labels: bool, column_spec: ColumnSpec) -> dict[str, Any]:
     """The unchecked arrays of a data frame, a dict of arrays, an `(x, y)` pair, or an array."""
     if frames.is_frame(data):
-        return tabular.read(data, labels="required" if needs_labels else "optional", roles=roles)
+        return tabular.read(
+            data, labels="required" if needs_labels else "optional", column_spec=column_spec
+        )
     x, *y = data if isinstance(data, tuple) and len(data) == 2 else (data,)
     given = arrays.select(x, "The data") if isinstance(x, Mapping) else {"x_train": x}
     given |= {"y_train": y[0]} if y else {}
     if frames.is_frame(given.get("x_train")):
-        if roles.empty_cells == "drop" and "drop" not in roles.inherited:
+        if column_spec.empty_cells == "drop" and "drop" not in column_spec.inherited:
             raise UserError(
                 "Rows can be dropped only from one data frame that holds the labels too. Give "
                 "that, or drop the rows yourself."
             )
-        table = tabular.read(given.pop("x_train"), labels="ignored", roles=roles.keeping_rows())
+        table = tabular.read(
+            given.pop("x_train"), labels="ignored", column_spec=column_spec.keeping_rows()
+        )
         given = table | given
-        roles = dataclasses.replace(roles, features=tuple(table["feature_names"].tolist()))
+        column_spec = dataclasses.replace(
+            column_spec, features=tuple(table["feature_names"].tolist())
+        )
     else:
-        roles.refuse("the data")
-    return given | {n: tabular.rows_of(v, roles) for n, v in given.items() if n.startswith("x_")}
+        column_spec.refuse("the data")
+    return given | {
+        n: tabular.rows_of(v, column_spec) for n, v in given.items() if n.startswith("x_")
+    }
 
 
 def read_source(
@@ -53,13 +61,13 @@ def read_source(
     *,
     tfds_dir: str | None = None,
     needs_labels: bool = True,
-    roles: Roles = USUAL,
+    column_spec: ColumnSpec = DEFAULT_COLUMNS,
 ) -> dict[str, Any]:
     """The unchecked arrays of any source. Stored images come as `Images`, with no shape yet."""
     if is_table(name):
         labels: Any = "required" if needs_labels else "optional"
-        return tabular.read(files.any_path(name), labels=labels, roles=roles)
-    roles.refuse(name)
+        return tabular.read(files.any_path(name), labels=labels, column_spec=column_spec)
+    column_spec.refuse(name)
     if name == DIGITS:
         return _digits()
     if is_tfds(name):
@@ -68,7 +76,7 @@ def read_source(
     if recordio.is_there(path):
         return recordio.read(path)
     if path.is_dir():
-        return folders.read(path, needs_labels=needs_labels, as_released=roles.as_released)
+        return folders.read(path, needs_labels=needs_labels, as_released=column_spec.as_released)
     if path.suffix.lower() == ".npz":
         with npz.Archive(path) as archive:
             return arrays.select(archive, name)
@@ -80,24 +88,26 @@ def read_source(
     raise UserError(f"{name} {fault}. {remedy}")
 
 
-def read_unseen(name: str, tfds_dir: str | None, trained_on: Roles = USUAL) -> Any:
+def read_unseen(name: str, tfds_dir: str | None, trained_on: ColumnSpec = DEFAULT_COLUMNS) -> Any:
     """The examples that stand for a source as an OOD set: its test set, or else its only one."""
     if is_tfds(name):
         return tfds_source.read_unseen(name, tfds_dir)
     if is_table(name):
-        roles = USUAL.after(trained_on)
-        return tabular.read(files.any_path(name), labels="ignored", roles=roles)["x_train"]
+        column_spec = DEFAULT_COLUMNS.after(trained_on)
+        return tabular.read(files.any_path(name), labels="ignored", column_spec=column_spec)[
+            "x_train"
+        ]
     given = read_source(name, needs_labels=False)
     if "x_test" not in given and "x_train" not in given:
         raise UserError(f"{name} has neither x_test nor x_train. Save its examples as one of them.")
     return given.get("x_test", given.get("x_train"))
 
 
-def read_rows(name: str, array: str | None, roles: Roles) -> Split:
+def read_rows(name: str, array: str | None, column_spec: ColumnSpec) -> Split:
     """A file's one set of checked examples, or else the named one, with no labels."""
     table: dict[str, Any] = {}
     if not is_table(name):
-        roles.refuse(name)
+        column_spec.refuse(name)
     if name.lower().endswith(".npz"):
         with npz.Archive(files.any_path(name)) as archive:
             choices = [key for key in archive if not key.startswith(("y_", "id_"))]
@@ -115,7 +125,7 @@ def read_rows(name: str, array: str | None, roles: Roles) -> Split:
     elif files.any_path(name).is_dir():
         return _unlabelled(*folders.unlabelled(files.any_path(name)))
     elif is_table(name):
-        table = tabular.read(files.any_path(name), labels="ignored", roles=roles)
+        table = tabular.read(files.any_path(name), labels="ignored", column_spec=column_spec)
         inputs, ids = table["x_train"], table.get("id_train")
     elif name.lower().endswith(".npy"):
         inputs, ids = npz.read_single(files.any_path(name)), None

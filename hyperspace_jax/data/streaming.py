@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
-_MOST_THREADS = 32
+_MAX_THREADS = 32
 
 
 def prefetched(read: Callable[[Any], Item], positions: Sequence[Any]) -> Iterator[Item]:
@@ -15,7 +15,7 @@ def prefetched(read: Callable[[Any], Item], positions: Sequence[Any]) -> Iterato
         return
     import grain  # Takes a second, and arrays in memory do without.
 
-    threads = min(os.cpu_count() or 1, _MOST_THREADS)
+    threads = min(os.cpu_count() or 1, _MAX_THREADS)
     options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads + 1)
     items = iter(grain.MapDataset.source(positions).map(read).to_iter_dataset(options))
     try:

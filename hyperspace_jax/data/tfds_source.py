@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from hyperspace_jax.data import tensorflow_devices, tfds_folders, tfds_preparing
-from hyperspace_jax.data.images import MOST_BYTES, Images
+from hyperspace_jax.data.images import MAX_BYTES, Images
 from hyperspace_jax.data.tfds_preparing import IMAGENET100, INSTALL
 from hyperspace_jax.data.tfds_stream import Examples
 from hyperspace_jax.errors import UserError, listing
 from hyperspace_jax.io import files
 from hyperspace_jax.trees.reading import leaves
 
-MOST_HELD_BYTES = 2**30  # Images of one size are held in memory up to this, and else streamed.
+MAX_HELD_BYTES = 2**30  # Images of one size are held in memory up to this, and else streamed.
 
 
 def read(name: str, tfds_dir: str | None) -> dict[str, Any]:
@@ -101,11 +101,11 @@ def _read_splits(builder: Any, name: str) -> dict[str, Any]:
     size = np.inf
     if has_one_shape:
         size = count * np.prod(inputs.shape) * np.dtype(inputs.np_dtype).itemsize
-    streams = _is_image(inputs) and size > MOST_HELD_BYTES
-    if not streams and size > MOST_BYTES:
+    streams = _is_image(inputs) and size > MAX_HELD_BYTES
+    if not streams and size > MAX_BYTES:
         raise UserError(
             f'The inputs of the TFDS data set "{name}" are neither images nor arrays of one shape '
-            f"within {MOST_BYTES // 2**30} GiB. Save those that you want as .npz."
+            f"within {MAX_BYTES // 2**30} GiB. Save those that you want as .npz."
         )
 
     arrays: dict[str, Any] = {}

@@ -50,7 +50,7 @@ class Examples:
             return [self._parse(r).features.feature[key].int64_list.value[0] for r in records]
 
         labels = np.concatenate([*streaming.prefetched(block, range(0, len(self), _BLOCK))])
-        if len(labels) >= cache.LEAST_ROWS:
+        if len(labels) >= cache.MIN_ROWS:
             cache.remember(name, labels)
         return labels
 

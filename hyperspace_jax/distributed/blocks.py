@@ -20,7 +20,7 @@ from hyperspace_jax.distributed import hosts, memory, meshes
 
 Kernel = Callable[..., Any]
 _BLOCKS_IN_FLIGHT = 2  # The host fetches results this far behind, so the devices never wait.
-_FEWEST_SHARED_ROWS = 64  # Per device. Fewer are not worth a copy of the parameters on each.
+_MIN_SHARED_ROWS = 64  # Per device. Fewer are not worth a copy of the parameters on each.
 
 
 def size_for(count: int, values_per_row: int, *, gathered: bool = False) -> int:
@@ -92,7 +92,7 @@ def each_block(
     count, is_local = _count(rows), sharding is None
     if sharding is None:
         devices = jax.local_devices()
-        devices = devices if count >= _FEWEST_SHARED_ROWS * len(devices) else devices[:1]
+        devices = devices if count >= _MIN_SHARED_ROWS * len(devices) else devices[:1]
         sharding = NamedSharding(Mesh(devices, ("rows",)), PartitionSpec("rows"))
         parameters = jax.device_put(parameters, sharding.update(spec=PartitionSpec()))
         size = min(size * len(devices), max(bucket(count), size))

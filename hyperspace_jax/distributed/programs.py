@@ -12,7 +12,7 @@ from jax.extend import core
 
 from hyperspace_jax.distributed import hosts
 
-_MOST_KEPT = 32
+_MAX_KEPT = 32
 _kept: collections.OrderedDict[Hashable, Any] = collections.OrderedDict()
 
 
@@ -20,7 +20,7 @@ def reused(jitted: Any, identity: Hashable) -> Any:
     """The first function that was given with this identity, which JAX has compiled already."""
     earlier = _kept.setdefault(identity, jitted)
     _kept.move_to_end(identity)
-    if len(_kept) > _MOST_KEPT:
+    if len(_kept) > _MAX_KEPT:
         _kept.popitem(last=False)
     return earlier
 

@@ -13,17 +13,17 @@ from hyperspace_jax.data.dataset import Split
 from hyperspace_jax.distributed import hosts
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.evaluation import confidence
-from hyperspace_jax.evaluation.evaluator import Evaluator, Metrics, Plots, Predictor, Subject
+from hyperspace_jax.evaluation.evaluator import EvalContext, Evaluator, Metrics, Plots, Predictor
 from hyperspace_jax.labels import Classes
 from hyperspace_jax.models.inference import Inference
 from hyperspace_jax.objectives import Objective, outcomes
-from hyperspace_jax.objectives.heads import MOST_GATHERED
+from hyperspace_jax.objectives.heads import MAX_GATHERED
 from hyperspace_jax.objectives.spaces import curvature_of
 from hyperspace_jax.training.selection import of_validation
 from hyperspace_jax.trees import LabelTree
 
 _LOGIT_VALUES = 2**23
-_MOST_REGIONS = 100
+_MAX_REGIONS = 100
 _REGION_BLOCK = 16_384
 
 
@@ -35,13 +35,13 @@ class Classifier(Predictor):
     tree: LabelTree | None
     temperature: float | None
 
-    def fitted_to(self, subject: Subject) -> Self:
+    def fitted_to(self, context: EvalContext) -> Self:
         """The temperature is fitted on a sample of validation data, whose logits the host holds."""
-        is_known = not subject.dataset.has_unseen_classes(subject.dataset.val)
-        if self.temperature or len(self.classes) > MOST_GATHERED or not (is_known and subject.val):
+        is_known = not context.dataset.has_unseen_classes(context.dataset.val)
+        if self.temperature or len(self.classes) > MAX_GATHERED or not (is_known and context.val):
             return self
         most = max(_LOGIT_VALUES // len(self.classes), 256)
-        few = subject.val.take(sample(len(subject.val), most, seed=0))
+        few = context.val.take(sample(len(context.val), most, seed=0))
         size = min(self.inference.size_beside_classes, 256)
         logits = self.inference.map(confidence.logits_of, self.objective, few.inputs, size=size)
         return dataclasses.replace(self, temperature=metrics.fit_temperature(logits, few.labels))
@@ -81,7 +81,7 @@ class Embedder(Predictor):
     objective: Callable[[], Objective]
     loss: str
 
-    def fitted_to(self, subject: Subject) -> Self:
+    def fitted_to(self, context: EvalContext) -> Self:
         return self
 
     def predict(self, embeddings: np.ndarray) -> NoReturn:
@@ -99,8 +99,8 @@ class Embedder(Predictor):
 class Classification(Evaluator):
     """Accuracy and calibration. With no classifier for the classes, it only draws them."""
 
-    def on_split(self, subject: Subject, split: Split) -> Metrics:
-        if not (classifier := classifier_for(subject, split)):
+    def on_split(self, context: EvalContext, split: Split) -> Metrics:
+        if not (classifier := classifier_for(context, split)):
             return {}
         labelled, temperature = (split.inputs, split.labels), classifier.temperature
         found = classifier.inference.map(outcomes.of, classifier.objective, labelled)
@@ -109,19 +109,19 @@ class Classification(Evaluator):
             own |= classifier.predictions(split.inputs).against(
                 split.labels, classes=len(classifier.classes), is_scaled=bool(temperature)
             )
-            if temperature and (split is subject.test or not classifier_for(subject, subject.test)):
+            if temperature and (split is context.test or not classifier_for(context, context.test)):
                 own["temperature"] = temperature
         return own
 
-    def plots(self, subject: Subject, results: Mapping[str, float]) -> Plots:
-        split, title = subject.shown(results)
+    def plots(self, context: EvalContext, results: Mapping[str, float]) -> Plots:
+        split, title = context.shown(results)
         if not split.is_labelled:
             return
-        classifier = classifier_for(subject, split)
-        points, names, extras = (split.inputs, split.labels), subject.dataset.all_classes.names, {}
-        if classifier and len(names) <= MOST_GATHERED:
+        classifier = classifier_for(context, split)
+        points, names, extras = (split.inputs, split.labels), context.dataset.all_classes.names, {}
+        if classifier and len(names) <= MAX_GATHERED:
             extras["proxies"] = jax.tree.map(hosts.fetched, classifier.objective.proxies())
-        if classifier and len(names) <= _MOST_REGIONS:
+        if classifier and len(names) <= _MAX_REGIONS:
             extras["predict"] = lambda grid: classifier.classes_of(grid, _REGION_BLOCK)
         yield "embeddings", plots.embeddings(*points, class_names=names, title=title, **extras)
         yield "similarities", plots.similarities(*points, title=title)
@@ -132,17 +132,17 @@ class Classification(Evaluator):
                 stated[f"At temperature {classifier.temperature:.3g}"] = found.scaled_confidence
             yield "reliability", plots.reliability(stated, is_right, title=title)
 
-    def explored(self, subject: Subject, split: Split) -> dict[str, Any]:
-        classifier = classifier_for(subject, split) if split.is_labelled else None
+    def explored(self, context: EvalContext, split: Split) -> dict[str, Any]:
+        classifier = classifier_for(context, split) if split.is_labelled else None
         return {"predictions": classifier.classes_of(split.inputs)} if classifier else {}
 
-    def advice(self, subject: Subject, results: Mapping[str, float]) -> str | None:
+    def advice(self, context: EvalContext, results: Mapping[str, float]) -> str | None:
         validation = of_validation(results)
         validation = validation if "accuracy" in validation else dict(results)
-        return subject.predictor.objective.advice(validation) if "accuracy" in validation else None
+        return context.predictor.objective.advice(validation) if "accuracy" in validation else None
 
 
-def classifier_for(subject: Subject, split: Split | None) -> Classifier | None:
-    """The subject's, if it has one that can know the split's classes."""
-    is_known = split and not subject.dataset.has_unseen_classes(split)
-    return subject.predictor if is_known and isinstance(subject.predictor, Classifier) else None
+def classifier_for(context: EvalContext, split: Split | None) -> Classifier | None:
+    """The context's, if it has one that can know the split's classes."""
+    is_known = split and not context.dataset.has_unseen_classes(split)
+    return context.predictor if is_known and isinstance(context.predictor, Classifier) else None

@@ -13,7 +13,7 @@ from hyperspace_jax.data.pairs import Constraints, Pairs
 from hyperspace_jax.evaluation.agreement import against_pairs
 
 _SEARCH_SIZE = 3000
-_MOST_CLUSTERS = 1000
+_MAX_CLUSTERS = 1000
 _CHANCE_PAIRS = 4  # So few broken pairs are no evidence against a knee.
 
 
@@ -40,7 +40,7 @@ def choose_count(
     if on_sphere:
         unlinked = pairs.train.rows[~pairs.train.linked]
         estimate = clustering.infer_count(embeddings, unlinked, tail_fraction=tail_fraction)
-    most = min(len(few), _MOST_CLUSTERS)
+    most = min(len(few), _MAX_CLUSTERS)
     if estimate.count is None:
         kind, tested = ("held-out", pairs.held_out)
         if not tested.has_both_kinds:

@@ -4,12 +4,12 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 
 from hyperspace_jax import plots
-from hyperspace_jax.evaluation.evaluator import Evaluator, Plots, Subject
+from hyperspace_jax.evaluation.evaluator import EvalContext, Evaluator, Plots
 
 
 @dataclasses.dataclass
 class Curves(Evaluator):
     history: Sequence[Mapping[str, float]]
 
-    def plots(self, subject: Subject, results: Mapping[str, float]) -> Plots:
-        yield "curves", plots.training_curves(self.history, title=subject.name)
+    def plots(self, context: EvalContext, results: Mapping[str, float]) -> Plots:
+        yield "curves", plots.training_curves(self.history, title=context.name)

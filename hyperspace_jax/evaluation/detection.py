@@ -13,7 +13,7 @@ from hyperspace_jax import metrics, ood, plots
 from hyperspace_jax.data.dataset import Split
 from hyperspace_jax.errors import UserError, suggest
 from hyperspace_jax.evaluation import detectors
-from hyperspace_jax.evaluation.evaluator import Evaluator, Metrics, Plots, Subject
+from hyperspace_jax.evaluation.evaluator import EvalContext, Evaluator, Metrics, Plots
 from hyperspace_jax.ood.detector import needs_network, normalizes, save_sharing
 
 PREFIX = "ood/"
@@ -31,14 +31,14 @@ class Detection(Evaluator):
     plan: detectors.Plan | None = None  # These are fitted.
     stored: Path | None = None  # A folder of detectors that are fitted already.
     saves: bool = True
-    head: Any = None  # In place of the subject's own.
+    head: Any = None  # In place of the context's own.
     near: Collection[str] = ()  # The OOD sets that are near. The others are far.
     _scored: dict[str, Scores] = dataclasses.field(default_factory=dict)
 
-    def metrics(self, subject: Subject) -> Metrics:
+    def metrics(self, context: EvalContext) -> Metrics:
         found = Metrics()
-        for name, detector in self._each(subject):
-            data = subject.dataset if needs_network(detector) else subject.embedded
+        for name, detector in self._each(context):
+            data = context.dataset if needs_network(detector) else context.embedded
             if split := data.test or data.val:
                 others = {key: detector.score(x) for key, x in data.ood_sets.items()}
                 drawable = detector if detector.dim == 2 and not needs_network(detector) else None
@@ -65,28 +65,28 @@ class Detection(Evaluator):
             kept[key] = value
         return kept | {key: statistics.fmean(values) for key, values in groups.items()}
 
-    def _each(self, subject: Subject) -> Iterator[tuple[str, ood.Detector]]:
+    def _each(self, context: EvalContext) -> Iterator[tuple[str, ood.Detector]]:
         """A stored detector stays as it is, unless the plan wants another threshold of it."""
         wanted = dict(self.plan.specs) if self.plan else {}
-        model = subject.network, subject.trained
+        model = context.network, context.trained
         stored = detectors.load_each(self.stored, lambda: model) if self.stored else ()
         for name, detector in stored:
             if not (self.plan and name in wanted and detector.keep != self.plan.keep):
                 wanted.pop(name, None)
                 yield name, detector
         if self.plan and wanted:
-            head = self.head or (subject.predictor and subject.predictor.head())
+            head = self.head or (context.predictor and context.predictor.head())
             plan = dataclasses.replace(self.plan, specs=wanted)
-            folder = subject.out.detectors_path if subject.out and self.saves else None
-            digest = detectors.share_embeddings(plan, subject.embedded, folder) if folder else None
-            for name, detector in detectors.fit_each(plan, subject, head):
+            folder = context.out.detectors_path if context.out and self.saves else None
+            digest = detectors.share_embeddings(plan, context.embedded, folder) if folder else None
+            for name, detector in detectors.fit_each(plan, context, head):
                 if folder:
                     save_sharing(detector, folder / f"{name}.npz", digest)
                 yield name, detector
 
-    def plots(self, subject: Subject, results: Mapping[str, float]) -> Plots:
+    def plots(self, context: EvalContext, results: Mapping[str, float]) -> Plots:
         """ROC curves for each OOD set; the rest for `hac` and for the best detector."""
-        scored, data = self._scored, subject.embedded
+        scored, data = self._scored, context.embedded
         for at, source in enumerate(data.ood_sets if scored else ()):
             pairs = {name: (s.id_scores, s.ood_scores[source]) for name, s in scored.items()}
             stem = source if re.fullmatch(r"[\w-]{1,80}", source) else str(at)
@@ -110,8 +110,8 @@ class Detection(Evaluator):
                 )
                 yield f"contour_{name}", contour
 
-    def explored(self, subject: Subject, split: Split) -> dict[str, Any]:
-        is_scored = self._scored and split is (subject.test or subject.val)
+    def explored(self, context: EvalContext, split: Split) -> dict[str, Any]:
+        is_scored = self._scored and split is (context.test or context.val)
         scores = next(iter(self._scored.values())).id_scores if is_scored else np.nan
         return {"ood_scores": scores} if np.isfinite(scores).all() else {}
 

@@ -15,7 +15,7 @@ import numpy as np
 from hyperspace_jax import ood
 from hyperspace_jax.data.dataset import Dataset
 from hyperspace_jax.errors import UserError
-from hyperspace_jax.evaluation.evaluator import Predictor, Subject
+from hyperspace_jax.evaluation.evaluator import EvalContext, Predictor
 from hyperspace_jax.evaluation.input_detector import joined
 from hyperspace_jax.metrics.probes import fit_linear_head
 from hyperspace_jax.models.inference import Network
@@ -92,9 +92,9 @@ def plan(
     return Plan(chosen, needs_head, keep)
 
 
-def fit_each(chosen: Plan, subject: Subject, head: Any) -> Iterator[tuple[str, ood.Detector]]:
+def fit_each(chosen: Plan, context: EvalContext, head: Any) -> Iterator[tuple[str, ood.Detector]]:
     """With no head, a logistic regression is fitted for the detectors that need one."""
-    dataset, network = subject.embedded, subject.fingerprint
+    dataset, network = context.embedded, context.fingerprint
     train, decode = dataset.train, dataset.classes.decode
     if head is None and chosen.needs_head:
         head = fit_linear_head(train.inputs, train.labels)
@@ -105,7 +105,7 @@ def fit_each(chosen: Plan, subject: Subject, head: Any) -> Iterator[tuple[str, o
     for name, spec in chosen.specs.items():
         choice, split, labels = registry.choose(spec), dataset.val, None
         if choice.scorer is Odin:
-            yield name, _odin(choice, subject, chosen.keep)
+            yield name, _odin(choice, context, chosen.keep)
             continue
         if choice.options.get("protocol") == "paper":
             warnings.warn(
@@ -131,12 +131,12 @@ def fit_each(chosen: Plan, subject: Subject, head: Any) -> Iterator[tuple[str, o
         )
 
 
-def _odin(choice: registry.DetectorChoice, subject: Subject, keep: float) -> ood.Detector:
+def _odin(choice: registry.DetectorChoice, context: EvalContext, keep: float) -> ood.Detector:
     """It learns nothing but its threshold."""
     scorer, options = Odin.fit(None, **choice.options), tuple(choice.options.items())
-    bare = ood.Detector(scorer, None, choice.name, options, subject.train.inputs.shape[1], (), keep)
-    bare, val = with_origin(bare, Origin(network=subject.fingerprint)), subject.dataset.val
-    detector = joined(bare, subject.network, subject.trained)
+    bare = ood.Detector(scorer, None, choice.name, options, context.train.inputs.shape[1], (), keep)
+    bare, val = with_origin(bare, Origin(network=context.fingerprint)), context.dataset.val
+    detector = joined(bare, context.network, context.trained)
     if val is None or len(val) < least_calibration_examples(keep):
         return detector
     return detector.calibrate(val.inputs)

@@ -24,17 +24,17 @@ from hyperspace_jax.trees.ball import Ball
 Metrics = dict[str, float]
 Plots = Iterator[tuple[str, Figure]]
 DISTANCES = ("cosine", "euclidean", "poincare")
-MOST_CLASSES = 2_000  # For a linear probe or k-means.
-_MOST_PROBED = 50_000
-_MOST_DRAWN = 10_000
-_MOST_EXPLORED = 2_000  # Their embeddings and thumbnails are stored.
+MAX_CLASSES = 2_000  # For a linear probe or k-means.
+_MAX_PROBED = 50_000
+_MAX_DRAWN = 10_000
+_MAX_EXPLORED = 2_000  # Their embeddings and thumbnails are stored.
 CURVATURE_SAMPLE = 4096
 
 
 class Predictor:
     """What a trained objective makes of embeddings: classes or clusters."""
 
-    def fitted_to(self, subject: "Subject") -> Self:
+    def fitted_to(self, context: "EvalContext") -> Self:
         """With whatever is settled after training, unless it has that already."""
         raise NotImplementedError
 
@@ -61,7 +61,7 @@ class Predictor:
 
 
 @dataclasses.dataclass
-class Subject:
+class EvalContext:
     """What is evaluated. Each split is embedded once, and only if it is needed."""
 
     dataset: Dataset
@@ -114,9 +114,9 @@ class Subject:
     @functools.cached_property
     def linear_probe(self) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
         """Its classes, weights and bias, unless the classes are too many."""
-        if len(np.unique(self.train.labels)) > MOST_CLASSES:
+        if len(np.unique(self.train.labels)) > MAX_CLASSES:
             return None
-        few = self.train.take(sample(len(self.train), _MOST_PROBED, seed=0))
+        few = self.train.take(sample(len(self.train), _MAX_PROBED, seed=0))
         return np.unique(few.labels), *fit_linear_head(few.inputs, few.labels)
 
     def probed(self, split: Split) -> np.ndarray | None:
@@ -144,7 +144,7 @@ class Subject:
         score = f", {correct:.1%} correct" if self.trained and correct is not None else ""
         if self.trained and correct is None and f"{prefix}map@r" in results:
             score = f", MAP@R {results[f'{prefix}map@r']:.1%}"
-        return split or self.train_sample(_MOST_DRAWN), f"{self.name}: {kind} examples{score}"
+        return split or self.train_sample(_MAX_DRAWN), f"{self.name}: {kind} examples{score}"
 
     def _embedded(self, split: Split) -> Split:
         return dataclasses.replace(split, inputs=self._embed(split.inputs))
@@ -156,92 +156,92 @@ class Subject:
 
 
 class Evaluator:
-    """One subject of evaluation. Most need only `on_split`, and every method is optional."""
+    """Computes one group of metrics and plots. Every method is optional."""
 
     name = "extra"  # Leads the name of a metric that another evaluator has given already.
     needs_labels = True
 
-    def rehearse(self, dataset: Dataset, dim: int) -> None:
+    def validate(self, dataset: Dataset, dim: int) -> None:
         """Raises, before training, whatever can be foreseen."""
 
-    def on_split(self, subject: Subject, split: Split) -> Metrics:
+    def on_split(self, context: EvalContext, split: Split) -> Metrics:
         """It is asked of the test split and of the validation split."""
         return {}
 
-    def metrics(self, subject: Subject) -> Metrics:
+    def metrics(self, context: EvalContext) -> Metrics:
         """Test metrics under plain names, and validation metrics under `val/`."""
         return {
             prefix + name: value
-            for prefix, split in subject.splits().items()
+            for prefix, split in context.splits().items()
             if split.is_labelled or not self.needs_labels
-            for name, value in self.on_split(subject, split).items()
+            for name, value in self.on_split(context, split).items()
         }
 
     def summarized(self, results: Metrics) -> Metrics:
         """All metrics, earlier ones too, with any that follow from them."""
         return results
 
-    def plots(self, subject: Subject, results: Mapping[str, float]) -> Plots:
+    def plots(self, context: EvalContext, results: Mapping[str, float]) -> Plots:
         return iter(())
 
-    def explored(self, subject: Subject, split: Split) -> dict[str, Any]:
+    def explored(self, context: EvalContext, split: Split) -> dict[str, Any]:
         """What it adds to the explorer of the split that plots show, as `explore`'s arguments."""
         return {}
 
-    def advice(self, subject: Subject, results: Mapping[str, float]) -> str | None:
+    def advice(self, context: EvalContext, results: Mapping[str, float]) -> str | None:
         """A warning, if the results show a known failure."""
         return None
 
 
 def evaluate(
-    subject: Subject,
+    context: EvalContext,
     evaluators: Sequence[Evaluator],
     *,
     plots: bool = True,
     earlier: Metrics | None = None,
 ) -> Metrics:
-    """Returns all metrics, and writes them and the plots to the subject's folder, if it has one.
+    """Returns all metrics, and writes them and the plots to the context's folder, if it has one.
 
-    Metrics of an `earlier` evaluation of the same subject stay, unless they are computed again.
+    Metrics of an `earlier` evaluation of the same context stay, unless they are computed again.
     """
     found: Metrics = {}
     for evaluator in evaluators:
-        for name, value in evaluator.metrics(subject).items():
+        for name, value in evaluator.metrics(context).items():
             split = VALIDATION * name.startswith(VALIDATION)
             apart = f"{split}{evaluator.name}/{name.removeprefix(split)}"
             found[apart if name in found else name] = value
-    if subject.dataset.skipped is not None:
-        found["skipped_images"] = subject.dataset.skipped
+    if context.dataset.skipped is not None:
+        found["skipped_images"] = context.dataset.skipped
     found = (earlier or {}) | found
     for evaluator in evaluators:
         found = evaluator.summarized(found)
     results = dict(sorted(found.items(), key=lambda item: item[0].startswith(VALIDATION)))
-    if out := subject.out:
-        drawn = (plot for evaluator in evaluators for plot in evaluator.plots(subject, results))
+    if out := context.out:
+        drawn = (plot for evaluator in evaluators for plot in evaluator.plots(context, results))
         if plots:
             canvas.save_all(drawn, out.plots_path)
-            _store_for_exploring(subject, evaluators, results, out.plots_path / points.FILE)
+            _store_for_exploring(context, evaluators, results, out.plots_path / points.FILE)
         files.write_json(out.results_path, results)
     return results
 
 
 def _store_for_exploring(
-    subject: Subject, evaluators: Sequence[Evaluator], results: Metrics, path: Path
+    context: EvalContext, evaluators: Sequence[Evaluator], results: Metrics, path: Path
 ) -> None:
-    (split, title), data = subject.shown(results), subject.dataset
+    (split, title), data = context.shown(results), context.dataset
     if len(split) < 2 or not np.isfinite(split.inputs).all():
         return
     ids = split.rows if split.ids is None else split.ids
     given: dict[str, Any] = {"embeddings": split.inputs, "ids": ids}
     if split.is_labelled:
         given |= {"labels": split.labels, "class_names": data.all_classes.names}
-    raw = data.test if split is subject.test else data.val if split is subject.val else None
+    raw = data.test if split is context.test else data.val if split is context.val else None
     if raw and _are_pictures(raw.inputs):
         given["images"] = raw.inputs
     for evaluator in evaluators:
-        given |= evaluator.explored(subject, split)
-    given |= subject.distance
-    points.Points.sampled(most=_MOST_EXPLORED, title=title, **given).save(path)
+        given |= evaluator.explored(context, split)
+    given |= context.distance
+    points.Points.sampled(most=_MAX_EXPLORED, title=title, **given).save(path)
 
 
 def _are_pictures(inputs: np.ndarray) -> bool:

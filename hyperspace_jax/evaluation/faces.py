@@ -10,7 +10,7 @@ import numpy as np
 from hyperspace_jax import metrics, plots
 from hyperspace_jax.data.faces.benchmarks import Pairs, People
 from hyperspace_jax.errors import listing
-from hyperspace_jax.evaluation.evaluator import Evaluator, Metrics, Plots, Subject
+from hyperspace_jax.evaluation.evaluator import EvalContext, Evaluator, Metrics, Plots
 from hyperspace_jax.geometry import euclidean, sphere
 
 Scored = dict[str, tuple[np.ndarray, np.ndarray]]  # By benchmark: scores, and who is the same.
@@ -38,9 +38,9 @@ class Faces(Evaluator):
                     stacklevel=2,
                 )
 
-    def metrics(self, subject: Subject) -> Metrics:
-        assert subject.network is not None
-        embed, results = functools.partial(subject.network.embed, flip=self.flip), Metrics()
+    def metrics(self, context: EvalContext) -> Metrics:
+        assert context.network is not None
+        embed, results = functools.partial(context.network.embed, flip=self.flip), Metrics()
         for name, pairs in self.pairs.items():
             scores = self._scores(*embed(pairs.images)[pairs.rows.T])
             self._scored[name] = scores, pairs.same
@@ -57,7 +57,7 @@ class Faces(Evaluator):
             results |= {f"identification/rank{k}": float(np.mean(ranks <= k)) for k in shown}
         return results
 
-    def plots(self, subject: Subject, results: Mapping[str, float]) -> Plots:
+    def plots(self, context: EvalContext, results: Mapping[str, float]) -> Plots:
         if self._scored:
             yield "verification", plots.verification_roc(self._scored)
 

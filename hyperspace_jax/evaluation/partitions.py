@@ -15,7 +15,7 @@ from hyperspace_jax.clustering.assignment import metric_for
 from hyperspace_jax.data.pairs import Constraints, Pairs
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.evaluation.count_choice import choose_count
-from hyperspace_jax.evaluation.evaluator import Predictor, Subject
+from hyperspace_jax.evaluation.evaluator import EvalContext, Predictor
 from hyperspace_jax.io import files, npz
 from hyperspace_jax.models.inference import Inference
 from hyperspace_jax.objectives import outcomes, pair_protocol
@@ -79,11 +79,11 @@ class Clusterer(Predictor):
             )
         return self.source if isinstance(self.source, Partition) else Partition.load(self.source)
 
-    def fitted_to(self, subject: Subject) -> Self:
-        if self.source is not None or subject.dataset.pairs is None:
+    def fitted_to(self, context: EvalContext) -> Self:
+        if self.source is not None or context.dataset.pairs is None:
             return self
         return dataclasses.replace(
-            self, source=self._fit(subject.train.inputs, subject.dataset.pairs)
+            self, source=self._fit(context.train.inputs, context.dataset.pairs)
         )
 
     def predict(self, embeddings: np.ndarray) -> np.ndarray:

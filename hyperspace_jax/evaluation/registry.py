@@ -14,7 +14,7 @@ import numpy as np
 from hyperspace_jax.data.dataset import Dataset, Split
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.evaluation import extras
-from hyperspace_jax.evaluation.evaluator import Evaluator, Metrics, Subject
+from hyperspace_jax.evaluation.evaluator import EvalContext, Evaluator, Metrics
 from hyperspace_jax.registry import values
 from hyperspace_jax.registry.parts import Choice, Part, Registry, described
 
@@ -69,8 +69,8 @@ class Function(Evaluator):
     name: str
     needs_labels = False
 
-    def on_split(self, subject: Subject, split: Split) -> Metrics:
-        labels = subject.dataset.all_classes.decode(split.labels) if split.is_labelled else None
+    def on_split(self, context: EvalContext, split: Split) -> Metrics:
+        labels = context.dataset.all_classes.decode(split.labels) if split.is_labelled else None
         found = self.function(np.array(split.inputs), labels)  # A copy, which it may change.
         wrong = None if isinstance(found, Mapping) else described(found)
         for name, value in {} if wrong else found.items():
@@ -85,11 +85,11 @@ class Function(Evaluator):
             )
         return {name: float(value) for name, value in found.items()}
 
-    def rehearse(self, dataset: Dataset, dim: int) -> None:
+    def validate(self, dataset: Dataset, dim: int) -> None:
         if not (split := dataset.val or dataset.test):
             raise UserError(
                 f'The evaluator "{self.name}" has no effect, since the data has neither validation '
                 "nor test examples. Add some, or leave it out."
             )
         points = np.random.default_rng(0).standard_normal((len(split), dim), np.float32)
-        self.on_split(Subject(dataset), Split(points, split.labels))
+        self.on_split(EvalContext(dataset), Split(points, split.labels))

@@ -12,7 +12,7 @@ from hyperspace_jax.geometry.numerics import inner_products
 
 _NEVER = -1e37
 _LARGEST_GROUP = 32
-_FEWEST_QUERIES = 512  # In a product, which with fewer is bound by reading the stored points.
+_MIN_QUERIES = 512  # In a product, which with fewer is bound by reading the stored points.
 _DIRECT_QUERIES = 8  # Searched at once with no product. Seldom do many need that.
 _TIE = 1e-5  # Distances that differ by this fraction are the same, as far as float32 can tell.
 
@@ -21,7 +21,7 @@ Best = tuple[jax.Array, jax.Array]  # The closeness and index of each query's ca
 
 def by_products(queries: jax.Array, stored: jax.Array, count: int, metric: str) -> Best:
     """For the metrics in which closeness is one inner product."""
-    size = _block_size(stored, count, max(_FEWEST_QUERIES, stored.shape[1]))
+    size = _block_size(stored, count, max(_MIN_QUERIES, stored.shape[1]))
     # Centring keeps a common offset from swamping the products.
     centre = stored[:: -(-len(stored) // 1024)].mean(axis=0) * (metric == "euclidean")
     extended = jnp.pad(queries - centre, [(0, 0), (0, 1)], constant_values=1)
@@ -42,7 +42,7 @@ def in_the_ball(queries: jax.Array, stored: jax.Array, count: int, c: jax.Array,
     bound of some other point is searched again, by differences.
     """
     queries, stored, c = jax.lax.stop_gradient((queries, stored, c))
-    size = _block_size(stored, count, max(_FEWEST_QUERIES, stored.shape[1]))
+    size = _block_size(stored, count, max(_MIN_QUERIES, stored.shape[1]))
     at_once = blocks.size_for(len(queries), size)
 
     def closest(rows: jax.Array, is_new: jax.Array) -> Best:

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from hyperspace_jax.errors import UserError
 
-_FEWEST_STEPS = 16
+_MIN_STEPS = 16
 
 
 def as_floats(*arrays: ArrayLike) -> list[jax.Array]:
@@ -38,13 +38,13 @@ def warn_of_rounding(values: Any, name: str) -> None:
     """For a column whose offset leaves float32 only a few steps for what varies in it."""
     if isinstance(values, jax.Array) or np.ndim(values := np.asarray(values)) != 2:
         return
-    if values.dtype.kind not in "iuf" or values.itemsize <= 4 or len(values) < _FEWEST_STEPS:
+    if values.dtype.kind not in "iuf" or values.itemsize <= 4 or len(values) < _MIN_STEPS:
         return
     few = values[:: len(values) // 256 + 1].astype(float)
     with np.errstate(all="ignore"):
         least = np.fmin.reduce(few)
         steps = (np.fmax.reduce(few) - least) / (np.abs(least) * np.finfo(np.float32).eps)
-    if (is_lost := (steps > 1e-5) & (steps < _FEWEST_STEPS)).any():  # Less is float64's own noise.
+    if (is_lost := (steps > 1e-5) & (steps < _MIN_STEPS)).any():  # Less is float64's own noise.
         at = is_lost.argmax()
         warnings.warn(
             f"{name}: feature {at + 1} stays so close to {least[at]:.7g} that float32 rounds away "

@@ -41,10 +41,10 @@ def traced(
     for scaler in (learner.encoder, learner.encoder.preprocessing):
         if hasattr(scaler, "std"):  # Augmentation reads it on the host.
             scaler.std.set_value(cast(Any, np.ones(scaler.std.shape, np.float32)))
-    regime, (*_, phase) = job.planned(manifest, dataset, learner, mesh)
+    setup, (*_, phase) = job.planned(manifest, dataset, learner, mesh)
     key = jax.eval_shape(jax.random.key, 0)
-    state = abstract_state(learner, regime.descent_for(phase), key, mesh)
-    return dataclasses.replace(regime, identity=object()).stage(state, phase, 0).traced
+    state = abstract_state(learner, setup.optimizer_for(phase), key, mesh)
+    return dataclasses.replace(setup, identity=object()).stage(state, phase, 0).traced
 
 
 def _stand_ins(

@@ -34,7 +34,7 @@ def of_splits(manifest: Manifest, curvature: float | None = None) -> list[Evalua
 
 
 def distances(manifest: Manifest) -> dict[str, Any]:
-    """The fields of a `Subject` that say how its embeddings are compared."""
+    """The fields of a `EvalContext` that say how its embeddings are compared."""
     asked = manifest.config.evaluation
     return {"metric": asked.metric, "curvature": asked.curvature, "ball": manifest.task.ball}
 
@@ -70,7 +70,7 @@ def after_training(
     whole = finished.evaluated_as(manifest, adds=True) if finished else manifest
     chosen = of_splits(whole)
     for evaluator in chosen:
-        evaluator.rehearse(dataset, config.model.embedding_dim)
+        evaluator.validate(dataset, config.model.embedding_dim)
     dim, has_logits = config.model.embedding_dim, supervision_of(manifest).predicts_classes
     plan = detectors.plan(ood.detectors, dataset, dim, keep=ood.keep, has_logits=has_logits)
     faces = face_inputs.evaluator(config, manifest.reader, manifest.classes.names)

@@ -8,17 +8,17 @@ import numpy as np
 
 from hyperspace_jax.data import arrays, class_splits, opening, sources
 from hyperspace_jax.data.dataset import NO_CLASSES, Dataset, filled, with_validation
-from hyperspace_jax.data.images import Framing
+from hyperspace_jax.data.images import ResizeCrop
 from hyperspace_jax.errors import UserError, listing, require, suggest
 from hyperspace_jax.io import files
 from hyperspace_jax.jobs import fetching, image_inputs
 from hyperspace_jax.jobs.supervision import BY_CLASS, Supervision
 from hyperspace_jax.labels import Classes, as_labels
 from hyperspace_jax.models.registry import MODELS
-from hyperspace_jax.options.manifest import Manifest, roles_in
+from hyperspace_jax.options.manifest import Manifest, column_spec_in
 from hyperspace_jax.options.table import Config
 from hyperspace_jax.registry import values
-from hyperspace_jax.tables.column_spec import USUAL, Roles
+from hyperspace_jax.tables.column_spec import DEFAULT_COLUMNS, ColumnSpec
 from hyperspace_jax.trees import LabelTree, layout, reading
 
 Data = Any  # A name, a path, arrays named as in an .npz file, a data frame, `(x, y)`, or an array.
@@ -37,17 +37,19 @@ def read_arrays(
     data: Data | None,
     *,
     needs_labels: bool = True,
-    roles: Roles | None = None,
+    column_spec: ColumnSpec | None = None,
 ) -> tuple[arrays.Arrays, str]:
     """Returns the selected arrays, and what to call them in messages."""
-    roles = roles or roles_in(config)
+    column_spec = column_spec or column_spec_in(config)
     if data is not None and not sources.is_named(data):
-        return sources.read_memory(data, needs_labels=needs_labels, roles=roles), "The data"
+        return sources.read_memory(
+            data, needs_labels=needs_labels, column_spec=column_spec
+        ), "The data"
     name = name_of(config, data)
     if name is None:
         raise UserError(f"No data is named. Pass --data (in Python, data=) with {sources.KINDS}.")
     return sources.read_source(
-        name, tfds_dir=config.data.tfds_dir, needs_labels=needs_labels, roles=roles
+        name, tfds_dir=config.data.tfds_dir, needs_labels=needs_labels, column_spec=column_spec
     ), name
 
 
@@ -55,7 +57,7 @@ def load_dataset(
     config: Config,
     data: Data | None,
     supervision: Supervision,
-    framing: Framing | None = None,
+    resize_crop: ResizeCrop | None = None,
     stored: Manifest | None = None,
     *,
     as_released: bool = False,
@@ -63,8 +65,12 @@ def load_dataset(
     """With a `stored` run, the data is read as it was for that run."""
     if stored:
         fetching.fetch_all(config, name_of(config, data))
-    roles = roles_in(config, as_released=stored.reads_as_released if stored else as_released)
-    given, source = read_arrays(config, data, needs_labels=supervision.needs_labels, roles=roles)
+    column_spec = column_spec_in(
+        config, as_released=stored.reads_as_released if stored else as_released
+    )
+    given, source = read_arrays(
+        config, data, needs_labels=supervision.needs_labels, column_spec=column_spec
+    )
     if stored:
         groups, integers = stored.groups, stored.integers
     else:
@@ -79,7 +85,7 @@ def load_dataset(
             f"{source} has validation examples of its own. Leave the option out, or move x_val and "
             "y_val into the training examples.",
         )
-    given = image_inputs.opened(given, source, config, framing, roles)
+    given = image_inputs.opened(given, source, config, resize_crop, column_spec)
     if config.data.group_by:
         groups = groups or _groups(given, config.data.group_by, source)
         given = _grouped(given, groups, source)
@@ -188,10 +194,15 @@ def load_tree(
 
 
 def load_test_split(
-    manifest: Manifest, data: Data, supervision: Supervision, roles: Roles = USUAL
+    manifest: Manifest,
+    data: Data,
+    supervision: Supervision,
+    column_spec: ColumnSpec = DEFAULT_COLUMNS,
 ) -> Dataset:
     """The test and OOD examples of other data, checked against a run; no training examples."""
-    given, source = read_arrays(manifest.config, data, roles=roles.after(manifest.reader.roles))
+    given, source = read_arrays(
+        manifest.config, data, column_spec=column_spec.after(manifest.reader.column_spec)
+    )
     given = _grouped(given, manifest.groups, source) if manifest.groups else given
     is_whole = "feature_names" in given or isinstance(data, tuple) or opening.has_images(given)
     name = "train" if is_whole and not {"x_test", "x_val"} & set(given) else "test"

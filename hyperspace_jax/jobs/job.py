@@ -10,19 +10,19 @@ from jax.sharding import Mesh
 
 from hyperspace_jax.data.dataset import Dataset
 from hyperspace_jax.distributed import meshes
-from hyperspace_jax.evaluation.evaluator import Subject
+from hyperspace_jax.evaluation.evaluator import EvalContext
 from hyperspace_jax.io.outputs import OutputFolder
 from hyperspace_jax.jobs import evaluators, selecting
 from hyperspace_jax.jobs import learner as learners
 from hyperspace_jax.jobs.loading import supervision_of
-from hyperspace_jax.jobs.origin import Origin
+from hyperspace_jax.jobs.origin import WarmStart
 from hyperspace_jax.models.inference import Network
 from hyperspace_jax.objectives import heads
 from hyperspace_jax.optim.optimizers import RATE_POWERS
-from hyperspace_jax.optim.spec import Descent
+from hyperspace_jax.optim.spec import OptimizerSpec
 from hyperspace_jax.options.manifest import EVALUATING, Manifest
 from hyperspace_jax.options.table import Config
-from hyperspace_jax.training.stages import Phase, Regime, Stage
+from hyperspace_jax.training.stages import Phase, Stage, TrainSetup
 from hyperspace_jax.training.state import Learner, TrainState, initial_state
 
 # The seed is in the state, and the rate is an argument.
@@ -43,23 +43,23 @@ class Job:
 
     manifest: Manifest
     dataset: Dataset
-    regime: Regime
+    setup: TrainSetup
     start: TrainState
     stages: list[Stage]
 
-    def subject(self, state: TrainState, stored: OutputFolder | None = None) -> Subject:
+    def context(self, state: TrainState, stored: OutputFolder | None = None) -> EvalContext:
         """`stored` holds what an earlier evaluation of this state has fitted."""
-        manifest, inference = self.manifest, self.regime.inference
-        config, learner = manifest.config, self.regime.learner_at(state)
+        manifest, inference = self.manifest, self.setup.inference
+        config, learner = manifest.config, self.setup.learner_at(state)
         supervision = supervision_of(manifest)
         trained = supervision.predictor(manifest, lambda: learner.objective, inference.mesh, stored)
         terms = [config.tree_loss.name, *(spec.partition("(")[0] for spec in config.regularizers)]
         name = " + ".join([config.loss.name, *(term for term in terms if term != "none")])
         network = Network(learner.encoder, inference, manifest.reader)
-        return Subject(self.dataset, network, trained, name, **evaluators.distances(manifest))
+        return EvalContext(self.dataset, network, trained, name, **evaluators.distances(manifest))
 
 
-def prepare(manifest: Manifest, dataset: Dataset, origin: Origin | None = None) -> Job:
+def prepare(manifest: Manifest, dataset: Dataset, origin: WarmStart | None = None) -> Job:
     config = manifest.config
     mesh = meshes.make_mesh(config.num_devices, config.head.shards)
     learner = Learner(
@@ -69,34 +69,34 @@ def prepare(manifest: Manifest, dataset: Dataset, origin: Origin | None = None) 
     )
     if origin:
         origin.start(learner, manifest, mesh)
-    regime, phases = planned(manifest, dataset, learner, mesh)
+    setup, phases = planned(manifest, dataset, learner, mesh)
     key = learners.random_key(config, "steps")
-    start = initial_state(learner, regime.descent_for(phases[0]), key, mesh)
+    start = initial_state(learner, setup.optimizer_for(phases[0]), key, mesh)
     firsts = itertools.accumulate((phase.steps for phase in phases), initial=0)
-    stages = [regime.stage(start, *placed) for placed in zip(phases, firsts, strict=False)]
-    job = Job(manifest, dataset, regime, start, stages)
-    stages[-1] = selecting.with_selected_metric(stages[-1], manifest, start, job.subject)
+    stages = [setup.stage(start, *placed) for placed in zip(phases, firsts, strict=False)]
+    job = Job(manifest, dataset, setup, start, stages)
+    stages[-1] = selecting.with_selected_metric(stages[-1], manifest, start, job.context)
     return job
 
 
 def planned(
     manifest: Manifest, dataset: Dataset, learner: Learner, mesh: Mesh
-) -> tuple[Regime, list[Phase]]:
+) -> tuple[TrainSetup, list[Phase]]:
     config, inference = manifest.config, manifest.inference(mesh)
     meshes.check_batch_size(config.batch_size, mesh, config.microbatches)
     _check_head(config, learner)
     is_ours = not (manifest.loss_fingerprint or manifest.parts)
-    regime = Regime(
+    setup = TrainSetup(
         structure=nnx.graphdef(learner),
         inference=inference,
-        descent=_descent(config),
+        optimizer_spec=_optimizer(config),
         peak_rate=_peak_rate(config),
         microbatches=config.microbatches,
         on_device=config.data.on_device,
         validate_every_epochs=config.logging.validate_every_epochs,
         identity=_identity(manifest, learner.encoder.input_unit(), mesh) if is_ours else None,
     )
-    return regime, supervision_of(manifest).phases(manifest, dataset, learner, mesh)
+    return setup, supervision_of(manifest).phases(manifest, dataset, learner, mesh)
 
 
 def _peak_rate(config: Config) -> float:
@@ -108,12 +108,12 @@ def _peak_rate(config: Config) -> float:
     return optimizer.learning_rate * growth ** RATE_POWERS.get(optimizer.name, 0)
 
 
-def _descent(config: Config) -> Descent:
+def _optimizer(config: Config) -> OptimizerSpec:
     optimizer = config.optimizer
     if not optimizer.weight_decay:
         config.refuse_unless_default(["optimizer.decay_on"], "optimizer.weight_decay is 0.")
     is_new = config.model.pretrained and not config.init_from
-    return Descent(
+    return OptimizerSpec(
         optimizer=optimizer.chosen(),
         schedule=config.schedule.chosen(),
         warmup_fraction=config.schedule.warmup_fraction,

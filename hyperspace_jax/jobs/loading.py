@@ -11,7 +11,7 @@ from hyperspace_jax.evaluation.detection import check_near
 from hyperspace_jax.evaluation.registry import EVALUATORS
 from hyperspace_jax.io import files
 from hyperspace_jax.jobs import face_inputs, fetching, image_inputs, inputs, pair_inputs
-from hyperspace_jax.jobs.origin import Origin
+from hyperspace_jax.jobs.origin import WarmStart
 from hyperspace_jax.jobs.paired import FromPairs
 from hyperspace_jax.jobs.similarities import FromSimilarities
 from hyperspace_jax.jobs.supervised import FromLabels, why_no_pairs
@@ -38,7 +38,7 @@ def load(
     tree: inputs.Tree | None = None,
     pairs: pair_inputs.Given = None,
     *,
-    origin: Origin | None = None,
+    origin: WarmStart | None = None,
     stored: Manifest | None = None,
     missing: fetching.Missing | None = None,
     load_dataset: Callable[..., Dataset] = inputs.load_dataset,
@@ -50,8 +50,8 @@ def load(
     asked_sets = [*map(image_inputs.name_of_set, config.ood.sets)]  # Some may not be at hand.
     config = fetching.with_sets_at_hand(config, stored, {} if missing is None else missing)
     as_released = bool(stored and stored.reads_as_released)
-    framing = origin and origin.framing_for(config)
-    dataset = load_dataset(config, data, supervision, framing, as_released=as_released)
+    resize_crop = origin and origin.resize_crop_for(config)
+    dataset = load_dataset(config, data, supervision, resize_crop, as_released=as_released)
     check_near(config.ood.near, [*dataset.ood_sets, *asked_sets], "ood.near")
     config = image_inputs.fitted_to_weights(config, dataset.train.inputs)
     dataset = supervision.completed(config, dataset, pairs)
@@ -75,7 +75,7 @@ def load(
         pairs_fingerprint=dataset.pairs.fingerprint(dataset.train.ids) if dataset.pairs else None,
         num_clusters=supervision.num_clusters(config, dataset),
         on_sphere=getattr(config.loss.chosen().part, "on_sphere", False),
-        framing=opening.framing_of(dataset.train.inputs),
+        resize_crop=opening.resize_crop_of(dataset.train.inputs),
         parts=_users_parts(config),
         evaluators=_fingerprints(EVALUATORS, config.evaluation.extra),
         origin=origin.mark if origin else None,

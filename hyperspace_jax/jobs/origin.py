@@ -8,7 +8,7 @@ from typing import Any
 from flax import nnx
 from jax.sharding import Mesh
 
-from hyperspace_jax.data.images import Framing
+from hyperspace_jax.data.images import ResizeCrop
 from hyperspace_jax.errors import UserError, listing
 from hyperspace_jax.options.manifest import Manifest
 from hyperspace_jax.options.table import DEFAULTS, Config
@@ -19,7 +19,7 @@ _FREE = ("model.frozen", "model.rematerialize")
 
 
 @dataclasses.dataclass(frozen=True)
-class Origin:
+class WarmStart:
     manifest: Manifest
     mark: str  # Tells its weights from any others.
     # Each takes a part of the learner and its name there.
@@ -37,12 +37,17 @@ class Origin:
                 )
         return config.with_({name: then[name] for name in _INHERITED})
 
-    def framing_for(self, config: Config) -> Framing | None:
-        framing, side = self.manifest.framing, config.data.image_size
-        if framing is None:
+    def resize_crop_for(self, config: Config) -> ResizeCrop | None:
+        resize_crop, side = self.manifest.resize_crop, config.data.image_size
+        if resize_crop is None:
             return None
-        sizes: dict[str, Any] = {"height": side or framing.height, "width": side or framing.width}
-        return dataclasses.replace(framing, **sizes, keep=config.data.center_crop or framing.keep)
+        sizes: dict[str, Any] = {
+            "height": side or resize_crop.height,
+            "width": side or resize_crop.width,
+        }
+        return dataclasses.replace(
+            resize_crop, **sizes, keep=config.data.center_crop or resize_crop.keep
+        )
 
     def check(self, new: Manifest) -> None:
         old = self.manifest
@@ -51,7 +56,7 @@ class Origin:
                 f"The run in init_from was trained on the columns {listing(old.feature_names)}. "
                 "Give those, in that order."
             )
-        if old.integers != new.integers or bool(old.framing) != bool(new.framing):
+        if old.integers != new.integers or bool(old.resize_crop) != bool(new.resize_crop):
             raise UserError(
                 f"The run in init_from was trained on {old.input_dtype} inputs of shape "
                 f"{old.input_shape}, and these are {new.input_dtype} of shape {new.input_shape}. "

@@ -18,7 +18,7 @@ from hyperspace_jax.evaluation.partitions import Clusterer
 from hyperspace_jax.io.outputs import CLUSTER_OUTPUTS, OutputFolder
 from hyperspace_jax.jobs import pair_inputs, pretraining
 from hyperspace_jax.jobs.augmenting import Augmenter, make_augmenter
-from hyperspace_jax.jobs.supervision import BY_CLASS, LEAST_EPOCHS, Lazy, Supervision, steps_for
+from hyperspace_jax.jobs.supervision import BY_CLASS, MIN_EPOCHS, Lazy, Supervision, steps_for
 from hyperspace_jax.objectives import Batch, PairObjective
 from hyperspace_jax.objectives.pair_protocol import assigns_clusters
 from hyperspace_jax.options.manifest import Manifest
@@ -28,7 +28,7 @@ from hyperspace_jax.training.state import Learner
 from hyperspace_jax.training.step import LossFunction, Metrics
 from hyperspace_jax.training.validation import Validation
 
-_LEAST_STEPS = 2000
+_MIN_STEPS = 2000
 _START_SAMPLE = 10_000
 _SAMPLING = ("pairs.count", "pairs.extra_unlinked", "pairs.flip_fraction")
 
@@ -104,7 +104,7 @@ class FromPairs(Supervision):
             config.pairs.examples_per_pair or -(-len(inputs) // len(pairs)),
         )
         batches = PairBatches(inputs, pairs, batch_size=size, examples_per_pair=each, seed=seed)
-        least = max(_LEAST_STEPS, LEAST_EPOCHS * len(inputs) // (size * each))
+        least = max(_MIN_STEPS, MIN_EPOCHS * len(inputs) // (size * each))
 
         def begin(learner: Learner) -> None:
             few = inputs[sample(len(inputs), max(_START_SAMPLE, count or 0), seed)]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from hyperspace_jax.distributed import hosts
 from hyperspace_jax.errors import UserError, suggest
-from hyperspace_jax.evaluation.evaluator import Metrics, Subject, evaluate
+from hyperspace_jax.evaluation.evaluator import EvalContext, Metrics, evaluate
 from hyperspace_jax.jobs import evaluators
 from hyperspace_jax.jobs.loading import supervision_of
 from hyperspace_jax.options.manifest import Manifest
@@ -23,7 +23,10 @@ def criterion_of(manifest: Manifest) -> Criterion:
 
 
 def with_selected_metric(
-    stage: Stage, manifest: Manifest, start: TrainState, subject_at: Callable[[TrainState], Subject]
+    stage: Stage,
+    manifest: Manifest,
+    start: TrainState,
+    context_at: Callable[[TrainState], EvalContext],
 ) -> Stage:
     """The stage, with a validation that gives that metric. It is tried on the untrained network."""
     config, metric, quick = manifest.config, criterion_of(manifest).metric, stage.validate
@@ -39,10 +42,10 @@ def with_selected_metric(
         return stage
 
     def evaluated(state: TrainState, chosen: slice) -> Metrics:
-        subject = subject_at(state)
-        subject.dataset = dataclasses.replace(subject.dataset, test=None, gallery=None)
+        context = context_at(state)
+        context.dataset = dataclasses.replace(context.dataset, test=None, gallery=None)
         with warnings.catch_warnings(action="ignore"):  # The final evaluation gives them.
-            return evaluate(subject, evaluators.of_splits(manifest)[chosen])
+            return evaluate(context, evaluators.of_splits(manifest)[chosen])
 
     count = len(evaluators.of_splits(manifest))
     for chosen in [*(slice(at, at + 1) for at in range(count)), slice(None)]:

@@ -29,7 +29,7 @@ from hyperspace_jax.training.state import Learner
 from hyperspace_jax.training.step import LossFunction, Metrics
 from hyperspace_jax.training.validation import Validation
 
-_LEAST_STEPS = 800
+_MIN_STEPS = 800
 
 
 class FromLabels(Supervision):
@@ -55,7 +55,7 @@ class FromLabels(Supervision):
         only = Phase(
             loss=_make_loss(manifest, make_augmenter(config, learner.encoder, inputs), mesh),
             batches=batches,
-            steps=steps_for(config, batches, least=_LEAST_STEPS),
+            steps=steps_for(config, batches, least=_MIN_STEPS),
             is_validated=True,
             validation=validation,
         )
@@ -125,7 +125,9 @@ def _make_loss(manifest: Manifest, augment: Augmenter, mesh: Mesh) -> LossFuncti
             step=step,
             precision=config.compute_dtype,
         )
-        objective, seen = heads.facing(learner.objective, batch, config.head.sample_fraction, mesh)
+        objective, seen = heads.partial_fc(
+            learner.objective, batch, config.head.sample_fraction, mesh
+        )
         losses = objective.loss(seen)
         _check_objective(config.loss.name, learner, batch, losses, task)
         if not len(manifest.classes):

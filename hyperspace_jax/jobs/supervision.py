@@ -15,7 +15,7 @@ from hyperspace_jax.options.table import Config
 from hyperspace_jax.training.stages import Phase
 from hyperspace_jax.training.state import Learner
 
-LEAST_EPOCHS = 10
+MIN_EPOCHS = 10
 BY_CLASS = ("data.test_class_fraction", "data.validation_by_class")
 Lazy = Callable[[], Any]  # A stored run opens its objective only if it is needed.
 
@@ -62,4 +62,4 @@ class Supervision:
 def steps_for(config: Config, batches: Batches, *, least: int) -> int:
     """With `epochs` unset, a small data set gets more passes, to take enough steps."""
     enough = math.ceil(batches.epochs_in(config.min_steps or least))
-    return batches.steps_in(config.epochs or max(LEAST_EPOCHS, enough))
+    return batches.steps_in(config.epochs or max(MIN_EPOCHS, enough))

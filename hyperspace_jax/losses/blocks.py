@@ -13,9 +13,9 @@ import jax.numpy as jnp
 from hyperspace_jax.distributed import meshes
 
 # Per device. Up to the first, one product is quicker: blocks are computed again for the gradient.
-_MOST_WHOLE_LOGITS = 2**27
+_MAX_WHOLE_LOGITS = 2**27
 _BLOCK_LOGITS = 2**24
-_FEWEST_CLASSES = 512  # In a block, since each block also reads the whole batch.
+_MIN_CLASSES = 512  # In a block, since each block also reads the whole batch.
 
 
 def over_classes(
@@ -32,14 +32,14 @@ def over_classes(
     count, examples = len(jax.tree.leaves(tables)[0]), cost * math.prod(batch.shape[:-1])
     axes = meshes.automatic_axes(batch, tables)
     devices = math.prod(axes.values())
-    if examples * count <= _MOST_WHOLE_LOGITS * devices:
+    if examples * count <= _MAX_WHOLE_LOGITS * devices:
         return jax.tree.map(lambda part: part[None], function(tables, jnp.arange(count)))
 
     # A block takes a slice of every shard, since a slice across shards would gather them all.
     padded = count + -count % axes.get(meshes.CLASSES, 1)
     shards = math.gcd(padded, devices)
     length = padded // shards
-    most = max(_BLOCK_LOGITS * devices // examples, _FEWEST_CLASSES)
+    most = max(_BLOCK_LOGITS * devices // examples, _MIN_CLASSES)
     size = min(max(1 << most.bit_length() - 1, shards) // shards, length)
 
     def by_shard(table: jax.Array) -> jax.Array:

@@ -6,7 +6,7 @@ from jax.typing import ArrayLike
 
 from hyperspace_jax.geometry.numerics import as_floats
 
-_MOST_WIDENED = 2**26  # More weights keep their type, and are widened where they are used.
+_MAX_WIDENED = 2**26  # More weights keep their type, and are widened where they are used.
 
 
 def checked(
@@ -15,7 +15,7 @@ def checked(
     """Casts the arguments, and refuses shapes that would broadcast into a wrong answer."""
     given = jnp.asarray(weights)
     embeddings, weights = as_floats(embeddings, given)
-    if given.size > _MOST_WIDENED and jnp.issubdtype(given.dtype, jnp.floating):
+    if given.size > _MAX_WIDENED and jnp.issubdtype(given.dtype, jnp.floating):
         weights = given
     labels = checked_labels(embeddings, labels)
     if weights.ndim != 2 or weights.shape[1] != embeddings.shape[-1]:

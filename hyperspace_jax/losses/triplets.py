@@ -5,7 +5,7 @@ import functools
 import jax
 import jax.numpy as jnp
 
-_MOST_VISITED = 32  # For more positives than this, sorting is quicker than a pass for each.
+_MAX_VISITED = 32  # For more positives than this, sorting is quicker than a pass for each.
 
 
 def uses(
@@ -23,7 +23,7 @@ def uses(
     most = positives.sum(axis=1).max(initial=0)
     ways = functools.partial(_by_visiting, most), _by_sorting
     return jax.lax.cond(
-        most <= _MOST_VISITED,
+        most <= _MAX_VISITED,
         *(functools.partial(way, semihard) for way in ways),
         *(distances, margin, positives, negatives),
     )
@@ -50,7 +50,7 @@ def _by_visiting(
         return jnp.where(columns == at, ones.sum(axis=1, keepdims=True), counts - ones), at
 
     start = jnp.zeros_like(distances), jnp.full_like(distances[:, :1], -1, columns.dtype)
-    return jax.lax.fori_loop(0, jnp.minimum(most, _MOST_VISITED), visit, start)[0]
+    return jax.lax.fori_loop(0, jnp.minimum(most, _MAX_VISITED), visit, start)[0]
 
 
 def _by_sorting(

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Set
 from typing import Any
 
-from hyperspace_jax.data.images import Framing
+from hyperspace_jax.data.images import ResizeCrop
 from hyperspace_jax.errors import UserError, listing
 
 Json = dict[str, Any]
@@ -46,7 +46,7 @@ _RESNETS = {  # By `layer_type`: the stages' widths, and our names by their dept
 _VIT_STEPS = {"do_normalize": True, "do_rescale": True, "do_center_crop": False}
 _STEPS = {"do_resize": True, "do_normalize": True, "do_rescale": True, "rescale_factor": 1 / 255}
 _FILTERS = {2: "bilinear", 3: "bicubic"}  # By Pillow's numbers.
-_LEAST_UNCROPPED = 384  # From this side on, ConvNeXt's processor stretches the whole image.
+_MIN_UNCROPPED = 384  # From this side on, ConvNeXt's processor stretches the whole image.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Description:
 
     architecture: str  # As `model.name`.
     options: dict[str, Any]  # The model's own options.
-    framing: Framing
+    resize_crop: ResizeCrop
     mean: tuple[float, ...]  # Per channel, of pixels from 0 to 1.
     std: tuple[float, ...]
     class_names: tuple[str, ...] = ()
@@ -101,16 +101,16 @@ def from_array_names(name: str, arrays: Set[str]) -> Description:
         stacklevel=2,
     )
     side = 112 if model.startswith("iresnet") else 224
-    return Description(model, {}, Framing(side, side), mean, std)
+    return Description(model, {}, ResizeCrop(side, side), mean, std)
 
 
 def _from_timm(config: Json) -> Description:
     given = config["pretrained_cfg"]
     _, height, width = given["input_size"]
-    framing = Framing(height, width, 3, given.get("crop_pct", 1.0), given["interpolation"])
+    resize_crop = ResizeCrop(height, width, 3, given.get("crop_pct", 1.0), given["interpolation"])
     labels = tuple(map(str, config.get("label_names", ())))
     scaling = _triple(given["mean"]), _triple(given["std"])
-    return Description(config["architecture"], {}, framing, *scaling, labels)
+    return Description(config["architecture"], {}, resize_crop, *scaling, labels)
 
 
 def _vit(name: str, config: Json, preprocessor: Json) -> Description:
@@ -124,7 +124,7 @@ def _vit(name: str, config: Json, preprocessor: Json) -> Description:
     side, resample = config["image_size"], _FILTERS[preprocessor.get("resample", 2)]
     mean = _triple(preprocessor.get("image_mean", _CENTERED[0]))
     std = _triple(preprocessor.get("image_std", _CENTERED[1]))
-    return Description("vit", options, Framing(side, side, 3, None, resample), mean, std)
+    return Description("vit", options, ResizeCrop(side, side, 3, None, resample), mean, std)
 
 
 def _dinov2(name: str, config: Json, preprocessor: Json) -> Description:
@@ -154,21 +154,21 @@ def _transformer_options(name: str, config: Json, fixed: Json) -> dict[str, Any]
 
 def _cropped_inputs(
     name: str, preprocessor: Json
-) -> tuple[Framing, tuple[float, ...], tuple[float, ...]]:
-    """The framing, mean and std of the two processors that scale the shorter side, then crop."""
+) -> tuple[ResizeCrop, tuple[float, ...], tuple[float, ...]]:
+    """The crop, mean and std of the two processors that scale the shorter side, then crop."""
     if not preprocessor:
         warnings.warn(
             f"{name} has no preprocessor_config.json, so images are scaled to 256 pixels, cropped "
             "to 224, and given ImageNet's mean and std.",
             stacklevel=2,
         )
-        return Framing(224, 224, 3, 0.875, "bicubic", rounds_down=True), *_IMAGENET
+        return ResizeCrop(224, 224, 3, 0.875, "bicubic", rounds_down=True), *_IMAGENET
     _require_fields(name, preprocessor, _STEPS)
     kind = preprocessor.get("image_processor_type") or preprocessor["feature_extractor_type"]
     if kind.startswith("ConvNext"):
         _require_fields(name, preprocessor, {"do_center_crop": False})
         side = _shorter_side(name, preprocessor)
-        keep = preprocessor.get("crop_pct", 0.875) if side < _LEAST_UNCROPPED else None
+        keep = preprocessor.get("crop_pct", 0.875) if side < _MIN_UNCROPPED else None
     elif kind.startswith("Bit"):
         _require_fields(name, preprocessor, {"do_center_crop": True})
         side, keep = _crop(name, preprocessor)
@@ -178,8 +178,8 @@ def _cropped_inputs(
         raise _unsupported(name, [f"a crop_pct or crop_size that keeps {keep:g} of the image"])
     if (resample := preprocessor.get("resample", 3)) not in _FILTERS:
         raise _unsupported(name, [f"resample={resample}"])
-    framing = Framing(side, side, 3, keep, _FILTERS[resample], rounds_down=True)
-    return framing, _triple(preprocessor["image_mean"]), _triple(preprocessor["image_std"])
+    resize_crop = ResizeCrop(side, side, 3, keep, _FILTERS[resample], rounds_down=True)
+    return resize_crop, _triple(preprocessor["image_mean"]), _triple(preprocessor["image_std"])
 
 
 def _shorter_side(name: str, preprocessor: Json) -> int:
@@ -196,7 +196,7 @@ def _crop(name: str, preprocessor: Json) -> tuple[int, float]:
     if side != width:
         raise _unsupported(name, [f"crop_size={crop}"])
     keep = side / shorter
-    # `Framing` divides by it and truncates, which must not lose a pixel to rounding.
+    # `ResizeCrop` divides by it and truncates, which must not lose a pixel to rounding.
     return side, keep if side / keep >= shorter else math.nextafter(keep, 0)
 
 

@@ -17,7 +17,7 @@ from hyperspace_jax.errors import UserError
 from hyperspace_jax.models.task import ClassWeights
 from hyperspace_jax.objectives.protocol import Batch
 
-MOST_GATHERED = 2**20  # Past this many classes, nothing copies a value per class to a host.
+MAX_GATHERED = 2**20  # Past this many classes, nothing copies a value per class to a host.
 
 
 def names_in(module: nnx.Module, prefix: str = "") -> tuple[str, ...]:
@@ -38,7 +38,9 @@ def layout(arrays: Any, names: tuple[str, ...], mesh: Mesh) -> Any:
     return jax.tree.map_with_path(place, arrays)
 
 
-def facing(objective: nnx.Module, batch: Batch, fraction: float, mesh: Mesh) -> tuple[Any, Batch]:
+def partial_fc(
+    objective: nnx.Module, batch: Batch, fraction: float, mesh: Mesh
+) -> tuple[Any, Batch]:
     """The objective and the batch as the loss is to see them."""
     if mesh.shape[meshes.CLASSES] > 1:
         both = {"embeddings": batch.embeddings, "labels": batch.labels}

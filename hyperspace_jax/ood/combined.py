@@ -10,12 +10,12 @@ import numpy as np
 from hyperspace_jax.ood.boundaries import BoundaryDistance
 from hyperspace_jax.ood.hypercones import OUTSIDE, ConeMatches, Hypercones
 from hyperspace_jax.ood.logits import Hopfield, WithHead
-from hyperspace_jax.ood.protocol import Bulky, Reference
+from hyperspace_jax.ood.protocol import FeatureBankScorer, Reference
 
 _STANDARDIZING_SAMPLE = 10_000
 
 
-class Combined(Bulky):
+class Combined(FeatureBankScorer):
     """It has `hac`'s options. A subclass adds one field, for the other scorer."""
 
     needs: ClassVar[tuple[str, ...]] = ("labels", "head")
@@ -53,8 +53,8 @@ class Combined(Bulky):
         varies = deviations > 1e-6 * np.abs(means)
         return cls(hypercones, means, np.where(varies, deviations, 1), *partner)
 
-    def emptied(self) -> Self:
-        return self.replace(hypercones=self.hypercones.emptied())
+    def without_bank(self) -> Self:
+        return self.replace(hypercones=self.hypercones.without_bank())
 
     def refilled(self, features: np.ndarray) -> Self:
         return self.replace(hypercones=self.hypercones.refilled(features))

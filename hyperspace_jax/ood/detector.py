@@ -26,7 +26,7 @@ from hyperspace_jax.ood.protocol import DeviceScorer, Scorer
 from hyperspace_jax.ood.registry import DETECTORS, can_share
 from hyperspace_jax.ood.shaping import Shaper
 from hyperspace_jax.tables import matching, tabular
-from hyperspace_jax.tables.column_spec import Roles
+from hyperspace_jax.tables.column_spec import ColumnSpec
 
 # Version 2 adds files that share their training embeddings. Any other is still written as version
 # 1, which earlier releases open.
@@ -48,9 +48,9 @@ class Origin(struct.PyTreeNode):
     )
 
     @property
-    def roles(self) -> Roles:
+    def column_spec(self) -> ColumnSpec:
         means = () if self.means is None else tuple(np.asarray(self.means).tolist())
-        return Roles(features=self.feature_names, means=means)
+        return ColumnSpec(features=self.feature_names, means=means)
 
     def with_ids(self, ids: np.ndarray | None) -> Self:
         if ids is None:
@@ -167,7 +167,7 @@ class Detector(struct.PyTreeNode):
         if self._origin.is_of_a_frame:
             x = matching.in_order(x, self._origin.feature_names, name)
         elif self._origin.feature_names:
-            x = tabular.rows_of(x, self._origin.roles)
+            x = tabular.rows_of(x, self._origin.column_spec)
         return checked_queries(x, self.dim, name)
 
     def _in_blocks(self, method: str, x: Any) -> Any:
@@ -200,8 +200,8 @@ def save_sharing(detector: Detector, path: Path, digest: str | None) -> None:
     """Saves it without what the folder's training embeddings give, if their `digest` is given."""
     scorer: Any = detector._scorer
     if digest and can_share(type(scorer)):
-        emptied = detector.replace(_scorer=scorer.emptied())
-        _write(emptied, path, files.stamp("detector", FORMAT_VERSION) | {"embeddings": digest})
+        without_bank = detector.replace(_scorer=scorer.without_bank())
+        _write(without_bank, path, files.stamp("detector", FORMAT_VERSION) | {"embeddings": digest})
     else:
         detector.save(path)
 

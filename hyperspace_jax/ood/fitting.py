@@ -29,7 +29,7 @@ from hyperspace_jax.ood.shaping import Shaper
 from hyperspace_jax.tables import matching
 
 Head = tuple[ArrayLike, ArrayLike | None]
-_MOST_CHECKED = 5000
+_MAX_CHECKED = 5000
 
 
 def fit(
@@ -138,7 +138,7 @@ def checked_head(head: Any, dim: int) -> tuple[np.ndarray, np.ndarray]:
 def _warn_of_other_order(
     features: np.ndarray, labels: np.ndarray, weights: np.ndarray, bias: np.ndarray
 ) -> None:
-    chosen = np.random.RandomState(0).permutation(len(features))[:_MOST_CHECKED]
+    chosen = np.random.RandomState(0).permutation(len(features))[:_MAX_CHECKED]
     predicted = np.argmax(features[chosen] @ weights.T + bias, axis=1)
     pairs = sparse.csr_array((np.ones(len(chosen)), (predicted, labels[chosen])))
     right, if_reordered = (

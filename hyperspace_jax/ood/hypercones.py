@@ -14,7 +14,7 @@ from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.geometry import sphere
 from hyperspace_jax.ood import cone_search, cones, lengths, passes
 from hyperspace_jax.ood.logits import WithHead
-from hyperspace_jax.ood.protocol import Bulky, Reference
+from hyperspace_jax.ood.protocol import FeatureBankScorer, Reference
 
 OUTSIDE = 1e9  # The score of a query that lies in no cone. Every other score is below half of it.
 
@@ -32,7 +32,7 @@ class ConeMatches(NamedTuple):
     rows: Any
 
 
-class Hypercones(Bulky):
+class Hypercones(FeatureBankScorer):
     """The least |x − centroid| / height over the cones, one per example, that contain x."""
 
     needs: ClassVar[tuple[str, ...]] = ("labels",)
@@ -131,7 +131,7 @@ class Hypercones(Bulky):
         on_host: dict[str, Any] = {"rows": rows, "classes": classes, "ks": np.array(ks)}
         return cls(**on_device, **on_host, normalize=normalize, accepted_lengths=accepted)
 
-    def emptied(self) -> Self:
+    def without_bank(self) -> Self:
         return self.replace(axes=self.axes[:0])
 
     def refilled(self, features: np.ndarray) -> Self:

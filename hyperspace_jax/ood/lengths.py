@@ -7,8 +7,8 @@ import numpy as np
 from hyperspace_jax.geometry import euclidean
 from hyperspace_jax.ood import passes
 
-_FEWEST_COLUMNS = 32
-_LEAST_EXCESS = 3  # Noise of any kind varies a length about as much as it does one column.
+_MIN_COLUMNS = 32
+_MIN_EXCESS = 3  # Noise of any kind varies a length about as much as it does one column.
 _SLACK = 2
 
 
@@ -43,7 +43,7 @@ def _are_a_nuisance(lengths: np.ndarray, features: np.ndarray, labels: np.ndarra
     of_lengths = np.sum((lengths - (np.bincount(labels, lengths) / sizes)[labels]) ** 2) / freedom
     columns = variances.sum() ** 2 / np.sum(variances**2)  # Those that count, by their variances.
     return bool(
-        columns >= _FEWEST_COLUMNS
-        and of_lengths >= _LEAST_EXCESS * variances.sum() / columns
+        columns >= _MIN_COLUMNS
+        and of_lengths >= _MIN_EXCESS * variances.sum() / columns
         and of_lengths >= lengths.var(ddof=1) / 2
     )

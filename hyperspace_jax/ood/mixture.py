@@ -12,10 +12,10 @@ from hyperspace_jax.distributed import blocks, memory
 from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.geometry.numerics import inner_products
 from hyperspace_jax.ood import passes
-from hyperspace_jax.ood.protocol import Bulky, Reference
+from hyperspace_jax.ood.protocol import FeatureBankScorer, Reference
 
 
-class GaussianMixture(Bulky):
+class GaussianMixture(FeatureBankScorer):
     """−log Σ (n_c / n) N(z; mean_c, covariance_c + ridge · I), over the classes c.
 
     A covariance is kept as its principal axes. Classes with fewer examples than columns need only
@@ -49,7 +49,7 @@ class GaussianMixture(Bulky):
     def fit(cls, reference: Reference, *, ridge: float = 1e-3) -> Self:
         return cls._of_classes(reference.features, reference.labels, ridge)
 
-    def emptied(self) -> Self:
+    def without_bank(self) -> Self:
         return self.replace(axes=self.axes[:0], variances=self.variances[:0])
 
     def refilled(self, features: np.ndarray) -> Self:

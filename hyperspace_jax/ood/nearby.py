@@ -12,10 +12,10 @@ from hyperspace_jax.errors import require
 from hyperspace_jax.geometry import neighbors, sphere
 from hyperspace_jax.ood.logits import WithHead, head_of
 from hyperspace_jax.ood.passes import unit_rows
-from hyperspace_jax.ood.protocol import Bulky, Reference
+from hyperspace_jax.ood.protocol import FeatureBankScorer, Reference
 
 
-class NearestNeighbor(Bulky):
+class NearestNeighbor(FeatureBankScorer):
     """The distance to the k-th nearest training example, all at length 1 (Sun et al., 2022)."""
 
     stored: jax.Array
@@ -30,7 +30,7 @@ class NearestNeighbor(Bulky):
     def fit(cls, reference: Reference, *, k: int = 50) -> Self:
         return cls(jnp.zeros(0), k).refilled(reference.features)
 
-    def emptied(self) -> Self:
+    def without_bank(self) -> Self:
         return self.replace(stored=self.stored[:0])
 
     def refilled(self, features: np.ndarray) -> Self:
@@ -43,7 +43,7 @@ class NearestNeighbor(Bulky):
         return neighbors.nearest(sphere.normalize(x), self.stored, k=self.k).distances[:, -1]
 
 
-class NeighborGuide(WithHead, Bulky):
+class NeighborGuide(WithHead, FeatureBankScorer):
     """−E · the mean of the k largest cos(z, z_i) · E_i (NNGuide; Park et al., 2023)."""
 
     stored: jax.Array
@@ -58,7 +58,7 @@ class NeighborGuide(WithHead, Bulky):
     def fit(cls, reference: Reference, *, k: int = 100) -> Self:
         return cls(*head_of(reference), jnp.zeros(0), k).refilled(reference.features)
 
-    def emptied(self) -> Self:
+    def without_bank(self) -> Self:
         return self.replace(stored=self.stored[:0])
 
     def refilled(self, features: np.ndarray) -> Self:

@@ -93,16 +93,16 @@ class DeviceScorer(Scorer):
         return blocks.map_rows(method, self, x, size=size)
 
 
-class Bulky(DeviceScorer):
+class FeatureBankScorer(DeviceScorer):
     """A scorer with arrays as large as the training features, from which it can make them again.
 
     Several of these that are saved together keep the features once, in place of such arrays.
     """
 
-    def emptied(self) -> Self:
+    def without_bank(self) -> Self:
         """A copy in which those arrays have no rows."""
         raise NotImplementedError
 
     def refilled(self, features: np.ndarray) -> Self:
-        """The inverse of `emptied`, given the features of the `Reference` that it was fitted to."""
+        """Undoes `without_bank`, given the features that it was fitted to."""
         raise NotImplementedError

@@ -23,7 +23,7 @@ from hyperspace_jax.ood import (
     subspaces,
 )
 from hyperspace_jax.ood.odin import Odin
-from hyperspace_jax.ood.protocol import Bulky, DeviceScorer, Scorer
+from hyperspace_jax.ood.protocol import DeviceScorer, FeatureBankScorer, Scorer
 from hyperspace_jax.registry import Registry, values
 
 AnyScorer = TypeVar("AnyScorer", bound=type[Scorer])
@@ -128,7 +128,7 @@ def register_detector(name: str, scorer: AnyScorer) -> AnyScorer:
 
 def can_share(scorer: type[Scorer]) -> bool:
     """A user's subclass may keep other arrays than those that `refilled` would make."""
-    return issubclass(scorer, Bulky) and scorer in DETECTORS.built_in.values()
+    return issubclass(scorer, FeatureBankScorer) and scorer in DETECTORS.built_in.values()
 
 
 @dataclasses.dataclass(frozen=True)

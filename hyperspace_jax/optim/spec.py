@@ -15,7 +15,7 @@ from hyperspace_jax.registry import Choice, described
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Descent:
+class OptimizerSpec:
     """The peak rate stays open, so that one program serves any."""
 
     optimizer: Choice

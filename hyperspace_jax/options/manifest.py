@@ -13,7 +13,7 @@ from jax.sharding import Mesh
 
 import hyperspace_jax
 from hyperspace_jax import aliases
-from hyperspace_jax.data.images import Framing
+from hyperspace_jax.data.images import ResizeCrop
 from hyperspace_jax.data.reader import Reader
 from hyperspace_jax.io import files
 from hyperspace_jax.labels import Classes
@@ -21,7 +21,7 @@ from hyperspace_jax.models.inference import Inference
 from hyperspace_jax.models.task import Task
 from hyperspace_jax.options import checking
 from hyperspace_jax.options.table import DEFAULTS, Config
-from hyperspace_jax.tables.column_spec import Roles
+from hyperspace_jax.tables.column_spec import ColumnSpec
 from hyperspace_jax.trees import LabelTree
 from hyperspace_jax.trees.ball import Ball
 
@@ -86,7 +86,9 @@ class Manifest:
     pairs_fingerprint: str | None = None
     num_clusters: int | None = None  # If it is known before training.
     on_sphere: bool = False  # The loss's choice, kept so that embedding needs no loss.
-    framing: Framing | None = None  # How image files are read, if the inputs are 8-bit images.
+    resize_crop: ResizeCrop | None = (
+        None  # How image files are read, if the inputs are 8-bit images.
+    )
     # The fingerprints of users' other parts, by "KIND/NAME", and of their evaluators, by name.
     parts: dict[str, str] = dataclasses.field(default_factory=dict)
     evaluators: dict[str, str] = dataclasses.field(default_factory=dict)
@@ -119,9 +121,11 @@ class Manifest:
 
     @property
     def reader(self) -> Reader:
-        roles = roles_in(self.config, as_released=self.reads_as_released)
-        roles = dataclasses.replace(roles, features=self.feature_names, means=self.feature_means)
-        return Reader(self.input_shape, self.framing, roles, self.integers)
+        column_spec = column_spec_in(self.config, as_released=self.reads_as_released)
+        column_spec = dataclasses.replace(
+            column_spec, features=self.feature_names, means=self.feature_means
+        )
+        return Reader(self.input_shape, self.resize_crop, column_spec, self.integers)
 
     def inference(self, mesh: Mesh) -> Inference:
         return Inference(
@@ -153,7 +157,7 @@ class Manifest:
             "data_fingerprint": self.data_fingerprint,
             "loss_fingerprint": self.loss_fingerprint,
             "tree": self.tree and dataclasses.asdict(self.tree),
-            "framing": self.framing and dataclasses.asdict(self.framing),
+            "framing": self.resize_crop and dataclasses.asdict(self.resize_crop),
             **{name: getattr(self, name) for name in _OPTIONAL},
             "versions": {
                 "hyperspace_jax": hyperspace_jax.__version__,
@@ -181,7 +185,7 @@ class Manifest:
             data_fingerprint=content["data_fingerprint"],
             loss_fingerprint=content["loss_fingerprint"],
             tree=LabelTree(**tree) if tree else None,
-            framing=Framing(**content["framing"]) if content.get("framing") else None,
+            resize_crop=ResizeCrop(**content["framing"]) if content.get("framing") else None,
             **optional,
         )
 
@@ -239,10 +243,10 @@ class Manifest:
         return dataclasses.replace(changed, identity=self.fingerprint(), splits_fingerprint=splits)
 
 
-def roles_in(config: Config, *, as_released: bool = False) -> Roles:
+def column_spec_in(config: Config, *, as_released: bool = False) -> ColumnSpec:
     data = config.data
     columns = data.label_column, data.id_column, data.ignore_columns
-    return Roles(*columns, data.empty_cells, as_released=as_released)
+    return ColumnSpec(*columns, data.empty_cells, as_released=as_released)
 
 
 def _placeless(name: str, value: Any) -> Any:

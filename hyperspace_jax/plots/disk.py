@@ -18,7 +18,7 @@ from hyperspace_jax.plots.canvas import LITERAL, Canvas, class_colors
 from hyperspace_jax.plots.nodes import node_midpoints
 from hyperspace_jax.trees import LabelTree, layout
 
-_MOST_NAMES = 30
+_MAX_NAMES = 30
 
 
 def poincare_disk(
@@ -63,7 +63,7 @@ def poincare_disk(
     faces = [color_of.get(lineage[node, top], "black") for node in nodes]
     sizes = 90 / (1 + depths[nodes]) ** 1.5
     axes.scatter(x, y, s=sizes, c=faces, edgecolors="black", linewidths=0.6, zorder=3)
-    named = sorted(nodes, key=lambda node: depths[node]) if len(nodes) <= _MOST_NAMES else [0]
+    named = sorted(nodes, key=lambda node: depths[node]) if len(nodes) <= _MAX_NAMES else [0]
     _name_nodes(axes, [(tree.names[node], place[node]) for node in named])
     scatter.draw_legend(figure, [tree.names[node] for node in branches], colors)
     how = "" if v.shape[1] <= 2 else f"; {v.shape[1]} dimensions, directions projected"

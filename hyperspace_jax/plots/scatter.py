@@ -14,9 +14,9 @@ from numpy.typing import ArrayLike
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.plots.canvas import LITERAL, Canvas, class_colors, literal_legend
 
-_MOST_POINTS = 10_000
-_MOST_NAMES = 20
-_MOST_SPHERES = 30
+_MAX_POINTS = 10_000
+_MAX_NAMES = 20
+_MAX_SPHERES = 30
 _GRID = 400
 
 
@@ -102,7 +102,7 @@ def _flatten(
 
 def sample(count: int) -> np.ndarray:
     """The points to draw, in an order that hides no class behind another."""
-    return np.random.default_rng(0).permutation(count)[:_MOST_POINTS]
+    return np.random.default_rng(0).permutation(count)[:_MAX_POINTS]
 
 
 def keeping_norms(points: np.ndarray) -> np.ndarray:
@@ -150,10 +150,10 @@ def _draw_regions(
 
 def _draw_spheres(axes: Axes, proxies: np.ndarray, colors: np.ndarray) -> None:
     radii = {float(f"{radius:.4g}") for radius in np.linalg.norm(proxies, axis=1)}
-    if len(radii) <= _MOST_SPHERES:
+    if len(radii) <= _MAX_SPHERES:
         for radius in radii:
             axes.add_patch(Circle((0, 0), radius, fill=False, color="0.75", lw=0.7, zorder=0))
-    size = 420 if len(proxies) <= _MOST_NAMES else 80
+    size = 420 if len(proxies) <= _MAX_NAMES else 80
     x, y = proxies.T
     # Hollow and underneath, since a well-trained class is no larger than its star.
     axes.scatter(
@@ -162,7 +162,7 @@ def _draw_spheres(axes: Axes, proxies: np.ndarray, colors: np.ndarray) -> None:
 
 
 def draw_legend(figure: Figure, names: Sequence[str], colors: np.ndarray) -> None:
-    if len(names) > _MOST_NAMES:
+    if len(names) > _MAX_NAMES:
         return
     handles = [Line2D([], [], color=color, marker="o", linestyle="") for color in colors]
     literal_legend(figure, handles, names)

@@ -15,8 +15,8 @@ from hyperspace_jax.plots.canvas import LITERAL, Canvas, legible
 from hyperspace_jax.plots.nodes import node_midpoints
 from hyperspace_jax.trees import LabelTree, layout
 
-_MOST_CLASSES = 500
-_MOST_NAMES = 30
+_MAX_CLASSES = 500
+_MAX_NAMES = 30
 
 
 def class_distances(
@@ -45,7 +45,7 @@ def class_distances(
     _, _, midpoints = node_midpoints(embeddings, labels, tree, c)
     lineage = layout.layout(tree).ancestors
     nodes = sorted(set(tree.class_nodes) & set(midpoints), key=lambda n: lineage[n].tolist())
-    nodes = nodes[:: -(-len(nodes) // _MOST_CLASSES)]
+    nodes = nodes[:: -(-len(nodes) // _MAX_CLASSES)]
     points, indices = np.array([midpoints[node] for node in nodes]), np.array(nodes)
     matrices = {
         "In the tree": jax.jit(tree_distances, static_argnums=3)(tree, indices, indices, "float32"),
@@ -61,7 +61,7 @@ def class_distances(
         )
         figure.colorbar(image, ax=axes, shrink=0.8, label="Distance")
         axes.set_title(name)
-        if len(nodes) <= _MOST_NAMES:
+        if len(nodes) <= _MAX_NAMES:
             names = [legible(tree.names[node]) for node in nodes]
             axes.set_yticks(range(len(nodes)), names, **LITERAL)
             upright = max(map(len, names)) <= 2

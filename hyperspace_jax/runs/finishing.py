@@ -30,14 +30,14 @@ class Finisher:
         if not finished:
             folder.record_evaluation(asked, adds=False)
         record = folder.manifest().evaluated_as(asked, adds=True)
-        subject = job.subject(state, folder if finished else None)
-        subject = dataclasses.replace(
-            subject, fingerprint=record.fingerprint(), **evaluators.distances(record)
+        context = job.context(state, folder if finished else None)
+        context = dataclasses.replace(
+            context, fingerprint=record.fingerprint(), **evaluators.distances(record)
         )
         chosen = [Curves(folder.history()), *self._evaluators]
         earlier = folder.results() if finished else None
-        with folder.for_outputs() as subject.out:
-            results = evaluate(subject, chosen, plots=record.config.logging.plots, earlier=earlier)
+        with folder.for_outputs() as context.out:
+            results = evaluate(context, chosen, plots=record.config.logging.plots, earlier=earlier)
         folder.record_evaluation(asked, adds=True)
-        for advice in filter(None, (evaluator.advice(subject, results) for evaluator in chosen)):
+        for advice in filter(None, (evaluator.advice(context, results) for evaluator in chosen)):
             warnings.warn(advice, stacklevel=4)

@@ -23,7 +23,7 @@ from hyperspace_jax.distributed import meshes
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.evaluation import detectors, summary
 from hyperspace_jax.evaluation.detection import Detection
-from hyperspace_jax.evaluation.evaluator import Subject, evaluate
+from hyperspace_jax.evaluation.evaluator import EvalContext, evaluate
 from hyperspace_jax.evaluation.extras.retrieval import CURVATURE
 from hyperspace_jax.io import files
 from hyperspace_jax.jobs import evaluators, face_inputs, inputs
@@ -40,7 +40,7 @@ from hyperspace_jax.runs import exporting
 from hyperspace_jax.runs.folder import RunFolder
 from hyperspace_jax.runs.reopening import Reopened
 from hyperspace_jax.runs.weights import Weights
-from hyperspace_jax.tables.column_spec import Roles
+from hyperspace_jax.tables.column_spec import ColumnSpec
 from hyperspace_jax.training.selection import fitted_value
 from hyperspace_jax.trees import LabelTree
 
@@ -224,26 +224,26 @@ class Run:
             empty_cells: "drop" or "fill", in place of the run's `data.empty_cells`.
         """
         manifest, config = self._manifest, self._manifest.config
-        roles = Roles.given(None, None, ignore_columns, empty_cells)
+        column_spec = ColumnSpec.given(None, None, ignore_columns, empty_cells)
         if tree is not None:
             manifest = dataclasses.replace(
                 manifest, tree=inputs.load_tree(config, manifest.classes, tree)
             )
         # Pairs name the examples of the run's own data.
         if data is None or (self._supervision.finds_clusters and self._is_own(data)):
-            roles.refuse("a run")
+            column_spec.refuse("a run")
             dataset, chosen = self._dataset(data), evaluators.of_splits(manifest)
         else:
-            dataset = inputs.load_test_split(manifest, data, self._supervision, roles)
+            dataset = inputs.load_test_split(manifest, data, self._supervision, column_spec)
             chosen = evaluators.of_splits(manifest, fitted_value("curvature", self.results))
         if config.ood.detectors and not self._is_best:
             chosen.append(Detection(stored=self._folder.detectors_path, near=config.ood.near))
         if data is None and (faces := face_inputs.evaluator(config, manifest.reader, ())):
             chosen.append(faces)
-        return summary.Results(evaluate(self._subject(dataset), chosen))
+        return summary.Results(evaluate(self._context(dataset), chosen))
 
-    def _subject(self, dataset: Dataset) -> Subject:
-        return Subject(dataset, self._network, self._predictor, **self._distances)
+    def _context(self, dataset: Dataset) -> EvalContext:
+        return EvalContext(dataset, self._network, self._predictor, **self._distances)
 
     @property
     def _distances(self) -> dict[str, Any]:
@@ -269,7 +269,7 @@ class Run:
                 f"The run's data, {name}, has moved. Pass it as --data (in Python, data=)."
             )
         dataset = inputs.load_dataset(
-            manifest.config, data, self._supervision, manifest.framing, manifest
+            manifest.config, data, self._supervision, manifest.resize_crop, manifest
         )
         if data is not None and any(
             getattr(dataset, name) != getattr(manifest, name)

@@ -15,7 +15,7 @@ from hyperspace_jax.runs.folder import RunFolder
 from hyperspace_jax.runs.metrics_log import MetricsLog, Profiler, TensorBoard
 from hyperspace_jax.training import loop
 from hyperspace_jax.training.callbacks import Callback, EarlyStopping, Moment, ProgressBar, Record
-from hyperspace_jax.training.state import TrainState, released
+from hyperspace_jax.training.state import TrainState, free_buffers
 
 
 class Checkpointer(Callback):
@@ -71,15 +71,15 @@ def fit(job: Job, folder: RunFolder, users: Callback) -> TrainState:
             "or remove results.json to train again."
         )
     if saved is not None:
-        names = heads.names_in(job.regime.learner_at(state))
-        shardings = heads.layout(state, names, job.regime.inference.mesh)
-        state = checkpoints.restore(path, saved, released(state), shardings, names)
+        names = heads.names_in(job.setup.learner_at(state))
+        shardings = heads.layout(state, names, job.setup.inference.mesh)
+        state = checkpoints.restore(path, saved, free_buffers(state), shardings, names)
     log = MetricsLog(folder, saved or 0, criterion)
     if has_ended:
         return state
     folder.mark_stop(None)
     if config.logging.progress and hosts.count() == 1:
-        launch.describe(job.regime.inference.mesh)
+        launch.describe(job.setup.inference.mesh)
     with (
         preemption.watched() as is_preempted,
         checkpoints.Checkpoints(path, keep=config.checkpoint.keep) as store,

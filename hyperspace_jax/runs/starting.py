@@ -6,7 +6,7 @@ from hyperspace_jax.options.table import Config
 from hyperspace_jax.runs.folder import RunFolder
 
 
-def look_around(config: Config, folder: RunFolder) -> None:
+def preflight(config: Config, folder: RunFolder) -> None:
     if folder.finished() is None:
         mesh = meshes.make_mesh(config.num_devices, config.head.shards)
         if hosts.count() > 1:  # One host says it as training begins, so that a mistake is one line.

@@ -10,7 +10,7 @@ from flax import nnx
 from jax.sharding import Mesh
 
 from hyperspace_jax.errors import UserError
-from hyperspace_jax.jobs.origin import Origin
+from hyperspace_jax.jobs.origin import WarmStart
 from hyperspace_jax.objectives import heads
 from hyperspace_jax.options.table import Config
 from hyperspace_jax.runs import checkpoints
@@ -63,7 +63,7 @@ class Weights:
         }
 
 
-def origin_of(config: Config, own: RunFolder) -> Origin | None:
+def origin_of(config: Config, own: RunFolder) -> WarmStart | None:
     """The run in `init_from`. Once the new run has a checkpoint, that one need not exist."""
     if config.init_from is None:
         return None
@@ -80,4 +80,4 @@ def origin_of(config: Config, own: RunFolder) -> Origin | None:
         )
     mark = (source is own and manifest.origin) or f"{manifest.fingerprint()} at step {step}"
     weights = Weights(source.checkpoints_path, step)
-    return Origin(manifest, mark, weights.misfits, weights.restored)
+    return WarmStart(manifest, mark, weights.misfits, weights.restored)

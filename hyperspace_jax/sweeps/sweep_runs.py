@@ -90,9 +90,13 @@ class Runner:
         if is_finished or name in self._failed:
             return
         origin, supervision = origin_of(manifest.config, folder), loading.supervision_of(manifest)
-        framing = origin and origin.framing_for(manifest.config)
+        resize_crop = origin and origin.resize_crop_for(manifest.config)
         dataset = self._dataset(
-            manifest.config, self.data, supervision, framing, as_released=manifest.reads_as_released
+            manifest.config,
+            self.data,
+            supervision,
+            resize_crop,
+            as_released=manifest.reads_as_released,
         )
         if hosts.is_writer():
             (folder.path / FAILURE).unlink(missing_ok=True)
@@ -122,7 +126,7 @@ class Runner:
         config: Config,
         data: inputs.Data | None,
         kind: Supervision,
-        framing: Any,
+        resize_crop: Any,
         *,
         as_released: bool,
     ) -> Dataset:
@@ -134,10 +138,10 @@ class Runner:
             config.model.pretrained,
             MODELS.is_users(config.model.name),
             kind.name,
-            framing,
+            resize_crop,
             as_released,
         )
         if key not in self._loaded:
-            loaded = inputs.load_dataset(config, data, kind, framing, as_released=as_released)
+            loaded = inputs.load_dataset(config, data, kind, resize_crop, as_released=as_released)
             self._loaded = {key: loaded}
         return self._loaded[key]

@@ -30,7 +30,7 @@ _LEADING = (
     "val/pair_correlation",
     "val/map@r",
 )
-_MOST_PANELS = 3
+_MAX_PANELS = 3
 RECORD, FORMAT_VERSION = "sweep.json", 1
 _OUTPUTS = ("summary.md", "summary.tex", "summary.csv", "trials.csv", "plots")
 
@@ -234,7 +234,7 @@ def _trials(table: Table) -> list[dict[str, Any]]:
 def _plot(table: Table) -> Any:
     axis = next(iter(table.groups[0].labels))
     panels: dict[str, settings.Series] = {}
-    for name in table.shown[: _MOST_PANELS if table.study.metrics else 1]:
+    for name in table.shown[: _MAX_PANELS if table.study.metrics else 1]:
         for group in table.groups:
             series = panels.setdefault(name, {}).setdefault(_described(group.rest), [])
             series.append((group.labels[axis], list(group.values(name).values())))

@@ -21,7 +21,7 @@ from hyperspace_jax.options.table import Config
 from hyperspace_jax.registry import values
 from hyperspace_jax.runs import changed_defaults
 from hyperspace_jax.runs.folder import RunFolder
-from hyperspace_jax.runs.starting import look_around
+from hyperspace_jax.runs.starting import preflight
 from hyperspace_jax.sweeps import sweep_files, sweep_tables
 from hyperspace_jax.sweeps.sweep_plan import (
     Base,
@@ -152,7 +152,7 @@ def run_sweep(
     first = {name: settings for row in rows for name, settings in row.first_runs.items()}
     own = list(first)[index::count]
     for name in own[:1]:
-        look_around(Config.of(first[name]), RunFolder(runner.root / name))
+        preflight(Config.of(first[name]), RunFolder(runner.root / name))
     for row in rows:  # A fault in the last row should not wait for the first to train.
         row.check(own)
 

@@ -11,7 +11,7 @@ EMPTY_CELLS = ("drop", "fill")
 
 
 @dataclasses.dataclass(frozen=True)
-class Roles:
+class ColumnSpec:
     label: str | None = None
     id: str | None = None
     ignored: tuple[str, ...] = ()
@@ -30,8 +30,8 @@ class Roles:
             label, id, values.coerce("ignore_columns", ignored, tuple[str, ...]), empty_cells
         )
 
-    def after(self, earlier: "Roles") -> "Roles":
-        """For a table that follows the training table, whose roles were `earlier`."""
+    def after(self, earlier: "ColumnSpec") -> "ColumnSpec":
+        """These choices, with those of the training table, `earlier`, where none is made."""
         if self.empty_cells == "fill" and not earlier.means:
             raise UserError(
                 "Empty cells cannot be filled, since no means of a training table were kept. Pass "
@@ -47,7 +47,7 @@ class Roles:
             inherited=(*inherited, *earlier.ignored, earlier.empty_cells),
         )
 
-    def keeping_rows(self) -> "Roles":
+    def keeping_rows(self) -> "ColumnSpec":
         """For a caller that counts on every row. Empty cells are then refused, not dropped."""
         return dataclasses.replace(self, empty_cells=None) if self.empty_cells == "drop" else self
 
@@ -64,4 +64,4 @@ class Roles:
             raise UserError(f"{flag} has no effect, since {source} is not a table. Leave it out.")
 
 
-USUAL = Roles()
+DEFAULT_COLUMNS = ColumnSpec()

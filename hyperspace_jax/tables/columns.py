@@ -9,11 +9,11 @@ import numpy as np
 
 from hyperspace_jax.errors import UserError, listing
 from hyperspace_jax.tables import text
-from hyperspace_jax.tables.column_spec import Roles
+from hyperspace_jax.tables.column_spec import ColumnSpec
 from hyperspace_jax.tables.table import Table
 
 LABEL, ID = "label", "id"
-_FEWEST_ROWS = 10  # In fewer, a feature may look like ids by chance.
+_MIN_ROWS = 10  # In fewer, a feature may look like ids by chance.
 _LABEL_LIKE = ("labels", "class", "target", "category")
 _ID_NAME = re.compile(r"|id|uuid|index|unnamed: \d+|__index_level_\d+__|.*[ _.-]id")
 _LATER_INDEX = re.compile(r"unnamed: \d+(\.\d+)+")  # pandas adds one each time that it saves.
@@ -27,10 +27,10 @@ class Columns(NamedTuple):
     ignored: list[int]
 
 
-def sort(table: Table, label: str, own_id: str | None, roles: Roles) -> Columns:
-    found, unknown, known = Columns([], [], []), [], set(roles.features)
-    ignored = set(map(text.as_name, roles.ignored))
-    asked = {text.as_name(name) for flag, name in roles.named if flag != "--ignore-columns"}
+def sort(table: Table, label: str, own_id: str | None, column_spec: ColumnSpec) -> Columns:
+    found, unknown, known = Columns([], [], []), [], set(column_spec.features)
+    ignored = set(map(text.as_name, column_spec.ignored))
+    asked = {text.as_name(name) for flag, name in column_spec.named if flag != "--ignore-columns"}
     if clash := ignored & (asked | known):
         raise UserError(f'--ignore-columns: "{clash.pop()}" is in use. Take it off that list.')
     for at, name in enumerate(table.columns):
@@ -41,7 +41,7 @@ def sort(table: Table, label: str, own_id: str | None, roles: Roles) -> Columns:
             continue
         elif name in known:
             found.features.append(at)
-        elif name == own_id or _is_id(table, at, roles):
+        elif name == own_id or _is_id(table, at, column_spec):
             found.ids.append(at)
             if name not in (ID, own_id):
                 warnings.warn(f"{place} is taken for row ids, not for a feature.", stacklevel=4)
@@ -57,14 +57,14 @@ def sort(table: Table, label: str, own_id: str | None, roles: Roles) -> Columns:
             )
         else:
             found.features.append(at)
-    if ID in table.columns and not (known or roles.as_released):  # A copy is no feature.
+    if ID in table.columns and not (known or column_spec.as_released):  # A copy is no feature.
         ids = table.column(ID)
         for at in [at for at in found.features if _starts(table, at) == ids[:2]]:
-            if len(ids) >= _FEWEST_ROWS and table.column(at) == ids:
+            if len(ids) >= _MIN_ROWS and table.column(at) == ids:
                 found.features.remove(at)
                 found.ignored.append(at)
     position = {table.columns[at]: at for at in found.features}
-    if missing := [f'"{name}"' for name in roles.features if name not in position]:
+    if missing := [f'"{name}"' for name in column_spec.features if name not in position]:
         raise UserError(
             f"{table.path} lacks the training table's columns {listing(missing)}. Add or rename "
             "them."
@@ -74,7 +74,7 @@ def sort(table: Table, label: str, own_id: str | None, roles: Roles) -> Columns:
         warnings.warn(message, stacklevel=4)
     if not found.features:
         raise UserError(f"{table.path} has no feature columns. Add columns of numbers.")
-    return found._replace(features=[position[name] for name in roles.features or position])
+    return found._replace(features=[position[name] for name in column_spec.features or position])
 
 
 def choose_id(table: Table, ids: Sequence[int], own_id: str | None) -> tuple[int | None, str]:
@@ -110,17 +110,17 @@ def warn_of_serial_numbers(rows: np.ndarray, names: np.ndarray, source: str) -> 
             )
 
 
-def _is_id(table: Table, at: int, roles: Roles) -> bool:
+def _is_id(table: Table, at: int, column_spec: ColumnSpec) -> bool:
     """Ids are named as such, or count the rows. An unnamed column must at least never repeat."""
     if name := table.columns[at]:
-        is_index = not roles.as_released and _LATER_INDEX.fullmatch(name)
+        is_index = not column_spec.as_released and _LATER_INDEX.fullmatch(name)
         return bool(is_index or _ID_NAME.fullmatch(name)) or _counts_rows(table, at)
     cells = table.column(at)
     return len(set(cells)) == len(cells) and not re.search("[.,]", "".join(cells))
 
 
 def _counts_rows(table: Table, at: int) -> bool:
-    if len(table.lines) < _FEWEST_ROWS or (starts := _starts(table, at)) not in (
+    if len(table.lines) < _MIN_ROWS or (starts := _starts(table, at)) not in (
         ["0", "1"],
         ["1", "2"],
     ):

@@ -11,7 +11,7 @@ from hyperspace_jax import tables
 from hyperspace_jax.errors import UserError, listing, suggest
 from hyperspace_jax.io.formatting import FORMULA_STARTS
 from hyperspace_jax.tables import columns, frames, text
-from hyperspace_jax.tables.column_spec import USUAL, Roles
+from hyperspace_jax.tables.column_spec import DEFAULT_COLUMNS, ColumnSpec
 
 _SUMMARIES = ("total", "totals", "sum", "mean", "average")
 _RELEASED_INTEGER = re.compile(r"(0|-?[1-9]\d{0,17})(\.0)?")
@@ -24,18 +24,21 @@ _NOT_A_FEATURE = (
 
 @tables.collector_paused()
 def read(
-    source: Any, *, labels: Literal["required", "optional", "ignored"], roles: Roles = USUAL
+    source: Any,
+    *,
+    labels: Literal["required", "optional", "ignored"],
+    column_spec: ColumnSpec = DEFAULT_COLUMNS,
 ) -> dict[str, Any]:
     """Reads a file or a data frame. Every column that has no other role is a feature.
 
     Beside the usual arrays, it gives `row_train`, each example's row in the table, and
     `carried_train`, the columns that outputs repeat. `x_train` has NaN only if `is_to_be_filled`.
     """
-    label = text.as_name(roles.label or columns.LABEL)
-    if label == (own_id := roles.id and text.as_name(roles.id)):
+    label = text.as_name(column_spec.label or columns.LABEL)
+    if label == (own_id := column_spec.id and text.as_name(column_spec.id)):
         raise UserError(f'"{label}" cannot be both the labels and the ids. Name two columns.')
-    table = _table(source, label, own_id, roles, needs_labels=labels == "required")
-    features, ids, ignored = columns.sort(table, label, own_id, roles)
+    table = _table(source, label, own_id, column_spec, needs_labels=labels == "required")
+    features, ids, ignored = columns.sort(table, label, own_id, column_spec)
     of_labels = [at for at, name in enumerate(table.columns) if name == label and at not in ignored]
     for cells in map(table.column, [*ids, *of_labels]):
         if cells[-1].casefold() in _SUMMARIES and cells.count(cells[-1]) == 1:
@@ -45,23 +48,23 @@ def read(
     of_labels = [] if labels == "ignored" else of_labels
 
     x, names = table.numbers(features, _NOT_A_FEATURE), np.array(table.columns)[features]
-    rows = _rows_to_keep(table, x, features, of_labels, roles, labels == "required")
+    rows = _rows_to_keep(table, x, features, of_labels, column_spec, labels == "required")
     if len(rows) < len(x):
         table, x = table.take(rows), x[rows]
     arrays: dict[str, Any] = {"x_train": x, "feature_names": names, "row_train": rows}
-    if roles.empty_cells == "fill" and roles.means:
-        arrays["x_train"] = np.where(np.isnan(x), roles.means, x)
-    elif roles.empty_cells == "fill":
+    if column_spec.empty_cells == "fill" and column_spec.means:
+        arrays["x_train"] = np.where(np.isnan(x), column_spec.means, x)
+    elif column_spec.empty_cells == "fill":
         arrays["is_to_be_filled"] = True
-    if not roles.features:
+    if not column_spec.features:
         columns.warn_of_serial_numbers(x, names, table.path)
     for at in of_labels:
-        arrays["y_train"] = _labels(table, at, roles)
+        arrays["y_train"] = _labels(table, at, column_spec)
     chosen, arrays["id_doubt"] = columns.choose_id(table, ids, own_id)
     if chosen is not None:
         cells = table.column(chosen)
         arrays["id_train"] = np.array(
-            cells if roles.as_released or table.is_typed else _unescaped(cells)
+            cells if column_spec.as_released or table.is_typed else _unescaped(cells)
         )
     arrays["carried_train"] = {
         table.headers[at]: np.array(table.column(at), object) for at in ignored
@@ -69,22 +72,22 @@ def read(
     return arrays
 
 
-def rows_of(rows: Any, trained_on: Roles) -> Any:
+def rows_of(rows: Any, trained_on: ColumnSpec) -> Any:
     """A data frame's features, in the order of the table that was trained on; or else `rows`."""
     if not frames.is_frame(rows):
         return rows
-    roles = USUAL.after(trained_on).keeping_rows()
-    return read(rows, labels="ignored", roles=roles)["x_train"]
+    column_spec = DEFAULT_COLUMNS.after(trained_on).keeping_rows()
+    return read(rows, labels="ignored", column_spec=column_spec)["x_train"]
 
 
 def _table(
-    source: Any, label: str, own_id: str | None, roles: Roles, *, needs_labels: bool
+    source: Any, label: str, own_id: str | None, column_spec: ColumnSpec, *, needs_labels: bool
 ) -> tables.Table:
-    clues = roles.features, [label], [own_id or ""], [*map(text.as_name, roles.ignored)]
+    clues = column_spec.features, [label], [own_id or ""], [*map(text.as_name, column_spec.ignored)]
     preferred = [names for names in clues if names and all(names)]
     table = tables.read_table(source, required=[], preferred=preferred)
     present = set(table.columns)
-    for flag, name in roles.named:
+    for flag, name in column_spec.named:
         if text.as_name(name) not in present:
             advice = suggest(name, filter(None, table.columns))
             raise UserError(f'{flag}: {table.path} has no column "{name}". {advice}')
@@ -101,12 +104,12 @@ def _rows_to_keep(
     x: np.ndarray,
     features: list[int],
     of_labels: list[int],
-    roles: Roles,
+    column_spec: ColumnSpec,
     needs_labels: bool,
 ) -> np.ndarray:
     """Refuses the empty cells that are neither to be dropped nor to be filled."""
-    unlabelled = [_lacks_label(table, at, roles) for at in of_labels]
-    is_empty = np.column_stack([np.isnan(x) & (roles.empty_cells != "fill"), *unlabelled])
+    unlabelled = [_lacks_label(table, at, column_spec) for at in of_labels]
+    is_empty = np.column_stack([np.isnan(x) & (column_spec.empty_cells != "fill"), *unlabelled])
     lacking = is_empty.any(axis=1)
     if not lacking.any():
         return np.arange(len(x))
@@ -115,7 +118,7 @@ def _rows_to_keep(
     held = table.column(at)[row]
     cell += f' holds "{held}", which marks a missing value' if held else " is blank"
     counts = f"Empty cells: {is_empty.sum():,}, in {lacking.sum():,} of {len(x):,} rows."
-    if roles.empty_cells == "drop" and not lacking.all():
+    if column_spec.empty_cells == "drop" and not lacking.all():
         warnings.warn(f"{cell}. {counts} Those rows are left out.", stacklevel=4)
         return np.flatnonzero(~lacking)
     if whole := [table.columns[at] for at in np.array(positions)[is_empty.all(axis=0)]]:
@@ -134,9 +137,11 @@ def _rows_to_keep(
     raise UserError(f"{cell}. {counts} {remedy}")
 
 
-def _lacks_label(table: tables.Table, at: int, roles: Roles) -> np.ndarray:
+def _lacks_label(table: tables.Table, at: int, column_spec: ColumnSpec) -> np.ndarray:
     cells = table.column(at)
-    is_told = roles.as_released or table.is_typed  # A data frame has a missing value of its own.
+    is_told = (
+        column_spec.as_released or table.is_typed
+    )  # A data frame has a missing value of its own.
     missing = {""} if is_told else _marks_of_missing(set(cells))
     return np.array([cell in missing for cell in cells])
 
@@ -152,9 +157,9 @@ def _marks_of_missing(cells: set[str]) -> set[str]:
     return marks if marks and len(others) > 1 and all(are_values) else {""}
 
 
-def _labels(table: tables.Table, at: int, roles: Roles) -> np.ndarray:
+def _labels(table: tables.Table, at: int, column_spec: ColumnSpec) -> np.ndarray:
     cells, given = table.column(at), table.cells[at]
-    if roles.as_released:
+    if column_spec.as_released:
         are_whole = all(map(_RELEASED_INTEGER.fullmatch, cells))
         return class_labels.from_text(cells) if are_whole else np.array(cells)
     if isinstance(given, np.ndarray) and given.dtype.kind in "iub":

@@ -13,14 +13,14 @@ from hyperspace_jax.data import streaming
 from hyperspace_jax.data.batches import Batches
 from hyperspace_jax.distributed import hosts, meshes
 
-_MOST_STEPS = 128
-_MOST_POSITIONS = 2**20  # Sent with a dispatch, however few steps it takes.
+_MAX_STEPS = 128
+_MAX_POSITIONS = 2**20  # HostLoader with a dispatch, however few steps it takes.
 
 # From a number of steps to their feed. Each call goes on from the last.
 Take = Callable[[int], Any]
 
 
-class Picks(NamedTuple):
+class BatchIndices(NamedTuple):
     """The feed of several steps, of which the host sends only the positions."""
 
     tables: dict[str, Any]  # Each `[examples, ...]`, whole on every device.
@@ -29,12 +29,12 @@ class Picks(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Sent:
+class HostLoader:
     """A batch for each step, made ahead in other threads. Each host reads only its own examples."""
 
     batches: Batches
     mesh: Mesh
-    most_steps = 1
+    max_steps = 1
 
     def shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
         return batch_shapes(self.batches, self.mesh)
@@ -48,7 +48,7 @@ class Sent:
 
 
 @dataclasses.dataclass(frozen=True)
-class Gathered:
+class DeviceLoader:
     """Data on the devices. It takes their memory only while it is open."""
 
     batches: Batches
@@ -56,33 +56,33 @@ class Gathered:
     is_looped: bool  # Whether a dispatch may take several steps.
 
     @functools.cached_property
-    def most_steps(self) -> int:
+    def max_steps(self) -> int:
         per_step = sum(at.size for at in self.batches.positions(0, 1).values())
-        return min(max(_MOST_POSITIONS // per_step, 1), _MOST_STEPS) if self.is_looped else 1
+        return min(max(_MAX_POSITIONS // per_step, 1), _MAX_STEPS) if self.is_looped else 1
 
-    def shapes(self) -> Picks:
+    def shapes(self) -> BatchIndices:
         def shape_of(array: Any) -> jax.ShapeDtypeStruct:
             dtype = jax.dtypes.canonicalize_dtype(array.dtype)
             return jax.ShapeDtypeStruct(array.shape, dtype, sharding=meshes.replicated(self.mesh))
 
-        return jax.tree.map(shape_of, self._picks(self.batches.tables, 0, 1, self.most_steps))
+        return jax.tree.map(shape_of, self._indices(self.batches.tables, 0, 1, self.max_steps))
 
     def open(self, first: int, last: int) -> Take:
-        tables, most = kept(self.batches.tables, self.mesh), self.most_steps
+        tables, most = kept(self.batches.tables, self.mesh), self.max_steps
 
-        def take(steps: int) -> Picks:
+        def take(steps: int) -> BatchIndices:
             nonlocal first
             first += steps
-            return self._picks(tables, first - steps, steps, most)
+            return self._indices(tables, first - steps, steps, most)
 
         return take
 
-    def _picks(self, tables: dict[str, Any], first: int, steps: int, most: int) -> Picks:
+    def _indices(self, tables: dict[str, Any], first: int, steps: int, most: int) -> BatchIndices:
         positions = {}
         for name, at in self.batches.positions(first, steps).items():
             positions[name] = np.zeros((most, *at.shape[1:]), np.int32)
             positions[name][:steps] = at
-        return Picks(tables, positions, np.int32(steps))
+        return BatchIndices(tables, positions, np.int32(steps))
 
 
 def batch_shapes(batches: Batches, mesh: Mesh) -> dict[str, jax.ShapeDtypeStruct]:

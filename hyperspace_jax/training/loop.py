@@ -63,7 +63,7 @@ def _run(
     while step < stage.last_step and not reporter.stopped:
         for callback in callbacks:
             callback.before_steps(step + 1, state)
-        pace = min(max(int(_DISPATCH_SECONDS * reporter.steps_per_second), 1), stage.most_steps)
+        pace = min(max(int(_DISPATCH_SECONDS * reporter.steps_per_second), 1), stage.max_steps)
         count = min(
             pace, stops[bisect.bisect(stops, step)] - step, *(n - step % n for n in intervals)
         )

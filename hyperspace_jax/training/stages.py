@@ -13,7 +13,7 @@ from hyperspace_jax.data.batches import Batches
 from hyperspace_jax.distributed import hosts, memory, meshes, programs
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.models.inference import Inference
-from hyperspace_jax.optim.spec import Descent
+from hyperspace_jax.optim.spec import OptimizerSpec
 from hyperspace_jax.training import feeds, step
 from hyperspace_jax.training.state import Learner, TrainState, initial_state, with_state
 from hyperspace_jax.training.validation import Started, Validation, Validator
@@ -40,7 +40,7 @@ class Stage:
     advance: Callable[[TrainState, Any], tuple[TrainState, step.Metrics]]  # Takes a feed's steps.
     traced: jax.stages.Traced
     feed: Callable[[int], feeds.Take]  # From the number of finished steps.
-    most_steps: int  # In one dispatch. How they are grouped changes no bit of the result.
+    max_steps: int  # In one dispatch. How they are grouped changes no bit of the result.
     batch_size: int
     first_step: int  # The steps that earlier stages take.
     last_step: int
@@ -51,20 +51,20 @@ class Stage:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Regime:
+class TrainSetup:
     """What all phases of a run have in common."""
 
     structure: nnx.GraphDef
     inference: Inference
-    descent: Descent
+    optimizer_spec: OptimizerSpec
     peak_rate: float
     microbatches: int
     on_device: bool | None
     validate_every_epochs: int
     identity: Hashable | None  # All that the steps are traced from. Knowing it spares compiling.
 
-    def descent_for(self, phase: Phase) -> Descent:
-        return dataclasses.replace(self.descent, steps=phase.steps, decays=phase.decays)
+    def optimizer_for(self, phase: Phase) -> OptimizerSpec:
+        return dataclasses.replace(self.optimizer_spec, steps=phase.steps, decays=phase.decays)
 
     def learner_at(self, state: TrainState) -> Learner:
         return with_state(self.structure, *state.weights)
@@ -73,9 +73,9 @@ class Regime:
         """Traces a phase whose steps follow `first` others. The state's shapes are enough."""
         mesh, batches, identity = self.inference.mesh, phase.batches, self.identity
         rate = jax.ShapeDtypeStruct((), np.float32, sharding=meshes.replicated(mesh))
-        descent, parts = self.descent_for(phase), self.microbatches
+        optimizer_spec, parts = self.optimizer_for(phase), self.microbatches
         train_step = step.make_step(
-            self.structure, phase.loss, descent, first, parts, batches.views
+            self.structure, phase.loss, optimizer_spec, first, parts, batches.views
         )
         if identity is not None:
             train_step = programs.reused(train_step, (identity, first, phase.steps))
@@ -87,7 +87,7 @@ class Regime:
         shapes = like, rate, feed.shapes()
         jitted = step.make_dispatch(train_step, like, shapes[2])
         known = train_step if identity is not None else programs.identity_by_text(jitted, *shapes)
-        jitted = programs.reused(jitted, (known, isinstance(feed, feeds.Sent), mesh))
+        jitted = programs.reused(jitted, (known, isinstance(feed, feeds.HostLoader), mesh))
 
         def begin(state: TrainState) -> TrainState:
             if not first and not phase.begin:
@@ -96,7 +96,7 @@ class Regime:
             if phase.begin:
                 phase.begin(learner)
                 nnx.update(learner.objective, hosts.from_writer(nnx.state(learner.objective)))
-            return initial_state(learner, descent, state.key, mesh)._replace(step=state.step)
+            return initial_state(learner, optimizer_spec, state.key, mesh)._replace(step=state.step)
 
         interval, may_keep = self.validate_every_epochs, is_looped and self.on_device is not False
         epochs = range(interval, int(batches.epochs_in(phase.steps)) + 1, interval)
@@ -109,7 +109,7 @@ class Regime:
             advance=lambda state, fed: jitted(state, peak, fed),
             traced=jitted.trace(*shapes),
             feed=lambda count: feed.open(count - first, phase.steps),
-            most_steps=feed.most_steps,
+            max_steps=feed.max_steps,
             batch_size=batches.batch_size,
             first_step=first,
             last_step=first + phase.steps,
@@ -119,7 +119,9 @@ class Regime:
             validation_steps=[first + count for count in checks],
         )
 
-    def _feed(self, batches: Batches, mesh: Mesh, is_looped: bool) -> feeds.Sent | feeds.Gathered:
+    def _feed(
+        self, batches: Batches, mesh: Mesh, is_looped: bool
+    ) -> feeds.HostLoader | feeds.DeviceLoader:
         if self.on_device and batches.streams:
             raise UserError(
                 "data.on_device is true, but these images are decoded or cropped on the host. "
@@ -127,5 +129,5 @@ class Regime:
             )
         fits = not batches.streams and memory.can_keep(batches.tables)
         if fits if self.on_device is None else self.on_device:
-            return feeds.Gathered(batches, mesh, is_looped)
-        return feeds.Sent(batches, mesh)
+            return feeds.DeviceLoader(batches, mesh, is_looped)
+        return feeds.HostLoader(batches, mesh)

@@ -12,7 +12,7 @@ from jax.sharding import Mesh
 from hyperspace_jax.models.encoder import Encoder
 from hyperspace_jax.objectives import heads
 from hyperspace_jax.objectives.regularizers import Regularizers
-from hyperspace_jax.optim.spec import Descent
+from hyperspace_jax.optim.spec import OptimizerSpec
 
 
 class Learner(nnx.Module):
@@ -42,13 +42,17 @@ class TrainState(NamedTuple):
         return jax.tree.map(_like, averaged, own) if averaged else own
 
 
-def initial_state(module: nnx.Module, descent: Descent, key: jax.Array, mesh: Mesh) -> TrainState:
-    return _assembled(descent, heads.names_in(module), mesh, *arrays_of(module), key)
+def initial_state(
+    module: nnx.Module, optimizer_spec: OptimizerSpec, key: jax.Array, mesh: Mesh
+) -> TrainState:
+    return _assembled(optimizer_spec, heads.names_in(module), mesh, *arrays_of(module), key)
 
 
-def abstract_state(module: nnx.Module, descent: Descent, key: jax.Array, mesh: Mesh) -> TrainState:
+def abstract_state(
+    module: nnx.Module, optimizer_spec: OptimizerSpec, key: jax.Array, mesh: Mesh
+) -> TrainState:
     names = heads.names_in(module)
-    shapes = _assembled.eval_shape(descent, names, mesh, *arrays_of(module), key)
+    shapes = _assembled.eval_shape(optimizer_spec, names, mesh, *arrays_of(module), key)
     return jax.tree.map(_shape_of, shapes, heads.layout(shapes, names, mesh))
 
 
@@ -56,7 +60,7 @@ def shardings_of(arrays: Any) -> Any:
     return jax.tree.map(lambda array: array.sharding, arrays)
 
 
-def released(state: TrainState) -> TrainState:
+def free_buffers(state: TrainState) -> TrainState:
     """Frees the state's memory for another of its kind, and returns its shapes."""
     shapes = jax.tree.map(_shape_of, state, shardings_of(state))
     for array in jax.tree.leaves(state):
@@ -83,15 +87,15 @@ def _shape_of(array: Any, sharding: Any) -> jax.ShapeDtypeStruct:
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _assembled(
-    descent: Descent,
+    optimizer_spec: OptimizerSpec,
     names: tuple[str, ...],
     mesh: Mesh,
     params: Any,
     variables: Any,
     key: jax.Array,
 ) -> TrainState:
-    optimizer, _ = descent.at(1.0)
-    average = {"params": params, "variables": variables} if descent.ema else {}
+    optimizer, _ = optimizer_spec.at(1.0)
+    average = {"params": params, "variables": variables} if optimizer_spec.ema else {}
     arrays = params, variables, optimizer.init(params), jax.tree.map(_widened, average)
     state = TrainState(jnp.zeros((), jnp.int32), key, *arrays)
     # A weakly typed start, such as `jnp.array(0.5)`, would compile the second step anew.

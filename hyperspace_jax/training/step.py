@@ -13,8 +13,8 @@ from flax import nnx
 from jax.sharding import Mesh
 
 from hyperspace_jax.distributed import meshes
-from hyperspace_jax.optim.spec import Descent
-from hyperspace_jax.training.feeds import Picks
+from hyperspace_jax.optim.spec import OptimizerSpec
+from hyperspace_jax.training.feeds import BatchIndices
 from hyperspace_jax.training.state import TrainState, arrays_of, is_real, shardings_of, with_state
 
 Metrics = dict[str, jax.Array]
@@ -25,7 +25,7 @@ LossFunction = Callable[[Any, Any, jax.Array, jax.Array], tuple[jax.Array, Metri
 def make_step(
     structure: nnx.GraphDef,
     loss_function: LossFunction,
-    descent: Descent,
+    optimizer_spec: OptimizerSpec,
     first_step: int,
     microbatches: int,
     views: int,
@@ -59,7 +59,7 @@ def make_step(
             keys = jax.random.split(key, microbatches)
             (gradients, variables), metrics = jax.lax.scan(add, empty, (parts, keys))
             metrics = jax.tree.map(jnp.mean, metrics)
-        optimizer, schedule = descent.at(rate)
+        optimizer, schedule = optimizer_spec.at(rate)
         updates, optimizer_state = optimizer.update(
             gradients, state.optimizer, state.params, value=metrics["loss"]
         )
@@ -72,7 +72,7 @@ def make_step(
         average = state.average and _averaged(
             state.average,
             {"params": params, "variables": variables},
-            descent.ema,
+            optimizer_spec.ema,
             state.step - first_step,
         )
         return TrainState(state.step + 1, state.key, *arrays, average), metrics
@@ -93,8 +93,8 @@ def _averaged(average: Any, weights: Any, decay: Any, earlier_steps: jax.Array) 
 def make_dispatch(train_step: Any, like: TrainState, feed: Any) -> Any:
     """Returns the jitted `(state, peak rate, feed) -> (state, metrics)`, which consumes its state.
 
-    A feed is one batch or `Picks`, and each metric has a value per step. The state and the feed lie
-    on the devices as those given here do.
+    A feed is one batch or `BatchIndices`, and each metric has a value per step. The state and the
+    feed are sharded as `like` and `feed` are.
     """
     shardings = shardings_of(like)
     mesh = shardings.step.mesh
@@ -103,7 +103,7 @@ def make_dispatch(train_step: Any, like: TrainState, feed: Any) -> Any:
         def take(at: Any, state: TrainState) -> tuple[TrainState, Metrics]:
             return train_step(state, rate, _batch_at(at, feed, mesh))
 
-        most = len(jax.tree.leaves(feed.positions)[0]) if isinstance(feed, Picks) else 1
+        most = len(jax.tree.leaves(feed.positions)[0]) if isinstance(feed, BatchIndices) else 1
         if most == 1:
             state, metrics = take(0, state)
             return state, jax.tree.map(lambda value: value[None], metrics)
@@ -131,7 +131,7 @@ def make_dispatch(train_step: Any, like: TrainState, feed: Any) -> Any:
 
 
 def _batch_at(at: Any, feed: Any, mesh: Mesh) -> Any:
-    if not isinstance(feed, Picks):
+    if not isinstance(feed, BatchIndices):
         return feed
 
     def gathered(table: jax.Array, positions: jax.Array) -> jax.Array:

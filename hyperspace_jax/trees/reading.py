@@ -16,7 +16,7 @@ from hyperspace_jax.tables.text import read_text
 from hyperspace_jax.trees import grids
 from hyperspace_jax.trees.builder import TOP, TreeBuilder
 
-MOST_LEVELS = 200  # Of nested dicts and lists, which Python reads by recursion.
+MAX_LEVELS = 200  # Of nested dicts and lists, which Python reads by recursion.
 _NUMBERED = re.compile(r"(?:(\d+) - )?(.*)")
 _SHIPPED = Path(__file__).with_name("shipped")
 _EDGE_COLUMNS = ("parent", "child")
@@ -98,7 +98,7 @@ def add_nested(builder: TreeBuilder, nested: Any) -> None:
 
 def _add_children(builder: TreeBuilder, where: str, parent: int, children: Any, depth: int) -> None:
     def add(name: Any, below: Any = None, weight: Any = 1.0) -> None:
-        if depth == MOST_LEVELS:
+        if depth == MAX_LEVELS:
             raise _too_deep(builder.source)
         node = builder.add_child(where, parent, name, weight)
         _add_children(builder, f'{builder.source}, under "{name}"', node, below, depth + 1)
@@ -128,7 +128,7 @@ def _add_children(builder: TreeBuilder, where: str, parent: int, children: Any, 
 
 def _too_deep(source: object) -> UserError:
     return UserError(
-        f"{source} is nested more than {MOST_LEVELS} levels deep. Give it as a table of parent and "
+        f"{source} is nested more than {MAX_LEVELS} levels deep. Give it as a table of parent and "
         "child, which may have any depth."
     )
 

@@ -14,7 +14,7 @@ from hyperspace_jax.io import files, formatting
 from hyperspace_jax.models import weight_files
 from hyperspace_jax.ood.detector import needs_network
 from hyperspace_jax.runs.run import Run, load_run
-from hyperspace_jax.tables.column_spec import Roles
+from hyperspace_jax.tables.column_spec import ColumnSpec
 from hyperspace_jax.workflows import backbone, embedding_files
 from hyperspace_jax.workflows.backbone import Backbone, load_backbone
 
@@ -44,11 +44,11 @@ def predict_rows(
     *,
     array: str | None,
     skip: bool,
-    roles: Roles,
+    column_spec: ColumnSpec,
 ) -> str:
     """Writes a table of all that the model says of each example, and returns a report."""
     table = new_file(out, ".csv")
-    examples = read_rows(model._network.reader, data, array, skip=skip, roles=roles)
+    examples = read_rows(model._network.reader, data, array, skip=skip, column_spec=column_spec)
     inputs = examples.inputs
     columns = _of_run(model, inputs) if isinstance(model, Run) else _of_backbone(model, inputs)
     write_rows(table, examples, columns)
@@ -56,13 +56,15 @@ def predict_rows(
 
 
 def embed_rows(
-    model: Run | Backbone, data: str, out: files.PathLike, *, skip: bool, roles: Roles
+    model: Run | Backbone, data: str, out: files.PathLike, *, skip: bool, column_spec: ColumnSpec
 ) -> str:
     """Writes the data with embeddings in place of inputs, as `ood`, `cluster` and `train` read."""
     path, network = new_file(out, ".npz", ".csv", ".parquet"), model._network
     tfds_dir = model.config.data.tfds_dir if isinstance(model, Run) else None
-    roles = roles.after(network.reader.roles)
-    given = sources.read_source(data, tfds_dir=tfds_dir, needs_labels=False, roles=roles)
+    column_spec = column_spec.after(network.reader.column_spec)
+    given = sources.read_source(
+        data, tfds_dir=tfds_dir, needs_labels=False, column_spec=column_spec
+    )
     given = _opened(network.reader, given, skip)
     inputs = {
         name: network.reader.checked(x, f"{data}: {name}")
@@ -77,8 +79,10 @@ def embed_rows(
     return f"Saved {counts} in {next(iter(embedded.values())).shape[1]} dimensions as {path}."
 
 
-def read_rows(reader: Reader, data: str, array: str | None, *, skip: bool, roles: Roles) -> Split:
-    found = sources.read_rows(data, array, roles.after(reader.roles))
+def read_rows(
+    reader: Reader, data: str, array: str | None, *, skip: bool, column_spec: ColumnSpec
+) -> Split:
+    found = sources.read_rows(data, array, column_spec.after(reader.column_spec))
     ids = {} if found.ids is None else {"id_rows": found.ids}
     given = _opened(reader, {"x_rows": found.inputs, **ids}, skip)
     inputs = reader.checked(given["x_rows"], data)

@@ -53,7 +53,7 @@ class Backbone:
     """
 
     def __init__(self, weights: weight_files.Pretrained, image_size: int | None) -> None:
-        side = weights.framing.height if image_size is None else image_size
+        side = weights.resize_crop.height if image_size is None else image_size
         require(side > 0, "image_size", side, "above 0")
         model, known = weights.architecture, [*_WIDTHS, "vit", "dinov2"]
         if model not in known:
@@ -70,7 +70,7 @@ class Backbone:
 
         encoder, mesh = nnx.eval_shape(build), meshes.make_mesh()
         self._weights, self._classifier = weights, encoder.start_from(weights, model)
-        reader = Reader(None, dataclasses.replace(weights.framing, height=side, width=side))
+        reader = Reader(None, dataclasses.replace(weights.resize_crop, height=side, width=side))
         self._network = Network(encoder, Inference(mesh, _IMAGES_PER_DEVICE * mesh.size), reader)
 
     def __repr__(self) -> str:

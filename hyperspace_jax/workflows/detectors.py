@@ -18,7 +18,7 @@ from hyperspace_jax.errors import UserError, listing, require
 from hyperspace_jax.evaluation import summary
 from hyperspace_jax.evaluation.detection import Detection, check_near
 from hyperspace_jax.evaluation.detectors import Plan, plan
-from hyperspace_jax.evaluation.evaluator import Subject
+from hyperspace_jax.evaluation.evaluator import EvalContext
 from hyperspace_jax.io import files, outputs
 from hyperspace_jax.jobs import inputs
 from hyperspace_jax.labels import as_labels
@@ -29,7 +29,7 @@ from hyperspace_jax.ood.registry import choose
 from hyperspace_jax.options.table import Config
 from hyperspace_jax.plots import canvas
 from hyperspace_jax.runs.run import Run
-from hyperspace_jax.tables.column_spec import Roles
+from hyperspace_jax.tables.column_spec import ColumnSpec
 
 _STUDIED_KS = (2, 5, 10, 20, 50, 100, 200)
 _STUDIED_DEVIATIONS = (0.0, 1.0, 2.0, 3.0)
@@ -92,13 +92,13 @@ def compare_detectors(
     check_keep(keep)
     require(bool(specs), "detectors", specs, "one or more names")
     require(0 <= seed < 2**32, "seed", seed, "from 0 to 4294967295")
-    roles = Roles.given(label_column, id_column, ignore_columns, empty_cells)
-    subject, head, has_logits = _subject(data, run_data, seed, roles)
+    column_spec = ColumnSpec.given(label_column, id_column, ignore_columns, empty_cells)
+    context, head, has_logits = _context(data, run_data, seed, column_spec)
     held_out = [class_splits.HELD_OUT] if hold_out_classes else []
-    check_near(near, [*subject.dataset.ood_sets, *held_out], "near (--near)")
+    check_near(near, [*context.dataset.ood_sets, *held_out], "near (--near)")
     if hold_out_classes and any(spec != "all" and choose(spec).scorer is Odin for spec in specs):
         raise UserError("odin cannot be refitted without some classes. Leave out hold_out_classes.")
-    dataset, network = subject.embedded, subject.fingerprint
+    dataset, network = context.embedded, context.fingerprint
     offered = {"has_head": head is not None, "has_logits": has_logits}
     chosen = plan(specs, dataset, dataset.input_shape[0], keep=keep, **offered)
     trial = _with_classes_held_out(dataset, hold_out_classes, seed) if hold_out_classes else None
@@ -114,13 +114,13 @@ def compare_detectors(
     asked["near"] = near or None  # As in a folder from before this option.
     of_head = b"".join(np.asarray(part).tobytes() for part in head or () if part is not None)
     asked |= {"data": dataset.fingerprint(), "head": hashlib.sha256(of_head).hexdigest()}
-    subject.out = folder = outputs.claimed(out, "comparison", asked)
+    context.out = folder = outputs.claimed(out, "comparison", asked)
 
     detection = Detection(chosen, head=head, near=near)
-    results = detection.metrics(subject)
-    canvas.save_all(detection.plots(subject, results), folder.plots_path)
+    results = detection.metrics(context)
+    canvas.save_all(detection.plots(context, results), folder.plots_path)
     if trial:
-        results |= Detection(trial_plan).metrics(Subject(trial))
+        results |= Detection(trial_plan).metrics(EvalContext(trial))
     results = detection.summarized(results)
     if study_hac and studied:
         figure = plots.hac_sensitivity(_study(studied), title=listing(studied.ood_sets))
@@ -129,9 +129,9 @@ def compare_detectors(
     return summary.Results(results)
 
 
-def _subject(
-    data: inputs.Data | Run, run_data: inputs.Data | None, seed: int, roles: Roles
-) -> tuple[Subject, Any, bool]:
+def _context(
+    data: inputs.Data | Run, run_data: inputs.Data | None, seed: int, column_spec: ColumnSpec
+) -> tuple[EvalContext, Any, bool]:
     """The data, its head if it has one, and whether it is that of a run that predicts classes."""
     if sources.is_named(data) and files.any_path(data).is_dir():
         if not (files.any_path(data) / "run.json").exists():
@@ -143,14 +143,14 @@ def _subject(
     elif sources.is_named(data) and sources.is_tfds(str(data)):
         raise UserError(f"There is no file or run folder {data}. Check the path.")
     if isinstance(data, Run):
-        roles.refuse("a run")
+        column_spec.refuse("a run")
         if not data.results:
             raise UserError(f"{data.workdir} has not finished. Train it to the end first.")
-        subject = data._subject(data._dataset(run_data))
-        subject.fingerprint = data._manifest.fingerprint()
-        return subject, data._predictor.head(), data._supervision.predicts_classes
+        context = data._context(data._dataset(run_data))
+        context.fingerprint = data._manifest.fingerprint()
+        return context, data._predictor.head(), data._supervision.predicts_classes
     require(run_data is None, "run_data (--data)", run_data, "left out unless a run is given")
-    given, source = inputs.read_arrays(Config(), data, needs_labels=False, roles=roles)
+    given, source = inputs.read_arrays(Config(), data, needs_labels=False, column_spec=column_spec)
     dataset = arrays.build_dataset(
         given, source, validation_fraction=0.1, split_seed=seed, needs_labels=False
     )
@@ -162,7 +162,7 @@ def _subject(
     if "head_bias" in given and "head_weights" not in given:
         raise UserError(f"{source} has head_bias, but lacks head_weights. Add it.")
     head = _given_head(given, dataset) if "head_weights" in given else None
-    return Subject(filled(dataset)), head, False
+    return EvalContext(filled(dataset)), head, False
 
 
 def _given_head(given: arrays.Arrays, dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
@@ -198,7 +198,7 @@ def _study(dataset: Dataset) -> dict[tuple[int, float], float]:
     ks = [k for k in _STUDIED_KS if k < np.bincount(train.labels).max()] or [1]
     for k, deviations in itertools.product(ks, _STUDIED_DEVIATIONS):
         chosen = Plan({"hac": f"hac(k={k},deviations={deviations})"}, needs_head=False, keep=0.95)
-        found = Detection(chosen).metrics(Subject(dataset))
+        found = Detection(chosen).metrics(EvalContext(dataset))
         aurocs[k, deviations] = float(
             np.mean([v for n, v in found.items() if n.endswith("/auroc")])
         )

@@ -145,16 +145,16 @@ class SpherePairClustering(
         assert dataset.pairs is not None
         job = prepare(manifest, dataset)
         state = loop.run_stages(job.start, job.stages, [ProgressBar()] if self.verbose else [])
-        subject = job.subject(state)
+        context = job.context(state)
 
-        self.results_ = evaluate(subject, evaluators.after_training(manifest, dataset))
-        self.labels_ = subject.predictor.predict(subject.train.inputs)
-        self.cluster_centers_ = subject.predictor.partition.centers
+        self.results_ = evaluate(context, evaluators.after_training(manifest, dataset))
+        self.labels_ = context.predictor.predict(context.train.inputs)
+        self.cluster_centers_ = context.predictor.partition.centers
         self.n_clusters_, self._n_features_out = self.cluster_centers_.shape
-        self.count_curve_ = subject.predictor.partition.curve
+        self.count_curve_ = context.predictor.partition.curve
         self.contradictions_ = list(dataset.pairs.contradictions)
         # Plain arrays can be copied and pickled, and are tied to no device.
-        encoder = job.regime.learner_at(state).encoder
+        encoder = job.setup.learner_at(state).encoder
         self._manifest, self._arrays = manifest, jax.device_get(arrays_of(encoder))
         return self
 

@@ -17,7 +17,7 @@ from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.evaluation import detectors, evaluator, summary
 from hyperspace_jax.evaluation.classification import Classification
 from hyperspace_jax.evaluation.detection import Detection
-from hyperspace_jax.evaluation.evaluator import DISTANCES, Evaluator, Subject
+from hyperspace_jax.evaluation.evaluator import DISTANCES, EvalContext, Evaluator
 from hyperspace_jax.evaluation.hierarchy import Hierarchy
 from hyperspace_jax.evaluation.registry import EVALUATORS, build
 from hyperspace_jax.io import files, outputs
@@ -25,7 +25,7 @@ from hyperspace_jax.jobs import inputs
 from hyperspace_jax.options.table import Config, Ood
 from hyperspace_jax.registry import values
 from hyperspace_jax.registry.limits import Positive
-from hyperspace_jax.tables.column_spec import Roles
+from hyperspace_jax.tables.column_spec import ColumnSpec
 from hyperspace_jax.trees.ball import Ball
 from hyperspace_jax.workflows import reports
 
@@ -81,12 +81,12 @@ def evaluate(
     require(metric in DISTANCES, "metric", metric, "cosine, euclidean or poincare")
     curvature = values.coerce("curvature", curvature, Positive | None)
     require(not curvature or metric == "poincare", "metric", metric, "poincare with a curvature")
-    roles = Roles.given(label_column, id_column, ignore_columns, empty_cells)
-    whole = _read(data, labels, roles, not extra)
+    column_spec = ColumnSpec.given(label_column, id_column, ignore_columns, empty_cells)
+    whole = _read(data, labels, column_spec, not extra)
     dataset = filled(_with_test_split(whole))
     whole = filled(whole, dataset.means)
-    subject = Subject(dataset, metric=metric, curvature=curvature, reports_validation=False)
-    subject.whole = whole.test or whole.val or whole.train
+    context = EvalContext(dataset, metric=metric, curvature=curvature, reports_validation=False)
+    context.whole = whole.test or whole.val or whole.train
     loaded, chosen = (
         inputs.load_tree(Config(), dataset.classes, tree),
         list[Evaluator]([Classification()]),
@@ -100,21 +100,23 @@ def evaluate(
         of_tree = loaded and hashlib.sha256(repr(dataclasses.astuple(loaded)).encode()).hexdigest()
         asked: dict[str, Any] = {"data": whole.fingerprint(), "tree": of_tree, "metric": metric}
         asked |= {"curvature": curvature} if curvature else {}
-        subject.out = outputs.claimed(out, "evaluation", asked)
+        context.out = outputs.claimed(out, "evaluation", asked)
     results = evaluator.evaluate(
-        subject,
+        context,
         [*chosen, _quick_detectors(dataset)],
-        earlier=subject.out.results() if subject.out else None,
+        earlier=context.out.results() if context.out else None,
     )
     if out is not None:
         reports.report(out)
     return summary.Results(results)
 
 
-def _read(data: inputs.Data, labels: ArrayLike | None, roles: Roles, needs_labels: bool) -> Dataset:
+def _read(
+    data: inputs.Data, labels: ArrayLike | None, column_spec: ColumnSpec, needs_labels: bool
+) -> Dataset:
     if sources.is_named(data) and sources.is_tfds(str(data)):
         raise UserError(f"There is no file or run folder {data}. Check the path.")
-    given, source = inputs.read_arrays(Config(), data, needs_labels=False, roles=roles)
+    given, source = inputs.read_arrays(Config(), data, needs_labels=False, column_spec=column_spec)
     if labels is not None:
         if "y_train" in given:
             raise UserError(f"{source} has labels of its own. Leave labels out.")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, cast
 
 from hyperspace_jax.errors import UserError
-from hyperspace_jax.evaluation.evaluator import Subject
+from hyperspace_jax.evaluation.evaluator import EvalContext
 from hyperspace_jax.io import files
 from hyperspace_jax.jobs import face_inputs
 from hyperspace_jax.options import checking
@@ -20,14 +20,14 @@ def evaluate_faces(
     folder = None if out is None else files.any_path(out)
     if folder and folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UserError(f"{folder} is not empty. Choose a new folder.")
-    subject = Subject(cast(Any, None), model._network)  # The benchmarks bring their own data.
+    context = EvalContext(cast(Any, None), model._network)  # The benchmarks bring their own data.
     trained_on = model.class_names if isinstance(model, Run) else ()
     config = checking.checked({"faces": chosen})
     faces = face_inputs.evaluator(config, model._network.reader, trained_on)
     assert faces is not None
-    results = faces.metrics(subject)
+    results = faces.metrics(context)
     if folder:
         files.make_folder(folder)
-        canvas.save_all(faces.plots(subject, results), folder)
+        canvas.save_all(faces.plots(context, results), folder)
         files.write_json(folder / "results.json", results)
     return results

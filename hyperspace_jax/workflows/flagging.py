@@ -17,7 +17,7 @@ from hyperspace_jax.ood.detector import (
 )
 from hyperspace_jax.runs.folder import RunFolder
 from hyperspace_jax.runs.run import Run
-from hyperspace_jax.tables.column_spec import Roles
+from hyperspace_jax.tables.column_spec import ColumnSpec
 from hyperspace_jax.workflows.applying import new_file, read_rows, write_rows
 
 
@@ -33,7 +33,7 @@ def flag_rows(
     embedded: bool,
     scorer: str | None,
     skip: bool,
-    roles: Roles,
+    column_spec: ColumnSpec,
 ) -> str:
     """Writes a table of each example's score and flag, and returns the report to print."""
     detector, table = ood.load(detector_path, scorer=scorer), new_file(out, ".csv")
@@ -47,13 +47,17 @@ def flag_rows(
     if model and not network:
         raise UserError("--model has no effect, since no run embeds the examples. Leave it out.")
     if network:
-        examples = read_rows(network._network.reader, data, array, skip=skip, roles=roles)
+        examples = read_rows(
+            network._network.reader, data, array, skip=skip, column_spec=column_spec
+        )
     elif skip or files.any_path(data).is_dir():
         raise UserError(
             f"{detector_path} takes embeddings, not images. Make them with `hyperspace embed`."
         )
     else:
-        examples = sources.read_rows(data, array, roles.after(origin_of(detector).roles))
+        examples = sources.read_rows(
+            data, array, column_spec.after(origin_of(detector).column_spec)
+        )
     inputs = examples.inputs
     if network and needs_network(detector):
         detector = joined(detector, network._network, network._predictor)

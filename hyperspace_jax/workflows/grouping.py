@@ -16,19 +16,19 @@ from hyperspace_jax.evaluation import agreement
 from hyperspace_jax.evaluation.count_choice import best_count
 from hyperspace_jax.io import files, outputs
 from hyperspace_jax.plots import canvas
-from hyperspace_jax.tables.column_spec import Roles
+from hyperspace_jax.tables.column_spec import ColumnSpec
 from hyperspace_jax.workflows.applying import write_rows
 
 _SEARCH_SIZE = 3000
-_MOST_CLUSTERS = 200
+_MAX_CLUSTERS = 200
 _WEAK = 0.25  # Kaufman and Rousseeuw read a mean silhouette below this as no real structure.
 
 
 def cluster_rows(
-    data: str, out: files.PathLike, count: int | None, roles: Roles
+    data: str, out: files.PathLike, count: int | None, column_spec: ColumnSpec
 ) -> Mapping[str, float]:
     """Writes each example's cluster and a picture, and returns the metrics."""
-    given = sources.read_source(data, needs_labels=False, roles=roles)
+    given = sources.read_source(data, needs_labels=False, column_spec=column_spec)
     if opening.has_images(given) or np.ndim(given.get("x_train", ())) > 2:
         raise UserError(f"{data} holds images. Make embeddings first, with `hyperspace embed`.")
     classes = arrays.classes_in(given, arrays.LABELS, data)
@@ -50,7 +50,7 @@ def cluster_rows(
     def merit(count: int) -> float:
         return _silhouette(few, clustering.fit(few, count, metric="euclidean"))
 
-    chosen = count or best_count(merit, 2, min(distinct, len(few) - 1, _MOST_CLUSTERS))
+    chosen = count or best_count(merit, 2, min(distinct, len(few) - 1, _MAX_CLUSTERS))
     clusters = clustering.fit(points, chosen, metric="euclidean")
     results = {"num_clusters": len(clusters.centers), "silhouette": _silhouette(few, clusters)}
     if not count and results["silhouette"] < _WEAK:

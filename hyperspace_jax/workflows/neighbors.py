@@ -9,11 +9,11 @@ import numpy as np
 from hyperspace_jax.data import arrays, opening, sources
 from hyperspace_jax.data.dataset import Dataset, Split, filled
 from hyperspace_jax.errors import UserError, require
-from hyperspace_jax.evaluation.evaluator import Subject
+from hyperspace_jax.evaluation.evaluator import EvalContext
 from hyperspace_jax.geometry import neighbors
 from hyperspace_jax.io import files
 from hyperspace_jax.runs.run import Run
-from hyperspace_jax.tables.column_spec import USUAL, Roles
+from hyperspace_jax.tables.column_spec import DEFAULT_COLUMNS, ColumnSpec
 from hyperspace_jax.workflows.applying import new_file, write_rows
 from hyperspace_jax.workflows.backbone import Backbone
 
@@ -26,23 +26,25 @@ def list_neighbors(
     *,
     k: int,
     metric: str | None,
-    roles: Roles,
+    column_spec: ColumnSpec,
 ) -> str:
     """Writes a line for each query and neighbour, and returns the report to print."""
     path = new_file(out, ".csv")
-    roles = roles.after(model._network.reader.roles) if model else roles
-    stored = asked = _read(data, "train", model, roles)
+    column_spec = column_spec.after(model._network.reader.column_spec) if model else column_spec
+    stored = asked = _read(data, "train", model, column_spec)
     if queries:
         if not model:
-            roles = dataclasses.replace(roles, features=stored.feature_names, means=stored.means)
-        asked = _read(queries, "test", model, USUAL.after(roles))
+            column_spec = dataclasses.replace(
+                column_spec, features=stored.feature_names, means=stored.means
+            )
+        asked = _read(queries, "test", model, DEFAULT_COLUMNS.after(column_spec))
     most = len(stored.train) - (not queries)
     require(0 < k <= most, "--k", k, f"from 1 to the {most} examples that can be neighbours")
 
-    subject = Subject(stored, model._network if model else None, **_distances(model, metric))
-    points = subject.train.inputs
-    searched = (Subject(asked, subject.network).train.inputs, points) if queries else (points,)
-    distances, indices = neighbors.nearest(*searched, k=k, **subject.distance)
+    context = EvalContext(stored, model._network if model else None, **_distances(model, metric))
+    points = context.train.inputs
+    searched = (EvalContext(asked, context.network).train.inputs, points) if queries else (points,)
+    distances, indices = neighbors.nearest(*searched, k=k, **context.distance)
     each, found = (
         _repeated(asked, np.arange(len(indices)).repeat(k)),
         _repeated(stored, indices.ravel()),
@@ -55,12 +57,12 @@ def list_neighbors(
     columns["distance"] = list(distances.ravel())
     carried = {f"neighbor_{name}": cells for name, cells in found.carried.items()}
     write_rows(path, dataclasses.replace(each, carried={**each.carried, **carried}), columns)
-    return f"Saved {k} neighbours each of {len(indices)} examples, by {subject.metric}, as {path}."
+    return f"Saved {k} neighbours each of {len(indices)} examples, by {context.metric}, as {path}."
 
 
-def _read(name: str, split: str, model: Run | Backbone | None, roles: Roles) -> Dataset:
+def _read(name: str, split: str, model: Run | Backbone | None, column_spec: ColumnSpec) -> Dataset:
     """As the training examples: a source's only ones, or else those of `split`."""
-    given = sources.read_source(name, needs_labels=False, roles=roles)
+    given = sources.read_source(name, needs_labels=False, column_spec=column_spec)
     if not (chosen := next((s for s in (split, "train", "test") if f"x_{s}" in given), None)):
         raise UserError(f"{name} has neither x_train nor x_test. Save its examples as one of them.")
     kinds = ("x_", "y_", "id_", "row_", "carried_")

@@ -27,8 +27,8 @@ from hyperspace_jax.runs.run import Run
 from hyperspace_jax.sweeps import sweep_tables
 from hyperspace_jax.sweeps.sweep_runs import FAILURE
 
-_MOST_ILLUSTRATED = 8
-_MOST_NAMED_CLASSES = 200
+_MAX_ILLUSTRATED = 8
+_MAX_NAMED_CLASSES = 200
 _START = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -52,7 +52,7 @@ summary { cursor: pointer; margin: .6em 0; }
 
 
 @dataclasses.dataclass(frozen=True)
-class _Subject:
+class _Entry:
     """A run, or the output of `evaluate` or `ood`, which has no manifest."""
 
     name: str
@@ -90,17 +90,17 @@ def report(
     roots = [files.any_path(run.workdir if isinstance(run, Run) else run) for run in given]
     if not roots:
         raise UserError("No run is given. Name one or more run folders.")
-    subjects = _subjects(roots)
+    entries = _entries(roots)
     path = files.any_path(out or (roots[0] if len(roots) == 1 else Path()) / "report.html")
     outputs.check_page(path, _START, "a report")
-    title = roots[0].name if len(roots) == 1 else f"{len(subjects)} runs"
+    title = roots[0].name if len(roots) == 1 else f"{len(entries)} runs"
     parts = [f"<title>{html.escape(title)}</title>", _tag("h1", title)]
     for root in roots:
         if record := sweep_tables.stored(root):
             for name, rows in record["tables"].items():
                 parts += [_tag("h2", f"{root.name}: {name}"), formatting.as_html(rows)]
             parts += _images(root / "plots")
-    parts += _of_one(subjects[0]) if len(subjects) == 1 else _of_several(subjects)
+    parts += _of_one(entries[0]) if len(entries) == 1 else _of_several(entries)
     # The explorer's frame takes this page's policy too.
     policy = page.POLICY if any(part.startswith("<iframe") for part in parts) else _NO_SCRIPT
     head = f'<meta http-equiv="Content-Security-Policy" content="{policy}">\n{_HEAD}'
@@ -109,7 +109,7 @@ def report(
     return path
 
 
-def _subjects(roots: Sequence[Path]) -> list[_Subject]:
+def _entries(roots: Sequence[Path]) -> list[_Entry]:
     paths: list[Path] = []
     for root in roots:
         is_one = (root / "run.json").exists() or (root / "results.json").exists()
@@ -122,7 +122,7 @@ def _subjects(roots: Sequence[Path]) -> list[_Subject]:
     levels = zip(*(path.parent.parts for path in paths), strict=False)
     common = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, levels)))
     return [
-        _Subject(
+        _Entry(
             "/".join(folder.path.parts[common:]),
             folder,
             folder.stored(),
@@ -139,17 +139,17 @@ def _results(folder: RunFolder) -> dict[str, float]:
     return results
 
 
-def _of_one(subject: _Subject) -> Iterator[str]:
+def _of_one(entry: _Entry) -> Iterator[str]:
     yield _tag("h2", "Metrics")
-    yield summary.Results(subject.results)._repr_html_() or _tag("p", "There are none yet.")
+    yield summary.Results(entry.results)._repr_html_() or _tag("p", "There are none yet.")
     yield _tag("h2", "Plots")
-    if not (subject.folder.plots_path / "curves.png").exists():
-        yield from _curves([subject])
-    yield from _images(subject.folder.plots_path)
-    yield from _explorer(subject.folder.plots_path / points.FILE)
-    if manifest := subject.manifest:
+    if not (entry.folder.plots_path / "curves.png").exists():
+        yield from _curves([entry])
+    yield from _images(entry.folder.plots_path)
+    yield from _explorer(entry.folder.plots_path / points.FILE)
+    if manifest := entry.manifest:
         yield from _options(manifest.config.flat())
-        if 0 < len(names := manifest.classes.names) <= _MOST_NAMED_CLASSES:
+        if 0 < len(names := manifest.classes.names) <= _MAX_NAMED_CLASSES:
             items = "".join(_tag("li", name) for name in names)
             yield f"<details><summary>{len(names)} classes</summary><ul>{items}</ul></details>"
 
@@ -164,16 +164,16 @@ def _explorer(path: Path) -> Iterator[str]:
         yield _tag("p", 'Install the "explore" extra, and make the report again, to see it here.')
 
 
-def _of_several(subjects: Sequence[_Subject]) -> Iterator[str]:
-    manifests = {subject.name: subject.manifest for subject in subjects if subject.manifest}
+def _of_several(entries: Sequence[_Entry]) -> Iterator[str]:
+    manifests = {entry.name: entry.manifest for entry in entries if entry.manifest}
     metrics = {
-        subject.name: {name: summary.show(name, [v]) for name, v in subject.results.items()}
-        or {"state": "failed" if (subject.folder.path / FAILURE).exists() else "not finished"}
-        for subject in subjects
+        entry.name: {name: summary.show(name, [v]) for name, v in entry.results.items()}
+        or {"state": "failed" if (entry.folder.path / FAILURE).exists() else "not finished"}
+        for entry in entries
     }
     names = list(dict.fromkeys(name for row in metrics.values() for name in row))
     yield _tag("h2", "Metrics")
-    if len(set(map(_data_of, subjects))) > 1:
+    if len(set(map(_data_of, entries))) > 1:
         yield _tag("p", "These runs differ in their data, or in how it is split.")
     yield _side_by_side(metrics, list(filter(summary.is_headline, names)), "metric")
     yield f"<details><summary>All metrics</summary>{_side_by_side(metrics, names, 'metric')}"
@@ -187,22 +187,22 @@ def _of_several(subjects: Sequence[_Subject]) -> Iterator[str]:
         yield _side_by_side(settings, differing, "option") if differing else _tag("p", "None.")
         yield _folded("The options that they share", shared)
     yield _tag("h2", "Plots")
-    yield from _curves(subjects)
-    for subject in subjects if len(subjects) <= _MOST_ILLUSTRATED else ():
-        if images := list(_images(subject.folder.plots_path)):
-            yield from (_tag("h3", subject.name), *images)
+    yield from _curves(entries)
+    for entry in entries if len(entries) <= _MAX_ILLUSTRATED else ():
+        if images := list(_images(entry.folder.plots_path)):
+            yield from (_tag("h3", entry.name), *images)
 
 
-def _data_of(subject: _Subject) -> str:
-    if subject.manifest:
-        return subject.manifest.data_fingerprint
-    records = (subject.folder.path / f"{kind}.json" for kind in outputs.VERSIONS)
+def _data_of(entry: _Entry) -> str:
+    if entry.manifest:
+        return entry.manifest.data_fingerprint
+    records = (entry.folder.path / f"{kind}.json" for kind in outputs.VERSIONS)
     return next((str(files.read_json(path).get("data")) for path in records if path.exists()), "")
 
 
 def _side_by_side(cells: Mapping[str, Mapping[str, str]], names: Sequence[str], kind: str) -> str:
     """A few runs get a column each, and many a row."""
-    if len(cells) > _MOST_ILLUSTRATED:
+    if len(cells) > _MAX_ILLUSTRATED:
         rows = [{"run": run} | {n: own.get(n, "") for n in names} for run, own in cells.items()]
     else:  # The space keeps a run called "metric" from replacing the first column.
         rows = [
@@ -232,8 +232,8 @@ def _folded(heading: str, shown: Mapping[str, str]) -> str:
     return f"<details>{_tag('summary', heading)}{_option_table(shown)}</details>"
 
 
-def _curves(subjects: Sequence[_Subject]) -> Iterator[str]:
-    histories = {s.name: history for s in subjects if (history := s.folder.history())}
+def _curves(entries: Sequence[_Entry]) -> Iterator[str]:
+    histories = {s.name: history for s in entries if (history := s.folder.history())}
     if histories:
         yield _image(curves.compared(histories)._repr_png_(), "training curves")
 

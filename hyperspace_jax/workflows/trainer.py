@@ -19,7 +19,7 @@ from hyperspace_jax.runs.finishing import Finisher
 from hyperspace_jax.runs.folder import RunFolder
 from hyperspace_jax.runs.run import Run
 from hyperspace_jax.runs.saving import fit
-from hyperspace_jax.runs.starting import look_around
+from hyperspace_jax.runs.starting import preflight
 from hyperspace_jax.runs.weights import origin_of
 from hyperspace_jax.training.callbacks import Callback, UsersCallbacks
 
@@ -64,7 +64,7 @@ def train(
     launch.start()
     folder, users = RunFolder(workdir), UsersCallbacks(callbacks)
     checked = changed_defaults.as_started(checking.resolve(config), folder)
-    look_around(checked, folder)
+    preflight(checked, folder)
     origin, stored = origin_of(checked, folder), folder.stored()
     manifest, dataset = loading.load(checked, data, tree, pairs, origin=origin, stored=stored)
     folder.check_available(manifest)

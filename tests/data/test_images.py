@@ -13,7 +13,7 @@ from hyperspace_jax.data import colors, crops, opening, sources
 from hyperspace_jax.data.augment import augment
 from hyperspace_jax.data.batches import ShuffledBatches
 from hyperspace_jax.data.dataset import Split
-from hyperspace_jax.data.images import Framing, Images, Listed
+from hyperspace_jax.data.images import Images, Listed, ResizeCrop
 from tests import formats
 from tests.formats import class_folders, picture, write_image
 from tests.helpers import ROOT, labelled_dataset
@@ -48,7 +48,7 @@ def test_a_turned_jpeg_is_loaded_upright():
     upright, exif, buffer = picture(16, 8), Image.Exif(), io.BytesIO()
     exif[0x0112] = 6
     Image.fromarray(np.rot90(upright)).save(buffer, "JPEG", exif=exif, quality=100, subsampling=0)
-    framed, _ = opening.framed(Images.of(Listed([buffer.getvalue()], "x")), Framing(16, 8))
+    framed, _ = opening.framed(Images.of(Listed([buffer.getvalue()], "x")), ResizeCrop(16, 8))
     np.testing.assert_allclose(np.asarray(framed)[0], upright, atol=6)
 
 
@@ -130,7 +130,7 @@ def test_records_that_mxnet_wrote_are_read():
     arrays = sources.read_source(str(ROOT / "tests" / "reference" / "faces.rec"))
     assert arrays["y_train"].tolist() == [7, 7, 8, 8]
     assert arrays["x_train"].store[2].endswith(struct.pack("<I", 0xCED7230A) * 2 + b"end")
-    framed, _ = opening.framed(arrays["x_train"], Framing(4, 4))
+    framed, _ = opening.framed(arrays["x_train"], ResizeCrop(4, 4))
     np.testing.assert_array_equal(framed, [picture(4, 4, seed) for seed in range(1, 5)])
 
 
@@ -165,13 +165,13 @@ def test_a_crop_on_the_device_is_pillows():
     (cropped,) = augment(key, image[None], crop_area=0.2, **PLAIN)
     crop_key = jax.random.split(jax.random.fold_in(key, 3))[0]
     draws = np.asarray(jax.random.uniform(crop_key, (1, *crops.DRAWS)))
-    framed, _ = opening.framed(Images.of(Listed([image], "x")), Framing(24, 32))
+    framed, _ = opening.framed(Images.of(Listed([image], "x")), ResizeCrop(24, 32))
     np.testing.assert_allclose(cropped, framed.read_crops(draws[None], 0.2)[0], atol=1.1)
     assert np.abs(cropped - image).mean() > 5
 
 
 def test_each_view_of_a_stored_image_has_its_own_crop_at_each_step():
-    framed, _ = opening.framed(Images.of(Listed([picture(40, 60)], "x")), Framing(8, 8))
+    framed, _ = opening.framed(Images.of(Listed([picture(40, 60)], "x")), ResizeCrop(8, 8))
     batches = ShuffledBatches(
         Split(framed, np.array([3])), batch_size=1, seed=0, views=2, crop_area=0.1
     )

@@ -11,7 +11,7 @@ from PIL import Image
 import hyperspace_jax as hx
 from hyperspace_jax.data import arrays, sources
 from hyperspace_jax.labels import Classes, as_labels
-from hyperspace_jax.tables.column_spec import Roles
+from hyperspace_jax.tables.column_spec import ColumnSpec
 from hyperspace_jax.workflows import embedding_files
 from tests.data.test_tabular import workbook
 from tests.helpers import blobs, rewound, tiny_config
@@ -54,7 +54,9 @@ def dataset_of(source, **options):
     if sources.is_named(source):
         given = sources.read_source(str(source), **options)
     else:
-        given = sources.read_memory(source, needs_labels=True, **{"roles": Roles(), **options})
+        given = sources.read_memory(
+            source, needs_labels=True, **{"column_spec": ColumnSpec(), **options}
+        )
     return arrays.build_dataset(given, "The data", validation_fraction=0, split_seed=0)
 
 
@@ -144,7 +146,7 @@ def test_rs_na_among_numbers_is_a_missing_label(tmp_path):
     with pytest.raises(hx.UserError, match=r'line 3.*"NA".*1, in 1 of 3 rows.*--empty-cells drop'):
         dataset_of(path)
     with pytest.warns(UserWarning, match="left out"):
-        dataset = dataset_of(path, roles=Roles(empty_cells="drop"))
+        dataset = dataset_of(path, column_spec=ColumnSpec(empty_cells="drop"))
     assert (dataset.classes.labels, dataset.train.rows.tolist()) == ((1, 2), [0, 2])
 
 
@@ -175,7 +177,8 @@ def test_a_released_run_keeps_its_reading_of_a_table(tmp_path, monkeypatch):
     config = tiny_config({"checkpoint.every_steps": 10, "checkpoint.keep": 99})
     with monkeypatch.context() as released, warnings.catch_warnings(action="ignore"):
         released.setattr(
-            "hyperspace_jax.jobs.inputs.roles_in", lambda *_, **__: Roles(as_released=True)
+            "hyperspace_jax.jobs.inputs.column_spec_in",
+            lambda *_, **__: ColumnSpec(as_released=True),
         )
         whole = hx.train(config, tmp_path / "whole", data=path)
     content = json.loads((whole.workdir / "run.json").read_text())

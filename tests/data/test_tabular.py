@@ -8,7 +8,7 @@ import pytest
 from hyperspace_jax import LabelTree, UserError, labels
 from hyperspace_jax.data import given_pairs, sources
 from hyperspace_jax.tables import tabular
-from hyperspace_jax.tables.column_spec import USUAL, Roles
+from hyperspace_jax.tables.column_spec import DEFAULT_COLUMNS, ColumnSpec
 
 NAMES = ["<b>x</b>", "=1+1", "$a_b$", "50%", "NA", "猫"]
 FRAME = pd.DataFrame(
@@ -19,7 +19,7 @@ FRAME = pd.DataFrame(
         "b": np.arange(24) % 3,
     }
 )
-ROLES = Roles("kind", " PATIENT")
+ROLES = ColumnSpec("kind", " PATIENT")
 
 
 def workbook(path, **sheets):
@@ -50,7 +50,7 @@ def saved(form, folder):
 def test_every_form_gives_the_same_arrays(form, tmp_path, monkeypatch):
     if "blocks" in form:
         monkeypatch.setattr("hyperspace_jax.tables.table._BLOCK_ROWS", 12)
-    found = tabular.read(saved(form, tmp_path), labels="required", roles=ROLES)
+    found = tabular.read(saved(form, tmp_path), labels="required", column_spec=ROLES)
     np.testing.assert_array_equal(found["x_train"], FRAME[["a", "b"]])
     assert found["y_train"].tolist() == NAMES * 4
     assert found["id_train"].tolist() == FRAME["Patient"].astype(str).tolist()
@@ -77,15 +77,15 @@ def test_a_column_of_vectors_is_spread_out(tmp_path):
 
 def test_serial_numbers_never_become_a_feature_in_silence():
     with pytest.warns(UserWarning, match='"patient" is used as a feature.*--id-column'):
-        tabular.read(FRAME, labels="required", roles=Roles("kind"))
+        tabular.read(FRAME, labels="required", column_spec=ColumnSpec("kind"))
 
 
 @pytest.mark.parametrize(
-    ("frame", "roles", "message"),
+    ("frame", "column_spec", "message"),
     [
-        (FRAME, USUAL, 'no column "label".*--label-column'),
-        (FRAME, Roles("knd"), 'Did you mean "kind"'),
-        (FRAME, Roles("kind", "kind"), "both"),
+        (FRAME, DEFAULT_COLUMNS, 'no column "label".*--label-column'),
+        (FRAME, ColumnSpec("knd"), 'Did you mean "kind"'),
+        (FRAME, ColumnSpec("kind", "kind"), "both"),
         (
             FRAME.assign(note="x"),
             ROLES,
@@ -96,20 +96,24 @@ def test_serial_numbers_never_become_a_feature_in_silence():
         (FRAME.assign(a=[[1, 2]] * 23 + [[1]]), ROLES, "row 23: this is not a list of 2"),
         (FRAME.assign(a=np.nan), ROLES, '"a" has no values.*--ignore-columns'),
         (FRAME.assign(a=[1, None] * 12), ROLES, "12, in 12 of 24 rows.*drop.*fill"),
-        (FRAME, Roles("kind", ignored=("patent",)), '--ignore-columns.*Did you mean "patient"'),
-        (FRAME, Roles("kind", ignored=("Kind",)), '"kind" is in use'),
+        (
+            FRAME,
+            ColumnSpec("kind", ignored=("patent",)),
+            '--ignore-columns.*Did you mean "patient"',
+        ),
+        (FRAME, ColumnSpec("kind", ignored=("Kind",)), '"kind" is in use'),
         (FRAME.assign(A=1), ROLES, 'two columns are "a"'),
     ],
 )
-def test_a_faulty_frame_is_refused_with_its_row(frame, roles, message):
+def test_a_faulty_frame_is_refused_with_its_row(frame, column_spec, message):
     with pytest.raises(UserError, match=message):
-        tabular.read(frame, labels="required", roles=roles)
+        tabular.read(frame, labels="required", column_spec=column_spec)
 
 
 def test_damaged_ambiguous_and_oversized_files_are_refused(tmp_path, monkeypatch):
     def refused(path, message):
         with pytest.raises(UserError, match=message):
-            tabular.read(path, labels="required", roles=ROLES)
+            tabular.read(path, labels="required", column_spec=ROLES)
 
     rows = [["kind", "a"], ["x", 1]]
     refused(workbook(tmp_path / "two.xlsx", one=rows, two=rows), "sheets one, two")
@@ -135,16 +139,16 @@ def test_new_examples_are_found_by_the_training_tables_columns(tmp_path):
     (tmp_path / "new.csv").write_text("Exported today, batch 2\nB,note,A\n1,hello,2\n")
     with pytest.warns(UserWarning, match="had no note"):
         found = tabular.read(
-            tmp_path / "new.csv", labels="ignored", roles=Roles(features=("a", "b"))
+            tmp_path / "new.csv", labels="ignored", column_spec=ColumnSpec(features=("a", "b"))
         )
     assert found["x_train"].tolist() == [[2, 1]]
     with pytest.raises(UserError, match='lacks the training table\'s columns "c"'):
-        tabular.rows_of(FRAME, Roles(features=("a", "c")))
+        tabular.rows_of(FRAME, ColumnSpec(features=("a", "c")))
 
 
 def test_data_frames_in_a_dict_are_matched_by_name():
     given = {"x_train": FRAME[["a", "b"]], "x_test": FRAME[["b", "a"]]}
-    found = sources.read_memory(given, needs_labels=False, roles=USUAL)
+    found = sources.read_memory(given, needs_labels=False, column_spec=DEFAULT_COLUMNS)
     np.testing.assert_array_equal(found["x_train"], found["x_test"])
 
 
@@ -172,7 +176,9 @@ def test_no_index_that_pandas_left_is_a_feature_except_for_a_released_run():
     saved_twice = FRAME[["a", "b"]].assign(**{"Unnamed: 0.1": np.arange(24)[::-1]})
     with pytest.warns(UserWarning, match="unnamed: 0.1"):
         now, then = (
-            tabular.read(saved_twice, labels="optional", roles=Roles(as_released=as_released))
+            tabular.read(
+                saved_twice, labels="optional", column_spec=ColumnSpec(as_released=as_released)
+            )
             for as_released in (False, True)
         )
     assert (now["x_train"].shape[1], then["x_train"].shape[1]) == (2, 3)
@@ -181,7 +187,7 @@ def test_no_index_that_pandas_left_is_a_feature_except_for_a_released_run():
 def test_the_named_ids_are_kept_with_their_blanks():
     frame = pd.DataFrame({"a": [0.5, 1.5], "sample": ["11", ""], "batch_id": [13, 14]})
     with pytest.warns(UserWarning, match="batch_id"):
-        found = tabular.read(frame, labels="optional", roles=Roles(id="sample"))
+        found = tabular.read(frame, labels="optional", column_spec=ColumnSpec(id="sample"))
     assert found["id_train"].tolist() == ["11", ""] and "is blank" in found["id_doubt"]
 
 
@@ -198,5 +204,5 @@ def test_a_column_is_looked_up_by_name_once_however_wide_the_table(monkeypatch):
 
     names = tuple(Name(f"gene{at}") for at in range(500))
     frame = pd.DataFrame(np.arange(500.0)[None, ::-1] + 0.5, columns=list(map(str, names))[::-1])
-    found = tabular.read(frame, labels="ignored", roles=Roles(features=names))
+    found = tabular.read(frame, labels="ignored", column_spec=ColumnSpec(features=names))
     assert found["x_train"].tolist() == [list(np.arange(500) + 0.5)] and comparisons < 20 * 500

@@ -169,7 +169,7 @@ def test_a_run_streams_from_the_bucket_in_the_environment(
     for path in prepared_dir.glob("fashion_mnist/*/*"):
         bucket.pipe(f"gs://bucket/tfds/{path.relative_to(prepared_dir)}", path.read_bytes())
     bucket.stale.add("listing")
-    monkeypatch.setattr(tfds_source, "MOST_HELD_BYTES", 0)
+    monkeypatch.setattr(tfds_source, "MAX_HELD_BYTES", 0)
     monkeypatch.setenv("TFDS_DATA_DIR", "gs://bucket/tfds")
     config = tiny_config({"epochs": 1})
     run = hx.train(config, tmp_path / "run", data="fashion_mnist")

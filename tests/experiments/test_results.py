@@ -63,23 +63,23 @@ def test_a_figure_that_no_result_file_has_is_an_error():
 
 
 def test_a_benchmarks_error_is_relative_and_a_nan_never_agrees():
-    from benchmarks import contests
+    from benchmarks import timing
 
     expected = np.array([1e-9, 1, 1, 1, 1e9])
-    assert contests.error([expected * [2, 1, 1.01, 1, 1]], [expected]) == pytest.approx(0.01)
-    assert np.isnan(contests.error([expected * np.nan, expected], [expected, expected]))
+    assert timing.error([expected * [2, 1, 1.01, 1, 1]], [expected]) == pytest.approx(0.01)
+    assert np.isnan(timing.error([expected * np.nan, expected], [expected, expected]))
 
 
 @pytest.mark.long
 def test_a_benchmark_stops_when_the_outputs_disagree():
-    from benchmarks import contests, losses
+    from benchmarks import losses, timing
 
     arcface, cosface = (functools.partial(losses.class_loss, n) for n in ("arcface", "cosface"))
-    contest = dataclasses.replace(losses.CONTESTS["arcface"], peers={"twin": arcface})
-    found = contests.run(contest, 3)
+    benchmark = dataclasses.replace(losses.BENCHMARKS["arcface"], peers={"twin": arcface})
+    found = timing.run(benchmark, 3)
     assert found["ours"]["error"] == 0 and found["twin"]["compiling"] > 0
     with pytest.raises(SystemExit, match="disagree"):
-        contests.run(dataclasses.replace(contest, peers={"other": cosface}), 3)
+        timing.run(dataclasses.replace(benchmark, peers={"other": cosface}), 3)
 
 
 def test_traffic_counts_each_kernels_operands_and_results():

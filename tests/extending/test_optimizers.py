@@ -8,7 +8,7 @@ from flax import nnx
 import hyperspace_jax as hx
 from hyperspace_jax.optim.optimizers import OPTIMIZERS
 from hyperspace_jax.optim.schedules import SCHEDULES, make_schedule
-from hyperspace_jax.optim.spec import Descent
+from hyperspace_jax.optim.spec import OptimizerSpec
 from tests.helpers import (
     assert_close,
     assert_same_bits,
@@ -46,7 +46,7 @@ def descended(optimizer, steps=4):
 
 def ours(spec, **options):
     parts = {"optimizer": OPTIMIZERS.choose(spec), "schedule": SCHEDULES.choose("constant")}
-    return Descent(**parts, **options).at(0.1)[0]
+    return OptimizerSpec(**parts, **options).at(0.1)[0]
 
 
 @pytest.mark.filterwarnings("ignore")

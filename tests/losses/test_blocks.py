@@ -133,7 +133,7 @@ def test_large_weights_in_bfloat16_are_widened_where_they_are_used(monkeypatch):
     x, w, y = batch(37)
     narrow = jnp.asarray(w, jnp.bfloat16)
     expected = [loss(x, narrow.astype("float32"), y) for loss in LOSSES.values()]
-    monkeypatch.setattr("hyperspace_jax.losses.classes._MOST_WIDENED", 0)
+    monkeypatch.setattr("hyperspace_jax.losses.classes._MAX_WIDENED", 0)
     with in_small_blocks():
         assert_same([loss(x, narrow, y) for loss in LOSSES.values()], expected)
         assert with_gradients("distarc")(x, narrow, y)[1][1].dtype == jnp.bfloat16

@@ -56,7 +56,7 @@ def without(model, missing):
 @pytest.mark.parametrize(("model", "missing"), MISSING)
 def test_a_config_that_the_cache_lacks_is_fetched_at_the_weights_revision(hub, model, missing):
     requests = hub(served=model, cached=without(model, missing))
-    assert weight_files.find(NAME).framing.resample == "bicubic"
+    assert weight_files.find(NAME).resize_crop.resample == "bicubic"
     assert requests == [(missing, REVISION)]
 
 

@@ -170,7 +170,7 @@ def test_a_bare_file_shows_its_architecture(tmp_path):
     names = ("module.prelu.weight", "module.layer3.13.conv1.weight")
     save_file({name: np.zeros(1) for name in names}, tmp_path / "face.safetensors")
     with pytest.warns(UserWarning, match="as is usual for iresnet50"):
-        assert weight_files.find(str(tmp_path / "face.safetensors")).framing.height == 112
+        assert weight_files.find(str(tmp_path / "face.safetensors")).resize_crop.height == 112
 
 
 def test_other_mistakes_with_weights_are_named(tiny_vit, tmp_path):

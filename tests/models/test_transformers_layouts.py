@@ -8,7 +8,7 @@ from PIL import Image
 from safetensors.numpy import load_file, save_file
 
 import hyperspace_jax as hx
-from hyperspace_jax.data.images import Framing
+from hyperspace_jax.data.images import ResizeCrop
 from hyperspace_jax.models import weight_files
 from tests.formats import class_folders, picture
 from tests.helpers import stored_arrays
@@ -153,23 +153,25 @@ def test_a_config_that_we_cannot_follow_is_refused_by_field(tmp_path, config, pr
     [(BIT, 10, 8), (CONVNEXT, 10, 8), (BIT | {"size": 29, "crop_size": 15}, 29, 15)],
 )
 def test_a_crop_that_cannot_be_central_starts_earlier(tmp_path, preprocessor, shorter, side):
-    framing = weight_files.find(str(saved(tmp_path / "w", {}, RESNET, preprocessor))).framing
+    resize_crop = weight_files.find(
+        str(saved(tmp_path / "w", {}, RESNET, preprocessor))
+    ).resize_crop
     pixels, top = picture(shorter, side + 15), (shorter - side) // 2
     expected = pixels[top : top + side, 7 : 7 + side]
-    np.testing.assert_array_equal(framing.apply(Image.fromarray(pixels)), expected)
+    np.testing.assert_array_equal(resize_crop.apply(Image.fromarray(pixels)), expected)
 
 
 def test_convnexts_processor_crops_nothing_from_384_pixels_on(tmp_path):
     folder = saved(tmp_path / "weights", {}, RESNET, CONVNEXT | {"size": 384})
-    assert weight_files.find(str(folder)).framing.keep is None
+    assert weight_files.find(str(folder)).resize_crop.keep is None
 
 
 def test_a_folder_with_no_preprocessor_gets_the_usual_one_and_a_warning(tmp_path):
     (saved(tmp_path / "weights", {}, DINOV2, BIT) / "preprocessor_config.json").unlink()
     with pytest.warns(UserWarning, match="no preprocessor_config.json"):
-        assert weight_files.find(str(tmp_path / "weights")).framing.keep == 224 / 256
+        assert weight_files.find(str(tmp_path / "weights")).resize_crop.keep == 224 / 256
 
 
 def test_a_framings_repr_is_as_stored_runs_hashed_it():
-    stored = "Framing(height=8, width=8, channels=3, keep=1.0, resample='bilinear')"
-    assert repr(Framing(8, 8)) == stored
+    stored = "ResizeCrop(height=8, width=8, channels=3, keep=1.0, resample='bilinear')"
+    assert repr(ResizeCrop(8, 8)) == stored

@@ -15,7 +15,7 @@ import pytest
 
 import hyperspace_jax as hx
 from hyperspace_jax.evaluation.detectors import fit_each, plan, share_embeddings
-from hyperspace_jax.evaluation.evaluator import Subject
+from hyperspace_jax.evaluation.evaluator import EvalContext
 from hyperspace_jax.ood.detector import save_sharing
 from tests.helpers import ROOT, assert_close, blobs, labelled_dataset, reference, tiny_config
 
@@ -48,7 +48,7 @@ def test_detectors_share_one_copy_and_get_back_every_array(tmp_path):
     specs = [*BULKY, "hac(normalize=true,correct_only=true)", "knn(shaping=scale)", "energy"]
     chosen = plan(specs, dataset, 32, keep=0.95)
     digest = share_embeddings(chosen, dataset, tmp_path)
-    for name, detector in fit_each(chosen, Subject(dataset), head):
+    for name, detector in fit_each(chosen, EvalContext(dataset), head):
         save_sharing(detector, path := tmp_path / f"{name}.npz", digest)
         assert path.stat().st_size < data["x_train"].nbytes / 3
         jax.tree.map(np.testing.assert_array_equal, hx.ood.load(path), detector)

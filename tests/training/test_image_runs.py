@@ -5,7 +5,7 @@ from PIL import Image
 import hyperspace_jax as hx
 from hyperspace_jax.cli.main import main
 from hyperspace_jax.data import cache, folders, opening
-from hyperspace_jax.data.images import Framing, Images
+from hyperspace_jax.data.images import Images, ResizeCrop
 from tests.formats import class_folders, picture, write_image
 from tests.helpers import assert_same_bits, rewound, stored_arrays, tiny_config
 
@@ -20,7 +20,7 @@ def photos(tmp_path):
 
 @pytest.fixture
 def streamed(monkeypatch):
-    monkeypatch.setattr(opening, "_MOST_KEPT_BYTES", 0)
+    monkeypatch.setattr(opening, "_MAX_KEPT_BYTES", 0)
 
 
 def test_streamed_files_train_as_their_arrays_do(photos, streamed, tmp_path):
@@ -43,14 +43,14 @@ def test_a_stream_with_crops_and_views_resumes_exactly(photos, streamed, tmp_pat
 
 
 def test_a_large_set_is_checked_once(photos, streamed, tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "LEAST_ROWS", 0)
+    monkeypatch.setattr(cache, "MIN_ROWS", 0)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     (photos / "train" / "dog" / "dog_0002.png").write_text("")
     images, opened, real = folders.unlabelled(photos / "train")[0], [], Images.open
     monkeypatch.setattr(Images, "open", lambda self, row: opened.append(row) or real(self, row))
     for expected in (list(range(24)), [9]):
         with pytest.warns(UserWarning, match=r"Skipped 1 of 24.*dog_0002"):
-            opening.framed(images, Framing(4, 4), skip=True)
+            opening.framed(images, ResizeCrop(4, 4), skip=True)
         assert opened == expected
         opened.clear()
 

@@ -78,7 +78,7 @@ def test_batches_from_the_host_and_from_the_devices_give_one_run(tmp_path, recip
 def test_data_lives_on_the_devices_if_it_fits_and_only_a_cpus_cnn_takes_single_steps(tmp_path):
     def first_stage(recipe, data):
         (stage,) = prepared(tiny_config({}, recipe), data).stages
-        return isinstance(stage.feed(0)(1), feeds.Picks), stage.most_steps > 1
+        return isinstance(stage.feed(0)(1), feeds.BatchIndices), stage.max_steps > 1
 
     assert first_stage("distarc:vectors", blobs()) == (True, True)
     images = blobs(shape=(8, 8, 1))

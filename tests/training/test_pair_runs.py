@@ -80,11 +80,11 @@ def test_each_baseline_finds_the_blobs_from_sampled_pairs(loss):
         overrides["pretrain.steps"] = 50
     work = prepared(config(overrides), DATA)
     state = loop.run_stages(work.start, work.stages)
-    subject, learner = work.subject(state), work.regime.learner_at(state)
-    assert evaluate(subject, evaluators.of_splits(work.manifest))["cluster_accuracy"] == 1
+    context, learner = work.context(state), work.setup.learner_at(state)
+    assert evaluate(context, evaluators.of_splits(work.manifest))["cluster_accuracy"] == 1
 
     # Examples of two blobs cost more as a linked pair, and equal ones as an unlinked one.
-    first, second = subject.network.embed(DATA["x_test"][[0, 0, 0, 1]]).reshape(2, 2, -1)
+    first, second = context.network.embed(DATA["x_test"][[0, 0, 0, 1]]).reshape(2, 2, -1)
     cost = jax.jit(lambda linked: learner.objective.pair_loss(first, second, linked))
     linked, unlinked = (np.asarray(cost(np.full(2, verdict))) for verdict in (True, False))
     assert linked[0] < linked[1] and unlinked[0] > unlinked[1]

@@ -147,8 +147,8 @@ def test_a_split_with_no_labels_serves_only_as_an_ood_set(tmp_path):
 
 def test_a_streamed_set_is_the_one_in_memory_and_its_labels_are_read_once(tmp_path, monkeypatch):
     held = tfds_source.read("stl10", formats.tfds_set(tmp_path, "stl10", {"train": 3, "test": 1}))
-    monkeypatch.setattr(tfds_source, "MOST_HELD_BYTES", 0)
-    monkeypatch.setattr("hyperspace_jax.data.cache.LEAST_ROWS", 0)
+    monkeypatch.setattr(tfds_source, "MAX_HELD_BYTES", 0)
+    monkeypatch.setattr("hyperspace_jax.data.cache.MIN_ROWS", 0)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     settings = {"data.tfds_dir": tmp_path, "data.validation_fraction": 0}
     for _ in range(2):

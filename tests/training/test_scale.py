@@ -76,7 +76,7 @@ def test_sampled_classes_keep_their_labels_weights_and_radii():
     @jax.jit
     def sampled(key):
         batch = hx.Batch(embeddings=x, labels=labels, inputs=x, key=key, step=0)
-        part, seen = heads.facing(objective, batch, 0.2, meshes.make_mesh(8, 4))
+        part, seen = heads.partial_fc(objective, batch, 0.2, meshes.make_mesh(8, 4))
         return part.loss(seen), seen.classes, seen.labels
 
     draws = [jax.device_get(sampled(jax.random.key(seed))) for seed in range(60)]

@@ -9,7 +9,7 @@ import pytest
 import hyperspace_jax as hx
 from hyperspace_jax.optim import schedules
 from hyperspace_jax.optim.optimizers import OPTIMIZERS
-from hyperspace_jax.optim.spec import Descent
+from hyperspace_jax.optim.spec import OptimizerSpec
 from tests.helpers import (
     assert_close,
     assert_finite,
@@ -96,7 +96,7 @@ def test_optimizers_match_optaxs_with_clipping(ours, theirs):
         "optimizer": OPTIMIZERS.choose(ours),
         "schedule": schedules.SCHEDULES.choose("constant"),
     }
-    built, _ = Descent(**parts, weight_decay=0.3, clip_norm=1.0).at(0.1)
+    built, _ = OptimizerSpec(**parts, weight_decay=0.3, clip_norm=1.0).at(0.1)
     assert_close(descend(built), descend(optax.chain(optax.clip_by_global_norm(1.0), theirs)))
 
 

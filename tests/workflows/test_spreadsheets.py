@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 import hyperspace_jax as hx
 from hyperspace_jax.cli.main import main
 from hyperspace_jax.data import sources
-from hyperspace_jax.tables.column_spec import Roles
+from hyperspace_jax.tables.column_spec import ColumnSpec
 from tests.helpers import blobs, loaded, tiny_flags
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -85,7 +85,7 @@ def test_predict_and_flag_keep_their_columns_and_add_the_users(trained, tmp_path
 def test_a_table_of_embeddings_is_read_again(trained, tmp_path, suffix):
     run, sheet = trained
     run_command("embed", run, sheet, "--out", out := tmp_path / f"e.{suffix}")
-    found = sources.read_source(str(out), roles=Roles(ignored=("Notes, free", "score")))
+    found = sources.read_source(str(out), column_spec=ColumnSpec(ignored=("Notes, free", "score")))
     np.testing.assert_array_equal(np.float32(found["x_train"]), hx.load_run(run).embed(SHEET))
     assert found["y_train"].tolist() == SHEET["Kind"].tolist()
     assert found["id_train"].tolist() == SHEET["Patient"].astype(str).tolist()

@@ -4,12 +4,12 @@ import numpy as np
 from sklearn import preprocessing
 
 from hyperspace_jax.data.dataset import Split
-from hyperspace_jax.evaluation.evaluator import MOST_CLASSES, Evaluator, Metrics, Subject
+from hyperspace_jax.evaluation.evaluator import MAX_CLASSES, EvalContext, Evaluator, Metrics
 from hyperspace_jax.ood.passes import class_sums
 
 
 class Cosines(Evaluator):
-    def on_split(self, subject: Subject, split: Split) -> Metrics:
+    def on_split(self, context: EvalContext, split: Split) -> Metrics:
         unit = preprocessing.normalize(split.inputs.astype(np.float64))
         _, classes, sizes = np.unique(split.labels, return_inverse=True, return_counts=True)
         sums = class_sums(unit, classes, len(sizes))
@@ -20,7 +20,7 @@ class Cosines(Evaluator):
         if len(sizes) > 1:
             others = np.sum(sums.sum(axis=0) ** 2) - own
             found["cosine/between"] = others / (len(unit) ** 2 - own_pairs)
-        if 1 < len(sizes) <= MOST_CLASSES:
+        if 1 < len(sizes) <= MAX_CLASSES:
             means = preprocessing.normalize(sums)
             cosines = np.clip((means @ means.T)[np.triu_indices(len(sizes), 1)], -1, 1)
             found["class_angle/min"] = np.arccos(cosines.max())

@@ -7,21 +7,21 @@ import numpy as np
 from hyperspace_jax.data.dataset import Dataset, Split
 from hyperspace_jax.data.images import is_streamed
 from hyperspace_jax.errors import UserError
-from hyperspace_jax.evaluation.evaluator import Evaluator, Metrics, Subject
+from hyperspace_jax.evaluation.evaluator import EvalContext, Evaluator, Metrics
 from hyperspace_jax.evaluation.extras.retrieval import retrieved
 
 
 class Inputs(Evaluator):
-    def rehearse(self, dataset: Dataset, dim: int) -> None:
+    def validate(self, dataset: Dataset, dim: int) -> None:
         if is_streamed(dataset.train.inputs):
             raise UserError(
                 'The evaluator "inputs" needs all examples in memory, and these images are '
                 "streamed. Leave it out, or embed them with a pretrained network first."
             )
 
-    def on_split(self, subject: Subject, split: Split) -> Metrics:
-        data = subject.dataset
-        given = (data.test, data.gallery) if split is subject.test else (data.val,)
+    def on_split(self, context: EvalContext, split: Split) -> Metrics:
+        data = context.dataset
+        given = (data.test, data.gallery) if split is context.test else (data.val,)
         found = retrieved(*(_flattened(part) for part in given if part))
         return {f"inputs/{name}": value for name, value in found.items()}
 

@@ -6,17 +6,17 @@ import numpy as np
 
 from hyperspace_jax import metrics
 from hyperspace_jax.data.dataset import Split
-from hyperspace_jax.evaluation.evaluator import Evaluator, Metrics, Subject
+from hyperspace_jax.evaluation.evaluator import EvalContext, Evaluator, Metrics
 
 CURVATURE = "retrieval_curvature"
-_MOST_QUERIES = 5_000
+_MAX_QUERIES = 5_000
 
 
 class Retrieval(Evaluator):
-    def on_split(self, subject: Subject, split: Split) -> Metrics:
-        gallery = subject.gallery if split is subject.test else None
-        found = retrieved(subject.whole or split, gallery, **subject.distance)
-        return found | ({CURVATURE: subject.distance["c"]} if "c" in subject.distance else {})
+    def on_split(self, context: EvalContext, split: Split) -> Metrics:
+        gallery = context.gallery if split is context.test else None
+        found = retrieved(context.whole or split, gallery, **context.distance)
+        return found | ({CURVATURE: context.distance["c"]} if "c" in context.distance else {})
 
 
 def retrieved(queries: Split, gallery: Split | None = None, **distance: Any) -> Metrics:
@@ -26,7 +26,7 @@ def retrieved(queries: Split, gallery: Split | None = None, **distance: Any) -> 
         queries.inputs,
         queries.labels,
         gallery=(gallery.inputs, gallery.labels) if gallery else None,
-        most_queries=_MOST_QUERIES,
+        most_queries=_MAX_QUERIES,
         **distance,
     )
     return {name: value for name, value in found.items() if value or "queries" not in name}

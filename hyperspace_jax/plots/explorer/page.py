@@ -25,7 +25,7 @@ POLICY = (
 _START = (
     '<!doctype html>\n<html lang="en">\n<meta name="generator" content="hyperspace_jax explorer">'
 )
-_MOST_POINTS = 20_000
+_MAX_POINTS = 20_000
 _METRICS = ("cosine", "euclidean", "poincare")
 
 
@@ -107,7 +107,7 @@ def explore(
         outputs.check_page(files.any_path(path), _START, "an explorer")
     points = Points.sampled(
         embeddings,
-        _MOST_POINTS,
+        _MAX_POINTS,
         title=title,
         metric=metric,
         c=c and float(c),

@@ -19,8 +19,8 @@ import numpy as np
 OURS = "ours"
 Work = Callable[[], Any]
 Side = Callable[[int], Work]  # From a size to the work, with its inputs in place.
-_LEAST_TURN_SECONDS = 0.25
-_ROUNDS, _FEWEST_ROUNDS, _SECONDS_FOR_ROUNDS = 21, 3, 15
+_MIN_TURN_SECONDS = 0.25
+_ROUNDS, _MIN_ROUNDS, _SECONDS_FOR_ROUNDS = 21, 3, 15
 # Otherwise glibc may return each large array to the system, and which side then pays for fresh
 # pages is down to chance: geoopt took ten times as long, and PyTorch's CNN twice.
 _KEEP_FREED_MEMORY = {
@@ -31,7 +31,7 @@ _KEEP_FREED_MEMORY = {
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Contest:
+class Benchmark:
     title: str
     method: str
     ours: Side
@@ -46,22 +46,22 @@ class Contest:
 
 
 def run(
-    contest: Contest, size: int, seconds: float = _SECONDS_FOR_ROUNDS
+    benchmark: Benchmark, size: int, seconds: float = _SECONDS_FOR_ROUNDS
 ) -> dict[str, dict[str, Any]]:
     """Each side's `seconds` per round, `first_call`, `compiling`, `memory` and any `error`."""
-    sides = {OURS: contest.ours, **contest.peers}
+    sides = {OURS: benchmark.ours, **benchmark.peers}
     with contextlib.ExitStack() as stack:
-        if contest.keeps_freed_memory:
+        if benchmark.keeps_freed_memory:
             stack.enter_context(mock.patch.dict(os.environ, _KEEP_FREED_MEMORY))
         workers = {name: stack.enter_context(fresh_process()) for name in sides}
         for prepared in [workers[name].submit(_prepare, sides[name], size) for name in sides]:
             prepared.result()
         firsts = {name: worker.submit(_first_call).result() for name, worker in workers.items()}
-        errors = _errors(contest, size, {name: first[0] for name, first in firsts.items()})
+        errors = _errors(benchmark, size, {name: first[0] for name, first in firsts.items()})
         times: dict[str, list[float]] = {name: [] for name in sides}
         start = time.perf_counter()
         for done in range(_ROUNDS):
-            if done >= _FEWEST_ROUNDS and time.perf_counter() - start > seconds:
+            if done >= _MIN_ROUNDS and time.perf_counter() - start > seconds:
                 break
             for name, worker in workers.items():
                 times[name].append(worker.submit(_turn).result())
@@ -112,17 +112,19 @@ def torch_beside_jax() -> Any:
     return torch
 
 
-def _errors(contest: Contest, size: int, outputs: dict[str, Any]) -> dict[str, float]:
-    if contest.tolerance is None:
+def _errors(benchmark: Benchmark, size: int, outputs: dict[str, Any]) -> dict[str, float]:
+    if benchmark.tolerance is None:
         return {}
-    expected = contest.exact(size) if contest.exact else outputs.pop(next(iter(contest.peers)))
+    expected = (
+        benchmark.exact(size) if benchmark.exact else outputs.pop(next(iter(benchmark.peers)))
+    )
     errors = {name: error(found, expected) for name, found in outputs.items() if found is not None}
-    if not errors[OURS] <= contest.tolerance:
+    if not errors[OURS] <= benchmark.tolerance:
         pairs = zip(
             jax.tree.leaves_with_path(outputs[OURS]), jax.tree.leaves(expected), strict=True
         )
         each = {jax.tree_util.keystr(path): error(ours, theirs) for (path, ours), theirs in pairs}
-        raise SystemExit(f"{contest.title}: the outputs disagree at size {size}, by {each}.")
+        raise SystemExit(f"{benchmark.title}: the outputs disagree at size {size}, by {each}.")
     return errors
 
 
@@ -157,7 +159,7 @@ def _first_call() -> tuple[Any, dict[str, float]]:
 def _turn() -> float:
     """The mean time of a call. A short work's first call only warms the caches and threads."""
     stamps = [time.perf_counter()]
-    while stamps[-1] - stamps[0] < _LEAST_TURN_SECONDS:
+    while stamps[-1] - stamps[0] < _MIN_TURN_SECONDS:
         _finished()
         stamps.append(time.perf_counter())
     calls = np.diff(stamps)
