@@ -41,6 +41,7 @@ nav:
   - Start:
       - README.md
       - docs/tutorial.md
+      - docs/fit.md
       - docs/own_loop.md
       - From pytorch-metric-learning: docs/pytorch_metric_learning.md
       - From pytorch-ood: docs/pytorch_ood.md
@@ -82,3 +83,4 @@ nav:
   - Contributing:
       - CONTRIBUTING.md
       - docs/architecture.md
+      - CHANGELOG.md

@@ -9,8 +9,8 @@ from benchmarks import blocked
 from reporting import report
 
 import hyperspace_jax as hx
+from hyperspace_jax.build import abstract
 from hyperspace_jax.distributed import meshes
-from hyperspace_jax.jobs import abstract
 from hyperspace_jax.options import checking
 from hyperspace_jax.workflows import dry_run, topologies
 
@@ -108,7 +108,7 @@ def traffic_row(card: jax.Device) -> dict[str, str]:
     config = hx.get_config(
         "hac_ood:cifar100_resnet18", {"batch_size": 512, "data.on_device": False}
     )
-    step = abstract.traced(checking.checked(config), meshes.mesh_of([card], 1))
+    step = abstract.traced(checking.check(config), meshes.mesh_of([card], 1))
     found = traffic(step.lower().compile().as_text())
     return {name: f"{size / 1e9:.1f} GB" for name, size in [("all", found.total()), *found.items()]}
 

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from hyperspace_jax.optim.optimizers import register_optimizer
     from hyperspace_jax.optim.schedules import register_schedule
     from hyperspace_jax.options.recipes import get_config
-    from hyperspace_jax.runs.run import Run, load_run
+    from hyperspace_jax.runs.fitting import fit
+    from hyperspace_jax.runs.run import Run
     from hyperspace_jax.sweeps.pivot import SweepTable, tabulate
     from hyperspace_jax.sweeps.sweeping import sweep
     from hyperspace_jax.trees import LabelTree
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from hyperspace_jax.workflows.detectors import compare_detectors
     from hyperspace_jax.workflows.estimator import SpherePairClustering
     from hyperspace_jax.workflows.evaluating import evaluate
+    from hyperspace_jax.workflows.opening import load_run
     from hyperspace_jax.workflows.reports import report
     from hyperspace_jax.workflows.trainer import train
 
@@ -44,12 +46,14 @@ _HOMES = {
     "objectives.regularizers": ("register_regularizer",),
     "optim.optimizers": ("register_optimizer",),
     "optim.schedules": ("register_schedule",),
-    "runs.run": ("Run", "load_run"),
+    "runs.fitting": ("fit",),
+    "runs.run": ("Run",),
     "trees": ("LabelTree",),
     "workflows.backbone": ("Backbone", "load_backbone"),
     "workflows.detectors": ("compare_detectors",),
     "workflows.estimator": ("SpherePairClustering",),
     "workflows.evaluating": ("evaluate",),
+    "workflows.opening": ("load_run",),
     "workflows.reports": ("report",),
     "sweeps.pivot": ("tabulate", "SweepTable"),
     "sweeps.sweeping": ("sweep",),

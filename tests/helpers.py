@@ -7,6 +7,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import types
 from pathlib import Path
 from unittest import mock
 
@@ -18,11 +19,10 @@ import pytest
 from flax import nnx
 
 import hyperspace_jax as hx
-from hyperspace_jax.jobs import inputs, job, loading
-from hyperspace_jax.jobs.supervised import FromLabels
+from hyperspace_jax import build
 from hyperspace_jax.models.registry import MODELS
 from hyperspace_jax.options import checking
-from hyperspace_jax.runs import checkpoints
+from hyperspace_jax.runs import checkpoints, describing, final_evaluation, preparing
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "hyperspace_jax"]
@@ -146,16 +146,29 @@ def model(name, shape, dim, **options):
 
 
 def loaded(config, data, tree=None, pairs=None):
-    return loading.load(checking.checked(config), data, tree, pairs)
+    """What a run would ask of its folder, and its data set."""
+    plan = build.plan(*build.dataset(checking.check(config), data, tree, pairs))
+    return describing.describe(plan, None)[0], plan.dataset
 
 
-def labelled_dataset(chosen, data):
-    return inputs.load_dataset(checking.checked(chosen), data, FromLabels())
+def labelled_dataset(config, data):
+    return build.dataset(checking.check(config), data)[1]
 
 
 def prepared(config, data, tree=None, pairs=None):
-    """A run's step, batches and first state, with no folder."""
-    return job.prepare(*loaded(config, data, tree, pairs))
+    """A run's plan, stages and first state, with no folder."""
+    plan = build.plan(*build.dataset(checking.check(config), data, tree, pairs))
+    request, warm_start = describing.describe(plan, None)
+    evaluators = final_evaluation.checked_evaluators(plan, request.manifest)
+    setup, stages = preparing.prepare(plan, request.manifest, warm_start)
+    return types.SimpleNamespace(
+        plan=plan,
+        setup=setup,
+        stages=stages,
+        start=setup.start,
+        evaluators=evaluators,
+        context=lambda state: final_evaluation.context_of(plan, request.manifest, setup, state),
+    )
 
 
 def first_step(job, stage=-1):

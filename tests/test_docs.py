@@ -16,7 +16,7 @@ from hyperspace_jax.cli.parsing import parse
 from hyperspace_jax.sweeps import sweep_files, sweep_plan
 from tests.helpers import ONE_DEVICE, ROOT, public_names, run_python, tiny_config
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
 IN_CI = ("own_loop", "hac_ood")  # The other notebooks are long tests.
 QUICK = {"XLA_FLAGS": " ".join(f for f in os.environ["XLA_FLAGS"].split() if "xla_cpu" in f)}
@@ -61,10 +61,24 @@ assert run.detectors["mahalanobis"].is_ood(run.embed(new)).tolist() == [False] *
 nearest = hx.geometry.neighbors.nearest(embeddings, k=10, metric="cosine").indices[10]
 assert (sheet["label"][nearest] == "north").sum() > 5
 """
+    if page.stem == "losses":
+        script += """
+assert student.results["val/accuracy"] > 0.85
+assert student.history[-1]["loss/teacher"] < student.history[0]["loss/teacher"] / 2
+assert run.results["val/accuracy"] > 0.9 and run.objective.raw_margins[...].std() > 0.02
+"""
     (tmp_path / "page.py").write_text(script)
     # The README runs as a user would run it. The others keep the tests' quick emitters.
     flags = {} if page.stem == "README" else QUICK
     run_python("import page", env=ONE_DEVICE | flags, cwd=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("page", "mark"), [("fit", "class Net"), ("losses", "Distilled"), ("losses", "LearntMargin")]
+)
+def test_the_examples_of_fit_and_of_the_step_are_short(page, mark):
+    (code,) = (code for _, code in blocks(ROOT / f"docs/{page}.md", "python") if mark in code)
+    assert len(code.splitlines()) < 30
 
 
 def test_the_commands_that_need_other_hardware_or_data_have_real_flags_and_options():

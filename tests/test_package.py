@@ -19,7 +19,7 @@ from tests.helpers import ROOT, public_names, run_python
 PACKAGE = ROOT / "hyperspace_jax"
 # Each layer may import only from itself and those before it.
 LAYERS = [
-    "errors aliases labels",
+    "errors labels",
     "registry distributed",
     "io tables",
     "geometry trees",
@@ -29,12 +29,10 @@ LAYERS = [
     "objectives",
     "training",
     "evaluation",
-    "options",
-    "configs jobs",
     "runs",
-    "sweeps workflows",
-    "cli",
 ]
+WITH_CONFIGS = ["options configs", "build", "sweeps workflows", "cli"]
+LAYERS += WITH_CONFIGS
 
 
 def imported_layers(path):
@@ -52,6 +50,23 @@ def test_imports_only_point_to_earlier_layers():
             (at,) = (at for at, names in enumerate(LAYERS) if layer in names.split())
             allowed = {*" ".join(LAYERS[: at + 1]).split()}
             assert set(imported_layers(path)) <= allowed, path
+
+
+def test_options_stop_at_the_edge():
+    """The test above holds the imports that are written. This also runs `fit` in a new process."""
+    earlier = " ".join(LAYERS[: -len(WITH_CONFIGS)]).split()
+    later = ["ml_collections", *(f"hyperspace_jax.{n}" for n in " ".join(WITH_CONFIGS).split())]
+    for path in PACKAGE.rglob("*.py"):
+        if path.relative_to(PACKAGE).parts[0].removesuffix(".py") in earlier:
+            assert "ml_collections" not in path.read_text(), path
+    printed = run_python(f"""
+import sys, optax, hyperspace_jax as hx
+from flax import nnx
+model = nnx.Linear(64, 4, rngs=nnx.Rngs(0))
+run = hx.fit(model, "normface", "digits", optimizer=optax.sgd(1), epochs=1)
+print(run.step, [name for name in {later} if name in sys.modules])
+""")
+    assert printed.split() == ["11", "[]"]
 
 
 def test_training_knows_no_file_plot_or_paper():
@@ -103,7 +118,7 @@ def test_an_unknown_name_is_an_attribute_error():
 
 
 def test_the_wheel_holds_every_module_and_the_command(tmp_path):
-    ignored = shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__")
+    ignored = shutil.ignore_patterns(".*", "*.egg-info", "__pycache__")
     source = shutil.copytree(PACKAGE, tmp_path / "source" / PACKAGE.name, ignore=ignored).parent
     for name in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)

@@ -6,10 +6,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from benchmarks.timing import Benchmark, Work, torch_beside_jax
-from benchmarks.training import PLAIN, job_on, our_steps, their_linear, their_steps
+from benchmarks.training import PLAIN, Job, job_on, our_steps, their_linear, their_steps
 
 import hyperspace_jax as hx
-from hyperspace_jax.jobs.job import Job
 from hyperspace_jax.losses.prototypes import tree_distances
 from hyperspace_jax.models.resnet import STAGES
 from hyperspace_jax.trees.layout import layout
@@ -77,9 +76,7 @@ def their_resnet(ours: Any) -> Any:
 
 def their_sgd(job: Job, *modules: Any) -> Any:
     parameters = [each for module in modules for each in module.parameters()]
-    decay, rate = (
-        job.manifest.config.flat()[f"optimizer.{n}"] for n in ("weight_decay", "learning_rate")
-    )
+    decay, rate = (job.options.flat[f"optimizer.{n}"] for n in ("weight_decay", "learning_rate"))
     groups = [
         {"params": [each for each in parameters if each.ndim > 1], "weight_decay": decay},
         {"params": [each for each in parameters if each.ndim == 1]},
@@ -89,7 +86,7 @@ def their_sgd(job: Job, *modules: Any) -> Any:
 
 def their_resnet18(batch_size: int) -> Work:
     torch, job = torch_beside_jax(), resnet_job(batch_size)
-    learner = job.setup.learner_at(job.start)
+    learner = job.setup.learner_at(job.setup.start)
     network, head = their_resnet(learner.encoder.backbone), their_linear(*learner.objective.head())
 
     @torch.compile
@@ -101,7 +98,7 @@ def their_resnet18(batch_size: int) -> Work:
 
 def their_hypstructure(batch_size: int) -> Work:
     torch, job = torch_beside_jax(), hypstructure_job(batch_size)
-    learner, settings = job.setup.learner_at(job.start), job.manifest.config.flat()
+    learner, settings = job.setup.learner_at(job.setup.start), job.options.flat
     network, supcon = their_resnet(learner.encoder.backbone), learner.objective
     hidden, output = (
         their_linear(a.kernel[...].T, a.bias[...]) for a in (supcon.hidden, supcon.output)

@@ -4,7 +4,7 @@ import dataclasses
 import tempfile
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,14 +12,17 @@ import numpy as np
 from benchmarks.timing import Benchmark, Work, torch_beside_jax
 
 import hyperspace_jax as hx
+from hyperspace_jax import build
 from hyperspace_jax.distributed.blocks import spans
-from hyperspace_jax.jobs import loading
-from hyperspace_jax.jobs.job import Job, prepare
 from hyperspace_jax.options import checking
+from hyperspace_jax.options.table import Options
+from hyperspace_jax.runs.describing import describe
 from hyperspace_jax.runs.folder import RunFolder
-from hyperspace_jax.runs.saving import fit
-from hyperspace_jax.training.callbacks import Callback
+from hyperspace_jax.runs.plan import Plan
+from hyperspace_jax.runs.preparing import prepare
+from hyperspace_jax.runs.resuming import run_loop
 from hyperspace_jax.training.feeds import BatchIndices
+from hyperspace_jax.training.stages import Stage, TrainSetup
 from hyperspace_jax.training.state import copied
 
 CNN_STEPS = 10
@@ -28,10 +31,19 @@ _COMPARED_STEPS = 4  # Rounding errors grow from step to step.
 PLAIN = {"schedule.name": "constant", "schedule.warmup_fraction": 0, "data.standardize": "none"}
 
 
+class Job(NamedTuple):
+    options: Options
+    plan: Plan
+    setup: TrainSetup
+    stages: list[Stage]
+
+
 def job_on(
     recipe: str, changes: dict[str, Any], data: tuple[np.ndarray, np.ndarray], tree: Any = None
 ) -> Job:
-    return prepare(*loading.load(checking.checked(hx.get_config(recipe, changes)), data, tree))
+    options, dataset = build.dataset(checking.check(hx.get_config(recipe, changes)), data, tree)
+    plan = build.plan(options, dataset)
+    return Job(options, plan, *prepare(plan, describe(plan, None)[0].manifest, None))
 
 
 def job_on_noise(recipe: str, changes: dict[str, Any], shape: tuple[int, ...]) -> Job:
@@ -62,7 +74,7 @@ def feeds_of(job: Job, steps: int | None) -> list[BatchIndices]:
 
 def our_steps(make_job, steps: int | None, size: int) -> Work:
     job = make_job(size)
-    (stage,), state, feeds = job.stages, job.start, feeds_of(job, steps)
+    (stage,), state, feeds = job.stages, job.setup.start, feeds_of(job, steps)
 
     def work():
         nonlocal state
@@ -79,11 +91,8 @@ def our_steps(make_job, steps: int | None, size: int) -> Work:
 
 def their_steps(job: Job, steps: int | None, optimizer: Any, loss_of) -> Work:
     """PyTorch also keeps the data on its device, and gathers our batches there."""
-    torch, feeds, clip_norm = (
-        torch_beside_jax(),
-        feeds_of(job, steps),
-        job.manifest.config.optimizer.clip_norm,
-    )
+    torch, feeds = torch_beside_jax(), feeds_of(job, steps)
+    clip_norm = job.options.optimizer.clip_norm
     tables = {name: torch.tensor(np.array(table)) for name, table in feeds[0].tables.items()}
     picks = [
         {name: torch.tensor(at[step]).long() for name, at in fed.positions.items()}
@@ -109,7 +118,7 @@ def their_steps(job: Job, steps: int | None, optimizer: Any, loss_of) -> Work:
 
 def their_adam(job: Job, *modules: Any) -> Any:
     parameters = [each for module in modules for each in module.parameters()]
-    rate = job.manifest.config.optimizer.learning_rate
+    rate = job.options.optimizer.learning_rate
     return torch_beside_jax().optim.AdamW(parameters, rate, weight_decay=0, fused=True)
 
 
@@ -129,7 +138,7 @@ def their_mlp(ours: Any) -> Any:
 
 def their_cnn(batch_size: int) -> Work:
     torch, job = torch_beside_jax(), cnn_job(batch_size)
-    nn, learner, layers = torch.nn, job.setup.learner_at(job.start), []
+    nn, learner, layers = torch.nn, job.setup.learner_at(job.setup.start), []
     for block in learner.encoder.backbone.blocks:
         kernel = np.array(block.conv.kernel[...]).transpose(3, 2, 0, 1)
         conv = nn.Conv2d(kernel.shape[1], len(kernel), 3, padding=1, bias=False)
@@ -147,7 +156,7 @@ def their_cnn(batch_size: int) -> Work:
 
 def their_autoencoder(pairs: int) -> Work:
     torch, job = torch_beside_jax(), autoencoder_job(pairs)
-    learner, functional = job.setup.learner_at(job.start), torch.nn.functional
+    learner, functional = job.setup.learner_at(job.setup.start), torch.nn.functional
     encoder, decoder = map(their_mlp, (learner.encoder.backbone, learner.objective.decoder))
 
     def loss_of(inputs, linked):
@@ -179,8 +188,8 @@ def whole_loop(make_job, size: int) -> Work:
 
     def work():
         with tempfile.TemporaryDirectory() as workdir:
-            fresh = dataclasses.replace(job, start=copied(job.start))
-            return fit(fresh, RunFolder(Path(workdir)), Callback()).step
+            fresh = dataclasses.replace(job.setup, start=copied(job.setup.start))
+            return run_loop(job.plan, fresh, job.stages, RunFolder(Path(workdir)))[0].step
 
     return work
 
@@ -191,7 +200,7 @@ def bare_steps(rows: int) -> Work:
     fed = jax.device_put(stage.feed(0)(1))
 
     def work():
-        state = copied(job.start)
+        state = copied(job.setup.start)
         for _ in range(stage.last_step):
             state, _ = stage.advance(state, fed)
         return state.step
@@ -210,7 +219,7 @@ def bare_scan(epochs: int) -> Work:
         return state, metrics["loss"]
 
     scanned = jax.jit(lambda state: jax.lax.scan(step, state, jnp.arange(stage.last_step)))
-    return lambda: scanned(job.start)[0].step
+    return lambda: scanned(job.setup.start)[0].step
 
 
 BENCHMARKS = {

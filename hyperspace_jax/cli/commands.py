@@ -17,8 +17,8 @@ from hyperspace_jax.io import files, formatting
 from hyperspace_jax.options import checking
 from hyperspace_jax.registry import values
 from hyperspace_jax.registry.values import split_list
-from hyperspace_jax.runs.folder import RunFolder
-from hyperspace_jax.sweeps import sweep_tables, sweeping
+from hyperspace_jax.runs.folder import RunFolder, runs_below
+from hyperspace_jax.sweeps import stored_plan, sweep_tables, sweeping
 from hyperspace_jax.sweeps.sweep_plan import Base, Study
 from hyperspace_jax.sweeps.sweep_runs import FAILURE
 from hyperspace_jax.tables.column_spec import ColumnSpec
@@ -31,6 +31,7 @@ from hyperspace_jax.workflows.faces import evaluate_faces
 from hyperspace_jax.workflows.flagging import flag_rows
 from hyperspace_jax.workflows.grouping import cluster_rows
 from hyperspace_jax.workflows.neighbors import list_neighbors
+from hyperspace_jax.workflows.opening import stored_config
 
 _OF_TABLES = ("label_column", "id_column", "ignore_columns", "empty_cells")
 
@@ -40,10 +41,12 @@ def demo(flags: Namespace) -> str:
 
 
 def train(flags: Namespace) -> str:
-    run = hx.train(
-        _config(flags), flags.workdir, data=flags.data, tree=flags.tree, pairs=flags.pairs
-    )
-    return _report(run)
+    config, tree = flags.config and _config(flags), flags.tree
+    if not config:
+        config = stored_config(flags.workdir, _overrides(flags))
+        if not (tree or "tree.name" in flags.overrides):  # The folder has its own copy.
+            tree = hx.load_run(flags.workdir).tree
+    return _report(hx.train(config, flags.workdir, data=flags.data, tree=tree, pairs=flags.pairs))
 
 
 def dry_run(flags: Namespace) -> str:
@@ -168,16 +171,21 @@ def sweep(flags: Namespace) -> str:
     seeds, metrics = (text and split_list(",".join(text)) for text in (flags.seeds, flags.metrics))
     grid, tune = _axes(flags, "grid"), _axes(flags, "tune")
     study = Study("summary", {}, None, grid, tune, flags.select, flags.refit, seeds, metrics)
+    given = {name: getattr(flags, name) for name in ("data", "tree", "pairs")}
     if flags.file:
         config = flags.config and hx.get_config(flags.config)
         base, studies = sweeping.from_file(flags.file, study, flags.data, config, _overrides(flags))
     elif flags.config:
-        recipe = checking.resolve(hx.get_config(flags.config))
+        recipe = checking.check(hx.get_config(flags.config))
         base, studies = Base(recipe, _overrides(flags)), [study]
+    elif stored := stored_plan.load(files.any_path(flags.workdir), _overrides(flags)):
+        base, studies, names = stored
+        is_new = grid or tune or flags.select or flags.refit
+        studies = [study] if is_new else sweeping.with_seeds_and_metrics(studies, study)
+        given = {name: value or names.get(name) for name, value in given.items()}
     else:
-        raise UserError("Give a sweep file, or --config. See `hyperspace sweep --help`.")
-    given = flags.data, flags.tree, flags.pairs
-    tables, waiting = sweeping.run_sweep(base, studies, flags.workdir, _job(flags.job), *given)
+        return _finish_runs(flags, study)
+    tables, waiting = sweeping.run_sweep(base, studies, flags.workdir, _job(flags.job), **given)
     if waiting:
         return f"This job is done. {waiting} runs remain, and the last job writes the tables."
     text = (
@@ -190,6 +198,21 @@ def sweep(flags: Namespace) -> str:
             f"These runs failed: {listing(sorted(failed), 3)}. Each has its error in {FAILURE}."
         )
     return text
+
+
+def _finish_runs(flags: Namespace, study: Study) -> str:
+    """For a sweep that has stored no plan: each run that it has begun knows its own config."""
+    if not (paths := list(runs_below(files.any_path(flags.workdir)))):
+        raise UserError("Give a sweep file, or --config. See `hyperspace sweep --help`.")
+    lacks = f"{flags.workdir} has no {stored_plan.FILE}, so its rows and seeds are not known"
+    if study != Study(grid={}, tune={}) or flags.job:
+        raise UserError(f"{lacks}. Give its sweep file, or --config.")
+    for path in paths:
+        train(Namespace(**vars(flags) | {"workdir": path}))
+    return (
+        f"The {len(paths)} runs that had begun are finished. {lacks}. Repeat the original command "
+        "to train any others, and to write the tables."
+    )
 
 
 def tabulate(flags: Namespace) -> str:

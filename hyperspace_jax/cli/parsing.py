@@ -31,7 +31,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
             raise UserError(f"{word} needs a value, as {word}=VALUE.")
         overrides[name] = value
     flags = _parser().parse_args(others or ["--help"])
-    if overrides and not (getattr(flags, "config", None) or getattr(flags, "file", None)):
+    if overrides and not (getattr(flags, "config", None) or flags.command in ("train", "sweep")):
         raise UserError(f"{_OVERRIDE}{next(iter(overrides))} has no effect without --config.")
     flags.overrides = overrides
     return flags
@@ -107,12 +107,12 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_training_flags(parser: argparse.ArgumentParser, *, needs_config: bool = True) -> None:
+def _add_training_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--config",
-        required=needs_config,
         metavar="PAPER:RECIPE",
-        help="a recipe from `hyperspace list`, such as distarc:digits, or your own .py file",
+        help="a recipe from `hyperspace list`, such as distarc:digits, or your own .py file; "
+        "default: the config that the workdir has stored",
     )
     parser.add_argument("--workdir", required=True, metavar="DIR", help="where to write")
     parser.add_argument("--data", help='a file, a folder of images, "digits", or a TFDS name')
@@ -126,7 +126,7 @@ def _add_training_flags(parser: argparse.ArgumentParser, *, needs_config: bool =
 def _add_sweep_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("file", nargs="?", metavar="FILE", help="a .toml sweep file, in place of the grid's flags")
-    _add_training_flags(parser, needs_config=False)
+    _add_training_flags(parser)
     for flag, purpose in (
         ("--grid", "a row per value, as in loss.margin=0.3,0.5 or 'loss.radii=[1,2],[5,10]'"),
         ("--tune", "values from which each row takes the best on validation data"),

@@ -52,10 +52,7 @@ def images() -> ConfigDict:
 
 # Parts of the full settings that two papers share.
 
-BFLOAT16 = {  # As is usual for image networks. The first release had float32.
-    "compute_dtype": "bfloat16",
-    "checkpoint.changed_defaults": ("compute_dtype: float32 -> bfloat16",),
-}
+BFLOAT16 = {"compute_dtype": "bfloat16"}  # As is usual for image networks.
 CIFAR_OOD_SETS = ("svhn_cropped", "dtd", "places365_small", "data/LSUN", "data/iSUN")
 SUPCON = {  # Khosla et al., NeurIPS 2020, as HypStructure's code has it.
     "loss.name": "supcon",

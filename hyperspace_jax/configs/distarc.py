@@ -105,13 +105,6 @@ _OBJECTS: dict[str, tuple[str, str, dict]] = {
 }
 _VERIFY = {"faces.verify": ("lfw.bin", "cfp_fp.bin", "agedb_30.bin", "calfw.bin", "cplfw.bin")}
 _IDENTIFY = {"faces.gallery": "data/d_lord/gallery", "faces.probes": "data/d_lord/probe"}
-_FIXED_SCALE = {  # As in InsightFace. The first release trained it.
-    "model.fixed_feature_scale": True,
-    "checkpoint.changed_defaults": (
-        *base.BFLOAT16["checkpoint.changed_defaults"],
-        "model.fixed_feature_scale: false -> true",
-    ),
-}
 
 
 def _objects(name: str, network: str, model: tuple[dict, dict]) -> base.Recipe:
@@ -131,7 +124,7 @@ def _faces(title: str, paper: dict, ours: dict) -> base.Recipe:
         paper={**_PAPER, **network, "data.image_size": 112, "augment.flip": True, **paper},
         ours={
             **base.BFLOAT16,
-            **_FIXED_SCALE,
+            "model.fixed_feature_scale": True,  # As in InsightFace.
             "data.validation_fraction": 0.002,
             "model.output_scale": 2.5,  # The last batch norm gives lengths near √512.
             "optimizer.learning_rate": 0.1,

@@ -30,7 +30,7 @@ def vectors() -> ConfigDict:
     config.loss = {"name": "normface", "scale": 10.0}
     config.optimizer.learning_rate = 4e-3
     config.evaluation.probes = True
-    return _in_a_curved_ball(config, former_weight=3.0)
+    return _in_a_curved_ball(config)
 
 
 def images() -> ConfigDict:
@@ -39,7 +39,7 @@ def images() -> ConfigDict:
     config.batch_size = 512  # The paper's.
     config.loss = {"name": "normface", "scale": 10.0}
     config.evaluation.probes = True
-    return _in_a_curved_ball(config, former_weight=1.0)
+    return _in_a_curved_ball(config)
 
 
 def _with_tree_terms(config: ConfigDict) -> ConfigDict:
@@ -47,20 +47,15 @@ def _with_tree_terms(config: ConfigDict) -> ConfigDict:
     return config
 
 
-def _in_a_curved_ball(config: ConfigDict, former_weight: float) -> ConfigDict:
+def _in_a_curved_ball(config: ConfigDict) -> ConfigDict:
     """At the default norm the ball is nearly flat, and the terms cost accuracy."""
     config.tree.typical_norm = 2.5
     config.tree_loss.cpcc_weight = 0.7
-    config.checkpoint.changed_defaults = (
-        "tree.typical_norm: 0.5 -> 2.5",
-        f"tree_loss.cpcc_weight: {former_weight} -> 0.7",
-    )
     return _with_tree_terms(config)
 
 
 def _paper(title: str, name: str, alpha: float, paper: dict, ours: dict) -> base.Recipe:
     weight = round(_AUTHORS_UNIT * alpha, 3)
-    changes = "optimizer.decay_on: matrices -> all", f"tree_loss.cpcc_weight: {alpha} -> {weight}"
     return base.recipe(
         f"The paper's setting for {title}, and its OOD sets.",
         paper={
@@ -78,10 +73,6 @@ def _paper(title: str, name: str, alpha: float, paper: dict, ours: dict) -> base
         },
         ours={
             **base.BFLOAT16,
-            "checkpoint.changed_defaults": (
-                *base.BFLOAT16["checkpoint.changed_defaults"],
-                *changes,
-            ),
             "schedule.warmup_fraction": 0.02,
             "logging.validate_every_epochs": 5,
             **ours,

@@ -19,7 +19,6 @@ def vectors() -> ConfigDict:
     config.pairs.examples_per_pair = 1
     # With the paper's 0.05, examples between two clusters can count as a third.
     config.clusters.tail_fraction = 0.1
-    config.checkpoint.changed_defaults = ("clusters.tail_fraction: 0.05 -> 0.1",)
     config.model.hidden = (256, 256)
     # Noise and decay keep the network from learning the pairs, and their slips, by heart.
     config.augment.neighbor_noise = 1.0
@@ -98,7 +97,6 @@ def imagenet10() -> ConfigDict:
 def _on_features(clusters: int) -> ConfigDict:
     config = _paper(clusters)
     config.data.standardize = "feature"  # As in the authors' code.
-    config.checkpoint.changed_defaults += ("data.standardize: global -> feature",)
     return config
 
 
@@ -110,7 +108,6 @@ def _paper(clusters: int, data: str | None = None) -> ConfigDict:
     config.pairs.count = 10_000  # The paper also has 1,000 and 5,000.
     config.clusters.count = clusters
     config.clusters.starts = 20  # The authors take 20 to 50.
-    config.checkpoint.changed_defaults = ("clusters.starts: 10 -> 20",)
     config.model.hidden = (500, 500, 2000)
     config.model.embedding_dim = max(clusters, 10)  # The paper's for CIFAR-100; else ours.
     config.epochs = 300

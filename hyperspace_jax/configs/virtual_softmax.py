@@ -79,7 +79,7 @@ RECIPES = {
         ours={
             **base.resnet(18, "small"),
             **_AUGMENTED,
-            "compute_dtype": "bfloat16",
+            **base.BFLOAT16,
             "epochs": 200,
             "batch_size": 128,
             "optimizer.name": "sgd",

@@ -18,9 +18,9 @@ from hyperspace_jax.labels import Classes, as_labels
 Arrays = Mapping[str, Any]
 
 _NAMES = (*(f"{kind}_{split}" for split in SPLITS for kind in "xy"), "class_names")
-_EXTRAS = ("head_weights", "head_bias", *(f"id_{split}" for split in SPLITS))
+_OPTIONAL = ("head_weights", "head_bias", *(f"id_{split}" for split in SPLITS))
 LABELS = ("y_train", "y_test", "y_val", "y_gallery")
-_OOD = "x_ood_"
+_OOD, _EXTRA = "x_ood_", "extra_"
 _OF_A_TABLES_ROWS = ("row_train", "carried_train")
 
 
@@ -29,9 +29,11 @@ def select(arrays: Arrays, source: str) -> dict[str, Any]:
     selected: dict[str, Any] = {}
     for given in arrays:
         name = str(given).lower()
-        if name.startswith(_OOD) and name != _OOD:
-            name = _OOD + given[len(_OOD) :]
-        elif name not in _NAMES + _EXTRAS:
+        if starts := [
+            start for start in (_OOD, _EXTRA) if name.startswith(start) and name != start
+        ]:
+            name = starts[0] + given[len(starts[0]) :]
+        elif name not in _NAMES + _OPTIONAL:
             # A near miss would otherwise be a split that is silently left out.
             if re.match(
                 r"[xy]([_ -]|$|train|val|test)|(train|val\w*|test)_[xy]$|class.?name", name
@@ -173,6 +175,27 @@ def read_ood_sets(
     return ood_sets
 
 
+def read_extras(arrays: Arrays, source: str) -> dict[str, np.ndarray]:
+    """The `extra_NAME` arrays, by NAME, in the types that the devices take."""
+    extras, count = {}, len(arrays.get("x_train", ()))
+    for name in (name for name in arrays if name.startswith(_EXTRA)):
+        try:
+            given = np.asarray(arrays[name])
+        except ValueError:  # Its rows differ in length.
+            given = np.array(None)
+        if given.dtype.kind not in "biufV" or given.dtype.names or given.shape[:1] != (count,):
+            raise UserError(
+                f"{source}: {name} has {given.dtype} values of shape {given.shape}. Give numbers, "
+                f"with a row for each of the {count} training examples."
+            )
+        kind = given.dtype.kind
+        narrow = given.astype(bool if kind == "b" else np.int32 if kind in "iu" else np.float32)
+        if kind in "iu" and (narrow != given).any():
+            raise UserError(f"{source}: {name} has integers beyond 32 bits. Number them from 0.")
+        extras[name.removeprefix(_EXTRA)] = narrow
+    return extras
+
+
 def read_split(
     arrays: Arrays,
     split: str,
@@ -262,7 +285,7 @@ def _split(
 ) -> Split:
     x, y, ids = f"x_{split}", f"y_{split}", f"id_{split}"
     if missing := [name for name in (x, y)[: 1 + needs_labels] if name not in arrays]:
-        own = (name for name in arrays if name in _NAMES + _EXTRAS or name.startswith(_OOD))
+        own = (name for name in arrays if name in _NAMES + _OPTIONAL or name.startswith(_OOD))
         raise UserError(f"{source} has {listing(own)}, but lacks {listing(missing)}. Add it.")
     inputs = _inputs_in(arrays, x, source, shape, integers)
     columns = {y: as_labels(arrays[y], f"{source}: {y}")} if y in arrays else {}

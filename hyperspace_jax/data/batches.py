@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from hyperspace_jax.data.dataset import Split
 from hyperspace_jax.data.images import Images, as_array, is_streamed
 from hyperspace_jax.data.pairs import Pairs
 
+EXTRA = "extra_"  # Leads the name of an extra array in a batch.
 Own = np.ndarray | slice  # The part of a batch that one host reads.
 
 
@@ -76,9 +78,11 @@ class ShuffledBatches(Batches):
         seed: int,
         views: int = 1,
         crop_area: float | None = None,
+        extras: Mapping[str, np.ndarray] | None = None,
     ) -> None:
         super().__init__(len(split), batch_size=batch_size, seed=(seed,))
         self.tables = {"inputs": split.inputs, "labels": split.labels}
+        self.tables |= {EXTRA + name: values for name, values in (extras or {}).items()}
         self.views, self._seed, self._crop_area = views, seed, crop_area
         self.streams = is_streamed(split.inputs) or crop_area is not None
 
@@ -96,7 +100,8 @@ class ShuffledBatches(Batches):
             inputs = inputs.read_crops(draws, self._crop_area)
         else:
             inputs = as_array(inputs) if views == 1 else as_array(inputs).repeat(views, axis=0)
-        return {"inputs": inputs, "labels": self.tables["labels"][indices].repeat(views)}
+        others = (name for name in self.tables if name != "inputs")
+        return {"inputs": inputs} | {n: self.tables[n][indices].repeat(views, 0) for n in others}
 
 
 class BalancedBatches(ShuffledBatches):

@@ -10,8 +10,10 @@ import numpy as np
 
 from hyperspace_jax.data.images import Images
 from hyperspace_jax.data.pairs import Constraints
+from hyperspace_jax.data.spec import DataSpec
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.labels import Classes
+from hyperspace_jax.trees import LabelTree
 
 SPLITS = ("train", "val", "test", "gallery")
 NO_CLASSES = Classes((), ())
@@ -48,13 +50,17 @@ class Dataset:
     ood_sets: dict[str, np.ndarray]  # The `x_ood_NAME` arrays, by NAME.
     feature_names: tuple[str, ...] = ()  # A table's columns.
     means: tuple[float, ...] = ()  # Of those, over the training examples. They fill empty cells.
-    groups: dict[str, str] | None = None  # The class that each of the data's own has joined.
     id_doubt: str = ""  # Why a table's ids cannot be relied on, with the remedy.
     pairs: Constraints | None = None
     skipped: int | None = None  # Unreadable images, where they may be skipped.
     integers: bool = False  # Whether the inputs are integers that are to stay so.
     gallery: Split | None = None  # What the test examples are searched against, if not each other.
     unseen: Classes = NO_CLASSES  # Those outside training. Their indices follow those of `classes`.
+    extras: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)  # Beside `train`.
+    tree: LabelTree | None = None
+    spec: DataSpec = DataSpec()  # noqa: RUF009 (it is frozen)
+    has_own_validation: bool = False  # Whether `val` came as x_val.
+    missing_sets: tuple[str, ...] = ()  # OOD sets that were asked for, and are not to be had.
 
     @property
     def all_classes(self) -> Classes:

@@ -40,6 +40,7 @@ class Constraints:
     held_out: Pairs
     counts: dict[str, int] = dataclasses.field(default_factory=dict)
     contradictions: tuple[dict[str, object], ...] = ()  # Rows of a table.
+    are_given: bool = False  # Or else they were drawn from labels.
 
     def fingerprint(self, ids: np.ndarray | None) -> str:
         """With the examples' ids, since the run's tables repeat them."""

@@ -110,7 +110,7 @@ def read_rows(name: str, array: str | None, column_spec: ColumnSpec) -> Split:
         column_spec.refuse(name)
     if name.lower().endswith(".npz"):
         with npz.Archive(files.any_path(name)) as archive:
-            choices = [key for key in archive if not key.startswith(("y_", "id_"))]
+            choices = [key for key in archive if not key.startswith(("y_", "id_", "extra_"))]
             if array is None and len(choices) == 1:
                 array = choices[0]
             if array is None or array not in choices:
@@ -160,9 +160,14 @@ def is_path(name: str) -> bool:
     return name != DIGITS and not is_tfds(name)
 
 
-def portable_name(name: str) -> str:
+def portable_name(source: files.PathLike) -> str:
     """A name that finds the same data from any working directory."""
-    return str(files.any_path(name)) if is_path(name) else name
+    return str(files.any_path(name)) if is_path(name := os.fspath(source)) else name
+
+
+def short_name(source: str) -> str:
+    """What metrics call this source as an OOD set."""
+    return source.partition(":")[0] if is_tfds(source) else Path(source).stem
 
 
 def _digits() -> dict[str, np.ndarray]:

@@ -12,7 +12,7 @@ from jax.extend import core
 
 from hyperspace_jax.distributed import hosts
 
-_MAX_KEPT = 32
+_MAX_KEPT = 64
 _kept: collections.OrderedDict[Hashable, Any] = collections.OrderedDict()
 
 
@@ -26,7 +26,10 @@ def reused(jitted: Any, identity: Hashable) -> Any:
 
 
 def identity_by_text(jitted: Any, *arguments: Any) -> Hashable:
-    """For a user's code, which may read anything, and so has to be traced again."""
+    """Traces the function, and hashes its program and constants.
+
+    A user's code may read any global, so neither its name nor a graph definition identifies it.
+    """
     traced = jitted.trace(*arguments)
     lowered = traced.lower()
     text = lowered.as_text()

@@ -49,4 +49,6 @@ class Clustering(Evaluator):
 
     def advice(self, context: EvalContext, results: Mapping[str, float]) -> str | None:
         clusterer = context.predictor  # A count that was given had its advice before training.
-        return None if clusterer.count else clusterer.objective().advice(results["num_clusters"])
+        return (
+            None if clusterer.spec.count else clusterer.objective().advice(results["num_clusters"])
+        )

@@ -1,10 +1,10 @@
 """How well detectors tell OOD sets from the test split, or else from the validation split."""
 
 import dataclasses
+import itertools
 import re
 import statistics
-from collections.abc import Collection, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,15 +29,18 @@ class Scores(NamedTuple):
 @dataclasses.dataclass
 class Detection(Evaluator):
     plan: detectors.Plan | None = None  # These are fitted.
-    stored: Path | None = None  # A folder of detectors that are fitted already.
-    saves: bool = True
+    fitted: Iterable[tuple[str, ood.Detector]] = ()  # These are only evaluated.
+    saves: bool = True  # In the context's folder, if it has one.
+    kept: dict[str, ood.Detector] | None = None  # Gets each detector.
     head: Any = None  # In place of the context's own.
     near: Collection[str] = ()  # The OOD sets that are near. The others are far.
     _scored: dict[str, Scores] = dataclasses.field(default_factory=dict)
 
     def metrics(self, context: EvalContext) -> Metrics:
         found = Metrics()
-        for name, detector in self._each(context):
+        for name, detector in itertools.chain(self.fitted, self._fit_each(context)):
+            if self.kept is not None:
+                self.kept[name] = detector
             data = context.dataset if needs_network(detector) else context.embedded
             if split := data.test or data.val:
                 others = {key: detector.score(x) for key, x in data.ood_sets.items()}
@@ -48,41 +51,18 @@ class Detection(Evaluator):
                 if (is_unit := normalizes(detector)) is not None:
                     own["normalized"] = float(is_unit)
                 found |= {f"{PREFIX}{name}/{key}": value for key, value in own.items()}
-        return found
+        return with_near_and_far(found, self.near)
 
-    def summarized(self, results: Metrics) -> Metrics:
-        """With means such as `ood/knn/near_auroc`, which no set's name can be mistaken for."""
-        kept = Metrics()
-        groups: dict[str, list[float]] = {}
-        for key, value in results.items():
-            if key.startswith(PREFIX):
-                detector, source, metric = parts_of(key)
-                if metric.startswith(("near_", "far_")):  # The groups may have changed since.
-                    continue
-                if source and self.near:
-                    group = "near" if source in self.near else "far"
-                    groups.setdefault(f"{PREFIX}{detector}/{group}_{metric}", []).append(value)
-            kept[key] = value
-        return kept | {key: statistics.fmean(values) for key, values in groups.items()}
-
-    def _each(self, context: EvalContext) -> Iterator[tuple[str, ood.Detector]]:
-        """A stored detector stays as it is, unless the plan wants another threshold of it."""
-        wanted = dict(self.plan.specs) if self.plan else {}
-        model = context.network, context.trained
-        stored = detectors.load_each(self.stored, lambda: model) if self.stored else ()
-        for name, detector in stored:
-            if not (self.plan and name in wanted and detector.keep != self.plan.keep):
-                wanted.pop(name, None)
-                yield name, detector
-        if self.plan and wanted:
-            head = self.head or (context.predictor and context.predictor.head())
-            plan = dataclasses.replace(self.plan, specs=wanted)
-            folder = context.out.detectors_path if context.out and self.saves else None
-            digest = detectors.share_embeddings(plan, context.embedded, folder) if folder else None
-            for name, detector in detectors.fit_each(plan, context, head):
-                if folder:
-                    save_sharing(detector, folder / f"{name}.npz", digest)
-                yield name, detector
+    def _fit_each(self, context: EvalContext) -> Iterator[tuple[str, ood.Detector]]:
+        if not (self.plan and self.plan.specs):
+            return
+        head = self.head or (context.predictor and context.predictor.head())
+        folder = context.out.detectors_path if context.out and self.saves else None
+        digest = detectors.share_embeddings(self.plan, context.embedded, folder) if folder else None
+        for name, detector in detectors.fit_each(self.plan, context, head):
+            if folder:
+                save_sharing(detector, folder / f"{name}.npz", digest)
+            yield name, detector
 
     def plots(self, context: EvalContext, results: Mapping[str, float]) -> Plots:
         """ROC curves for each OOD set; the rest for `hac` and for the best detector."""
@@ -122,13 +102,25 @@ def parts_of(key: str) -> tuple[str, str, str]:
     return detector, "/".join(source), metric
 
 
+def with_near_and_far(results: Mapping[str, float], near: Collection[str]) -> Metrics:
+    """With means such as `ood/knn/near_auroc`, which no set's name can be mistaken for."""
+    if not near:
+        return dict(results)
+    return _with_means(results, lambda source, metric: "near" if source in near else "far")
+
+
 def with_means(results: Mapping[str, float]) -> Metrics:
     """With each detector's `mean_auroc` and `mean_fpr95` over the OOD sets."""
+    return _with_means(results, lambda source, metric: "mean" * (metric in ("auroc", "fpr95")))
+
+
+def _with_means(results: Mapping[str, float], group_of: Callable[[str, str], str]) -> Metrics:
+    """Adds the mean of each group of OOD sets, for the metrics that are put in a group."""
     groups: dict[str, list[float]] = {}
     for key in (key for key in results if key.startswith(PREFIX)):
         detector, source, metric = parts_of(key)
-        if source and metric in ("auroc", "fpr95"):
-            groups.setdefault(f"{PREFIX}{detector}/mean_{metric}", []).append(results[key])
+        if source and (group := group_of(source, metric)):
+            groups.setdefault(f"{PREFIX}{detector}/{group}_{metric}", []).append(results[key])
     return {**results, **{key: statistics.fmean(values) for key, values in groups.items()}}
 
 

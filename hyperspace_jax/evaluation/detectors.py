@@ -78,7 +78,7 @@ def plan(
                 raise
             left_out.append((spec, error))
             continue
-        chosen[re.sub(r"[^\w.,=()-]", "-", "".join(spec.split()))] = spec
+        chosen[name_of(spec)] = spec
         needs_head |= "head" in needs
     if left_out:
         names = ", ".join(spec for spec, _ in left_out)
@@ -90,6 +90,11 @@ def plan(
             stacklevel=2,
         )
     return Plan(chosen, needs_head, keep)
+
+
+def name_of(spec: str) -> str:
+    """What a detector's file and metrics are called."""
+    return re.sub(r"[^\w.,=()-]", "-", "".join(spec.split()))
 
 
 def fit_each(chosen: Plan, context: EvalContext, head: Any) -> Iterator[tuple[str, ood.Detector]]:
@@ -132,7 +137,7 @@ def fit_each(chosen: Plan, context: EvalContext, head: Any) -> Iterator[tuple[st
 
 
 def _odin(choice: registry.DetectorChoice, context: EvalContext, keep: float) -> ood.Detector:
-    """It learns nothing but its threshold."""
+    """Joins ODIN to the network, and fits its threshold, which is all that it learns."""
     scorer, options = Odin.fit(None, **choice.options), tuple(choice.options.items())
     bare = ood.Detector(scorer, None, choice.name, options, context.train.inputs.shape[1], (), keep)
     bare, val = with_origin(bare, Origin(network=context.fingerprint)), context.dataset.val

@@ -35,7 +35,7 @@ class Predictor:
     """What a trained objective makes of embeddings: classes or clusters."""
 
     def fitted_to(self, context: "EvalContext") -> Self:
-        """With whatever is settled after training, unless it has that already."""
+        """A copy with its temperature or its clusters fitted, unless it has those already."""
         raise NotImplementedError
 
     def predict(self, embeddings: np.ndarray) -> np.ndarray:
@@ -162,10 +162,10 @@ class Evaluator:
     needs_labels = True
 
     def validate(self, dataset: Dataset, dim: int) -> None:
-        """Raises, before training, whatever can be foreseen."""
+        """Refuses, before training, data that it could not evaluate."""
 
     def on_split(self, context: EvalContext, split: Split) -> Metrics:
-        """It is asked of the test split and of the validation split."""
+        """The metrics of the embedded test split, or of the validation split."""
         return {}
 
     def metrics(self, context: EvalContext) -> Metrics:
@@ -176,10 +176,6 @@ class Evaluator:
             if split.is_labelled or not self.needs_labels
             for name, value in self.on_split(context, split).items()
         }
-
-    def summarized(self, results: Metrics) -> Metrics:
-        """All metrics, earlier ones too, with any that follow from them."""
-        return results
 
     def plots(self, context: EvalContext, results: Mapping[str, float]) -> Plots:
         return iter(())
@@ -194,16 +190,9 @@ class Evaluator:
 
 
 def evaluate(
-    context: EvalContext,
-    evaluators: Sequence[Evaluator],
-    *,
-    plots: bool = True,
-    earlier: Metrics | None = None,
+    context: EvalContext, evaluators: Sequence[Evaluator], *, plots: bool = True
 ) -> Metrics:
-    """Returns all metrics, and writes them and the plots to the context's folder, if it has one.
-
-    Metrics of an `earlier` evaluation of the same context stay, unless they are computed again.
-    """
+    """Returns all metrics, and writes them and the plots to the context's folder, if it has one."""
     found: Metrics = {}
     for evaluator in evaluators:
         for name, value in evaluator.metrics(context).items():
@@ -212,9 +201,6 @@ def evaluate(
             found[apart if name in found else name] = value
     if context.dataset.skipped is not None:
         found["skipped_images"] = context.dataset.skipped
-    found = (earlier or {}) | found
-    for evaluator in evaluators:
-        found = evaluator.summarized(found)
     results = dict(sorted(found.items(), key=lambda item: item[0].startswith(VALIDATION)))
     if out := context.out:
         drawn = (plot for evaluator in evaluators for plot in evaluator.plots(context, results))

@@ -2,8 +2,10 @@
 
 import dataclasses
 import functools
+import hashlib
 import warnings
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +27,17 @@ class Faces(Evaluator):
     metric: str
     flip: bool
     _scored: Scored = dataclasses.field(default_factory=dict)
+
+    def fingerprint(self) -> str:
+        """A hash of its options and of its benchmarks' content."""
+        parts: list[Any] = [self.metric, self.flip, *self.pairs]
+        for pairs in self.pairs.values():
+            parts += [
+                pairs.images.digest(),
+                *(a.tolist() for a in (pairs.rows, pairs.same, pairs.folds)),
+            ]
+        parts += [(part.images.digest(), part.labels.tolist()) for part in self.people or ()]
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
 
     def warn_of_known_people(self, trained_on: Iterable[str]) -> None:
         named = {name: pairs.people for name, pairs in self.pairs.items()}

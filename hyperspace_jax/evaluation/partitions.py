@@ -23,6 +23,14 @@ from hyperspace_jax.objectives import outcomes, pair_protocol
 FORMAT_VERSION = 1
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClusterSpec:
+    count: int | None = None  # K. None infers it.
+    tail_fraction: float = 0.05
+    method: str = "kmeans"
+    starts: int = 10
+
+
 @dataclasses.dataclass(frozen=True)
 class Partition:
     """How a trained run assigns examples, with all that is needed to evaluate it again."""
@@ -64,12 +72,9 @@ class Clusterer(Predictor):
     objective: Callable[[], Any]
     inference: Inference
     source: Path | Partition | None  # None until it is fitted.
-    count: int | None
     by_angle: bool
-    method: str
-    starts: int
-    tail_fraction: float
-    seed: int
+    spec: ClusterSpec = ClusterSpec()
+    seed: int = 0
 
     @functools.cached_property
     def partition(self) -> Partition:
@@ -96,21 +101,25 @@ class Clusterer(Predictor):
         return {"cluster": self.predict(embeddings).tolist()}
 
     def _fit(self, embeddings: np.ndarray, pairs: Constraints) -> Partition:
-        count, by_angle, seed, facts = self.count, self.by_angle, self.seed, dict[str, float]()
+        count, by_angle, seed, facts = self.spec.count, self.by_angle, self.seed, dict[str, float]()
         curve, centers = np.zeros(0), embeddings[:0]
         if count is None:
             choice = choose_count(
-                embeddings, pairs, on_sphere=by_angle, tail_fraction=self.tail_fraction, seed=seed
+                embeddings,
+                pairs,
+                on_sphere=by_angle,
+                tail_fraction=self.spec.tail_fraction,
+                seed=seed,
             )
             count, curve, facts["clear_knee"] = choice.count, choice.curve, int(choice.is_knee)
         if not pair_protocol.assigns_clusters(type(self.objective())):
             centers = clustering.fit(
                 embeddings,
                 count,
-                method=self.method,
+                method=self.spec.method,
                 metric=metric_for(by_angle),
                 seed=seed,
-                starts=self.starts,
+                starts=self.spec.starts,
             ).centers
             if len(centers) < count:
                 warnings.warn(

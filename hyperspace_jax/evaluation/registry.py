@@ -2,28 +2,26 @@
 
 from __future__ import annotations
 
-import dataclasses
 import importlib
 import inspect
 import pkgutil
-from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-from hyperspace_jax.data.dataset import Dataset, Split
-from hyperspace_jax.errors import UserError
 from hyperspace_jax.evaluation import extras
-from hyperspace_jax.evaluation.evaluator import EvalContext, Evaluator, Metrics
+from hyperspace_jax.evaluation.evaluator import Evaluator
+from hyperspace_jax.evaluation.functions import Function, arguments_of
 from hyperspace_jax.registry import values
-from hyperspace_jax.registry.parts import Choice, Part, Registry, described
+from hyperspace_jax.registry.parts import Choice, Part, Registry
 
 
 class _Evaluators(Registry):
     def parameters(self, part: Any) -> list[inspect.Parameter] | None:
         if inspect.isclass(part):
             return values.parameters(part) if issubclass(part, Evaluator) else None
-        return super().parameters(part)
+        wanted = arguments_of(part)
+        return (
+            None if wanted is None else [p for p in values.parameters(part) if p.name not in wanted]
+        )
 
 
 EVALUATORS = _Evaluators(
@@ -33,7 +31,8 @@ EVALUATORS = _Evaluators(
         for module in pkgutil.iter_modules(extras.__path__)
     },
     2,
-    "a function of (embeddings, labels) that returns numbers by name",
+    "a function of (embeddings, labels), or of any of embeddings, labels, predictions and "
+    "probabilities by those names, that returns numbers by name",
 )
 
 
@@ -42,8 +41,10 @@ def register_evaluator(name: str, evaluator: Part) -> Part:
 
     Args:
         name: Its name there, with any options as in "NAME(k=5)". Registering it again replaces it.
-        evaluator: `(embeddings, labels, **options) -> {metric: number}`. It gets NumPy arrays, with
-            the labels as they were given or else None, for the test and the validation split.
+        evaluator: Gives `{metric: number}`, for the test and the validation split. Its parameters
+            ask by name for any of the NumPy arrays `embeddings`, `labels`, `predictions` and
+            `probabilities`. Two with other names get the first two. Labels and predictions are as
+            the labels were given. Further parameters are options.
 
     Returns:
         The part, unchanged.
@@ -56,40 +57,5 @@ def register_evaluator(name: str, evaluator: Part) -> Part:
     return EVALUATORS.register(name, evaluator)
 
 
-def build(spec: str) -> Evaluator:
-    choice = EVALUATORS.choose(spec)
-    return choice() if inspect.isclass(choice.part) else Function(choice, "".join(spec.split()))
-
-
-@dataclasses.dataclass
-class Function(Evaluator):
-    """A user's function."""
-
-    function: Choice
-    name: str
-    needs_labels = False
-
-    def on_split(self, context: EvalContext, split: Split) -> Metrics:
-        labels = context.dataset.all_classes.decode(split.labels) if split.is_labelled else None
-        found = self.function(np.array(split.inputs), labels)  # A copy, which it may change.
-        wrong = None if isinstance(found, Mapping) else described(found)
-        for name, value in {} if wrong else found.items():
-            if np.ndim(value) or np.asarray(value).dtype.kind not in "biufV":
-                wrong = f'{described(value)} for "{name}"'
-            elif not isinstance(name, str) or name.startswith(("val/", "ood/")):
-                wrong = f"the name {name!r}"
-        if wrong:
-            raise UserError(
-                f'The evaluator "{self.name}" returned {wrong}. Return a dict of single numbers, '
-                "under names that start with neither val/ nor ood/."
-            )
-        return {name: float(value) for name, value in found.items()}
-
-    def validate(self, dataset: Dataset, dim: int) -> None:
-        if not (split := dataset.val or dataset.test):
-            raise UserError(
-                f'The evaluator "{self.name}" has no effect, since the data has neither validation '
-                "nor test examples. Add some, or leave it out."
-            )
-        points = np.random.default_rng(0).standard_normal((len(split), dim), np.float32)
-        self.on_split(EvalContext(dataset), Split(points, split.labels))
+def build(choice: Choice, name: str) -> Evaluator:
+    return choice() if inspect.isclass(choice.part) else Function(choice, "".join(name.split()))

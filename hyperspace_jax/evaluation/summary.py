@@ -13,6 +13,7 @@ from hyperspace_jax.io import formatting
 # Metrics whose names contain one of these are rates, and are shown as percentages.
 _RATES = (
     "accuracy",
+    "macro_f1",
     "radius_error",
     "_satisfied",
     "/tar@",
@@ -26,7 +27,7 @@ _COUNTS = ("num_clusters", "clear_knee", "pairs/", "skipped_images")
 # Metrics that a table of several runs leaves to its CSV form, so that it fits a screen.
 _DETAILS = re.compile(
     r"/(depth_\d+|leaves|spread)$|(curvature|temperature|ece)$|^val/(top5|ece)|^(train|pairs)/|^ood/.*(?<![/_]auroc)$"
-    r"|^ood/.*/mean_auroc$"
+    r"|^ood/.*/mean_auroc$|^(val/)?(balanced_accuracy|macro_f1)$"
 )
 _COLUMNS = {
     "auroc": "AUROC",

@@ -5,6 +5,7 @@ import errno
 import io
 import json
 import os
+import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator, Mapping
@@ -96,10 +97,19 @@ def staged(folder: Path, *, last: str = "") -> Iterator[Path]:
         return
     with tempfile.TemporaryDirectory() as scratch:
         yield Path(scratch)
-        for path in sorted(Path(scratch).rglob("*"), key=lambda path: path.name == last):
-            if path.is_file():
-                target = folder / path.relative_to(scratch).as_posix()
-                target.write_bytes(path.read_bytes())
+        made = filter(Path.is_file, Path(scratch).rglob("*"))
+        for path in sorted(made, key=lambda path: path.name == last):
+            move(path, folder / path.relative_to(scratch).as_posix())
+
+
+def move(source: Path, target: Path) -> None:
+    """From this machine to a bucket, or within one disk."""
+    make_folder(target.parent)
+    with writing(target):
+        if is_local(target):
+            shutil.move(source, target)
+        else:
+            target.write_bytes(source.read_bytes())
 
 
 def make_folder(path: Path) -> None:

@@ -18,6 +18,55 @@ Target = Callable[[jax.Array], jax.Array]  # From the true class's angle θ to �
 
 
 @on_any_mesh
+def margin_softmax(
+    embeddings: ArrayLike,
+    weights: ArrayLike,
+    labels: ArrayLike,
+    *,
+    target: Callable[[jax.Array], jax.Array],
+    scale: ArrayLike = 64.0,
+    precision: str = "float32",
+) -> jax.Array:
+    """Cross-entropy on the logits s cos θ_j, with the true one s target(cos θ): any margin.
+
+    It makes no `[batch, classes]` array. The gradient is finite even where the cosine is ±1 and
+    `target` has an infinite slope, as with `arccos`.
+
+    Args:
+        embeddings: `[batch, dim]`, of any float type and length.
+        weights: `[classes, dim]`. Only their directions count.
+        labels: `[batch]` integers in `[0, classes)`.
+        target: From the `[batch]` cosines of the true classes to what takes their place. It may
+            close over learnt values, such as a margin per example.
+        scale: s, as one number or `[batch]` of them.
+        precision: "bfloat16" speeds up the large matrix product on an accelerator.
+
+    Returns:
+        `[batch]` losses, in float32 or wider. A label out of range gives NaN.
+
+    Examples:
+        >>> embeddings, weights, labels = jnp.ones((4, 2)), jnp.eye(2), jnp.array([0, 0, 1, 1])
+        >>> ours = margin_softmax(embeddings, weights, labels, target=lambda cosine: cosine - 0.35)
+        >>> bool(jnp.allclose(ours, cosface(embeddings, weights, labels)))
+        True
+    """
+
+    def of_angle(theta: jax.Array) -> jax.Array:
+        inside = 1 - jnp.finfo(theta.dtype).epsneg
+        found = target(jnp.clip(jnp.cos(theta), -inside, inside))
+        if jnp.shape(found) != theta.shape:
+            raise ValueError(
+                f"target must return one value per example, {theta.shape}, but returned shape "
+                f"{jnp.shape(found)}. Index a value per class with the labels."
+            )
+        return found
+
+    return _margin_softmax(
+        embeddings, weights, labels, of_angle, precision, scale, unit_weights=True
+    )
+
+
+@on_any_mesh
 def normface(
     embeddings: ArrayLike,
     weights: ArrayLike,
@@ -247,7 +296,7 @@ def _margin_softmax(
     labels: ArrayLike,
     target: Target,
     precision: str,
-    scale: float | None = None,
+    scale: ArrayLike | None = None,
     *,
     unit_weights: bool = False,
 ) -> jax.Array:

@@ -18,17 +18,21 @@ _MODES = {"train": True, "training": True, "deterministic": False, "use_running_
 
 class Adapter(nnx.Module):
     def __init__(
-        self, module: Any, name: str, example: jax.Array, dim: int, rngs: nnx.Rngs
+        self, module: Any, name: str, example: jax.Array, dim: int | None, rngs: nnx.Rngs
     ) -> None:
-        """`example` is a batch with which a Linen module is initialised."""
+        """Keeps a copy of the module, and checks its output on the batch `example`.
+
+        Without `dim`, the embeddings may have any width.
+        """
         module = bridge.ToNNX(module, rngs) if isinstance(module, linen.Module) else module
         if not (isinstance(module, nnx.Module) and callable(module)):
             raise UserError(
                 f'The model "{name}" gave {described(module)}. It must be an NNX or a Linen module '
                 "with a __call__ method."
             )
+        module = nnx.clone(module)
         self.name, self.dim, self.is_linen = name, dim, isinstance(module, bridge.ToNNX)
-        called: Any = module.to_nnx__module if self.is_linen else module  # type: ignore[attr-defined]
+        called: Any = module.to_nnx__module if self.is_linen else module
         signature = inspect.signature(called.__call__)
         self.asks_for = tuple(n for n in (*_MODES, "key", "rngs") if n in signature.parameters)
         try:
@@ -41,6 +45,7 @@ class Adapter(nnx.Module):
         if self.is_linen and not nnx.state(module, nnx.Param):
             bridge.lazy_init(module, example, rngs=rngs, **self._arguments(None))
         self.module = module
+        self.dim = jax.eval_shape(lambda inputs: self(inputs, None), example).shape[1]
 
     def __call__(self, inputs: jax.Array, key: jax.Array | None) -> jax.Array:
         module, arguments = _prepared_copy(self.module, key is not None), self._arguments(key)
@@ -52,13 +57,12 @@ class Adapter(nnx.Module):
                 self.module,
                 nnx.state(module, nnx.All(nnx.Variable, nnx.Not((nnx.Param, nnx.Intermediate)))),
             )
-        shape = (inputs.shape[0], self.dim)
-        if getattr(output, "shape", None) != shape or not jnp.issubdtype(
-            output.dtype, jnp.floating
-        ):
+        found: Any = getattr(output, "shape", ())
+        fits = len(found) == 2 and found == (inputs.shape[0], self.dim or found[1])
+        if not (fits and jnp.issubdtype(output.dtype, jnp.floating)):
             raise UserError(
                 f'The model "{self.name}" returned {described(output)}. Return one array of real '
-                f"numbers, of shape (examples, task.embedding_dim), which here is {shape}."
+                f"numbers with an embedding per example: ({inputs.shape[0]}, {self.dim or 'dim'})."
             )
         return output
 
@@ -69,7 +73,7 @@ class Adapter(nnx.Module):
 
 
 def _prepared_copy(original: nnx.Module, training: bool) -> Any:
-    """In the mode that is asked for. Its frozen weights are parameters again, as Linen needs."""
+    """A copy in training or inference mode. Frozen weights are parameters again, as Linen needs."""
     module = nnx.clone(original)
     module.train() if training else module.eval()
     for _, layer in nnx.iter_modules(module):

@@ -1,7 +1,8 @@
 """Applies trained modules to any number of examples, on the mesh where their weights lie."""
 
 import dataclasses
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
@@ -12,19 +13,28 @@ from jax.sharding import Mesh, NamedSharding
 from hyperspace_jax.data import streaming
 from hyperspace_jax.data.images import as_array, is_streamed
 from hyperspace_jax.data.reader import Reader
-from hyperspace_jax.distributed import blocks, memory, meshes
+from hyperspace_jax.distributed import blocks, memory, meshes, programs
 from hyperspace_jax.models.encoder import Encoder
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(eq=False)
 class Inference:
+    """Applies one run's modules.
+
+    Attributes:
+        check_code: Set if the modules run a user's code. It gets each module before that code is
+            traced anew, and may refuse it.
+    """
+
     mesh: Mesh
     block_size: int
     classes: int = 1
+    check_code: Callable[[nnx.Module | None], None] | None = None
+    _codes: dict[Hashable, Hashable] = dataclasses.field(default_factory=dict)
 
     @property
     def size_beside_classes(self) -> int:
-        """That of a block in which each example has a score for every class."""
+        """The size of a block in which each example has a score for every class."""
         per_device = max(memory.block_values() // max(self.classes, 1), 1)
         return min(self.block_size, per_device * self.mesh.size)
 
@@ -44,20 +54,46 @@ class Inference:
     ) -> Any:
         """`function(module, examples, *arguments, **static)` in NumPy, a block at a time."""
         structure, state = nnx.split(module)
-        parts = jax.tree.leaves(examples)
+        parts, parameters = jax.tree.leaves(examples), (nnx.to_pure_dict(state), arguments)
+        size, sharding = size or self.size_beside_classes, spread(self.mesh)
+        rows, static = size + -size % self.mesh.size, {"function": function, **static}
+        block = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct((rows, *x.shape[1:]), x.dtype), examples
+        )
+        static["structure"] = structure
         results = blocks.each_block(
             _merged,
-            (nnx.to_pure_dict(state), arguments),
+            parameters,
             examples,
-            size=size or self.size_beside_classes,
-            sharding=spread(self.mesh),
+            size=size,
+            sharding=sharding,
             read=as_array,
             each=streaming.prefetched if any(map(is_streamed, parts)) else map,
-            function=function,
-            structure=structure,
+            code=self.code_of(module, _merged, static, parameters, block),
             **static,
         )
         return blocks.joined(results, len(parts[0]))
+
+    def code_of(
+        self,
+        module: nnx.Module | None,
+        kernel: Callable[..., Any],
+        static: dict[str, Any],
+        *arrays: Any,
+    ) -> Hashable:
+        """What `kernel(*arrays, **static)` computes, as a further static argument for `jit`.
+
+        JAX would otherwise reuse a program for the same graph definition, although a helper that
+        the user's module calls has been edited since. It is None for our own modules.
+        """
+        if self.check_code is None:
+            return None
+        shapes = [(np.shape(leaf), leaf.dtype) for leaf in jax.tree.leaves(arrays)]
+        if (call := (kernel, *static.items(), *shapes)) not in self._codes:
+            self.check_code(module)
+            traced = jax.jit(functools.partial(kernel, **static))
+            self._codes[call] = programs.identity_by_text(traced, *arrays)
+        return self._codes[call]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,7 +113,13 @@ def _with_mirror_image(encoder: Encoder, images: jax.Array) -> jax.Array:
 
 
 def _merged(
-    parameters: Any, block: Any, *, function: Callable[..., Any], structure: Any, **static: Any
+    parameters: Any,
+    block: Any,
+    *,
+    function: Callable[..., Any],
+    structure: Any,
+    code: Hashable = None,
+    **static: Any,
 ) -> Any:
     variables, arguments = parameters
     return function(nnx.merge(structure, variables, copy=True), block, *arguments, **static)

@@ -7,14 +7,17 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
+from jax.typing import ArrayLike
 
+from hyperspace_jax.errors import UserError
 from hyperspace_jax.trees import LabelTree
 from hyperspace_jax.trees.ball import Ball
 
 
 class ClassWeights(nnx.Param):
-    """A row per class. Indexing hides the rows that are added so that shards are equal."""
+    """A row or a value per class. Indexing hides the padding that makes shards equal."""
 
     def __getitem__(self, index: Any) -> jax.Array:
         return self.get_value()[: self.classes][index]
@@ -39,7 +42,8 @@ class Task:
     tree: LabelTree | None = None
     num_clusters: int | None = None
     compute_dtype: str = "float32"
-    # Internal, for `Decoder`, `class_weights` and the tree terms.
+    # Internal. A task is hashable, so that a module may keep it.
+    counts: tuple[int, ...] = ()
     hidden: tuple[int, ...] = ()  # The widths of the network's dense layers.
     class_shards: int = 1
     ball: Ball = Ball()  # noqa: RUF009 (it is frozen)
@@ -48,6 +52,11 @@ class Task:
     def num_classes(self) -> int:
         return len(self.class_names)
 
+    @property
+    def class_counts(self) -> np.ndarray:
+        """`[classes]`: how many examples of each class train, after any are held out."""
+        return np.array(self.counts) if self.counts else np.ones(self.num_classes, int)
+
     def class_weights(self, rngs: nnx.Rngs) -> nnx.Param:
         """New `[classes, dim]` weights, in random directions and of length about 1.
 
@@ -55,7 +64,21 @@ class Task:
         """
         shape = (self.num_classes, self.embedding_dim)
         draw = jax.random.normal(rngs.params(), shape, jnp.float32)
-        spare = (0, -self.num_classes % self.class_shards), (0, 0)
-        return ClassWeights(
-            jnp.pad(draw * self.embedding_dim**-0.5, spare), classes=self.num_classes
-        )
+        return self.per_class(draw * self.embedding_dim**-0.5)
+
+    def per_class(self, start: ArrayLike) -> nnx.Param:
+        """A new parameter for each class, from one number or from `[classes, ...]` values.
+
+        Read it as `parameter[...]`. It is sharded and sampled with the class weights, so in
+        `Objective.loss` it always lines up with them and with the batch's labels.
+        """
+        values = jnp.asarray(start, jnp.float32)
+        if not values.ndim:
+            values = jnp.full(self.num_classes, values)
+        if len(values) != self.num_classes:
+            raise UserError(
+                f"per_class got values of shape {values.shape}, but there are {self.num_classes} "
+                "classes. Give one number, or a row for each class."
+            )
+        spare = [(0, -self.num_classes % self.class_shards)] + [(0, 0)] * (values.ndim - 1)
+        return ClassWeights(jnp.pad(values, spare), classes=self.num_classes)

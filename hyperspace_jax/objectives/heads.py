@@ -32,7 +32,7 @@ def layout(arrays: Any, names: tuple[str, ...], mesh: Mesh) -> Any:
     def place(path: Any, array: Any) -> Any:
         name = "." + jax.tree_util.keystr(path, simple=True, separator=".")
         # Some optimisers keep factors under the weights' name.
-        fits = array.ndim == 2 and not array.shape[0] % mesh.shape[meshes.CLASSES]
+        fits = array.ndim and not array.shape[0] % mesh.shape[meshes.CLASSES]
         return meshes.by_class(mesh) if name.endswith(names) and fits else meshes.replicated(mesh)
 
     return jax.tree.map_with_path(place, arrays)
@@ -41,7 +41,7 @@ def layout(arrays: Any, names: tuple[str, ...], mesh: Mesh) -> Any:
 def partial_fc(
     objective: nnx.Module, batch: Batch, fraction: float, mesh: Mesh
 ) -> tuple[Any, Batch]:
-    """The objective and the batch as the loss is to see them."""
+    """A copy of the objective with only the sampled classes, and the batch with their labels."""
     if mesh.shape[meshes.CLASSES] > 1:
         both = {"embeddings": batch.embeddings, "labels": batch.labels}
         both = jax.lax.with_sharding_constraint(both, meshes.beside_classes(mesh))
@@ -58,7 +58,7 @@ def partial_fc(
     chosen = _sample(batch, owned[0][2].classes, fraction, mesh)
     shards = len(chosen)
     for module, name, weights in owned:
-        by_shard = _by_class(weights.get_value().reshape(shards, -1, weights.shape[-1]), mesh)
+        by_shard = _by_class(weights.get_value().reshape(shards, -1, *weights.shape[1:]), mesh)
         taken = jax.vmap(lambda rows, at: rows.at[at].get(unique_indices=True))(by_shard, chosen)
         setattr(module, name, nnx.Param(_by_class(jax.lax.collapse(taken, 0, 2), mesh)))
     classes = (chosen + by_shard.shape[1] * jnp.arange(shards)[:, None]).ravel()

@@ -44,9 +44,24 @@ def metrics(found: Outcomes, labels: np.ndarray) -> dict[str, float]:
     if not found.is_finite.all():
         return {"accuracy": math.nan}  # An argmax over NaN would pass for a prediction.
     values = {name: float(np.mean(own == labels)) for name, own in found.predicted.items()}
+    values |= by_class(found.predicted["accuracy"], labels)
     if found.own_radii is not None:
         values["radius_error"] = radius_error(found.norms, labels, found.own_radii)
     return values
+
+
+def by_class(predicted: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+    """Means over classes, as scikit-learn has them. Its own take too long for each validation."""
+    size = max(predicted.max(), labels.max()) + 1
+    given, claimed, right = (
+        np.bincount(classes, minlength=size)
+        for classes in (labels, predicted, labels[predicted == labels])
+    )
+    is_given, occurs = given > 0, given + claimed > 0
+    return {
+        "balanced_accuracy": float(np.mean(right[is_given] / given[is_given])),
+        "macro_f1": float(np.mean(2 * right[occurs] / (given + claimed)[occurs])),
+    }
 
 
 def radius_error(norms: np.ndarray, labels: np.ndarray, own_radii: np.ndarray) -> float:

@@ -68,7 +68,7 @@ class Pairwise(InSpace):
 
 
 class _Memory(nnx.Module):
-    """It is part of the checkpoint, so a run resumes exactly."""
+    """Recent embeddings and labels, as variables, so that checkpoints hold them."""
 
     def __init__(self, size: int, dim: int, warmup_steps: int) -> None:
         empty = losses.CrossBatchMemory.empty(size, dim)

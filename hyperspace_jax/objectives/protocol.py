@@ -3,10 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import jax
 from flax import nnx
+
+from hyperspace_jax.errors import UserError, listing
+
+Losses = jax.Array | tuple[jax.Array, Mapping[str, jax.Array]]  # Perhaps with terms to log.
+
+
+class Extras(dict[str, jax.Array]):
+    def __missing__(self, name: str) -> jax.Array:
+        raise UserError(
+            f'The batch has no extra "{name}"{f", only {listing(self)}" * bool(self)}. Add '
+            f"extra_{name} to the data, with a row for each of x_train's."
+        )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -14,7 +26,7 @@ class Batch:
     """One training batch, whole: a loss sees the examples of all devices, and never any padding.
 
     Attributes:
-        embeddings: `[examples, dim]`, in float32.
+        embeddings: `[examples, dim]`, in float32. It is None until `Objective.forward` sets it.
         labels: `[examples]` class indices. A regulariser in a run on pairs gets None.
         inputs: `[examples, ...]`, augmented, in the data's own units.
         key: New at each step, and the same after a resume.
@@ -22,6 +34,7 @@ class Batch:
         classes: If classes are sampled, their indices. Class weights and labels then count among
             these.
         precision: The run's `compute_dtype`, for the `precision` of a loss function.
+        extras: By NAME, these examples' rows of each `extra_NAME` array of the data.
     """
 
     embeddings: jax.Array
@@ -31,6 +44,7 @@ class Batch:
     step: jax.Array
     classes: jax.Array | None = None
     precision: str = "float32"
+    extras: Mapping[str, jax.Array] = dataclasses.field(default_factory=Extras)
 
 
 class Objective(nnx.Module):
@@ -50,8 +64,19 @@ class Objective(nnx.Module):
     allows_sampling: bool = False
     predicts_classes: bool = True
 
-    def loss(self, batch: Batch) -> jax.Array:
-        """`[examples]` losses, which the loop averages, or one scalar for the whole batch."""
+    def forward(self, encoder: Callable[[jax.Array], jax.Array], batch: Batch) -> Batch:
+        """The batch with its embeddings, as `loss` and the regularisers then see it.
+
+        Override it to change the inputs, or to call the encoder more than once. The encoder is in
+        training mode, and draws new dropout at each call.
+        """
+        return dataclasses.replace(batch, embeddings=encoder(batch.inputs))
+
+    def loss(self, batch: Batch) -> Losses:
+        """`[examples]` losses, which the loop averages, or one scalar for the whole batch.
+
+        It may also return a dict as a second value. The mean of each is logged as `loss/NAME`.
+        """
         raise NotImplementedError
 
     def scores(self, embeddings: jax.Array) -> jax.Array:

@@ -4,7 +4,6 @@ import dataclasses
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from flax import nnx
 
 from hyperspace_jax import losses
@@ -150,13 +149,12 @@ class HyperbolicSoftmax(InSpace):
             task, rngs, metric="poincare", curvature=curvature, learn_curvature=learn_curvature
         )
         self.weights = task.class_weights(rngs)
-        self.offsets = nnx.Param(jnp.zeros(task.num_classes, jnp.float32))
+        self.offsets = task.per_class(0.0)
 
     def loss(self, batch: Batch) -> jax.Array:
-        offsets = self.offsets[...] if batch.classes is None else self.offsets[batch.classes]
         arguments = batch.embeddings, self.weights[...], batch.labels
         return losses.hyperbolic_softmax(
-            *arguments, offsets=offsets, c=self.space().c, precision=batch.precision
+            *arguments, offsets=self.offsets[...], c=self.space().c, precision=batch.precision
         )
 
     def scores(self, embeddings: jax.Array) -> jax.Array:

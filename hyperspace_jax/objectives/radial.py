@@ -52,9 +52,10 @@ class DistArc(Objective):
         self.radii, self.margin, self.scale, self.form = radii, margin, scale, form
         self.distance_weight, self.resultant_weight = distance_weight, resultant_weight
         start = jnp.array(radii, jnp.float32)
+        learnt = nnx.Param(jnp.log(start)) if learn_radii else None
         if radius_per_class:
-            start = radial.radii_of(jnp.arange(task.num_classes), start)
-        self.log_radii = nnx.Param(jnp.log(start)) if learn_radii or radius_per_class else None
+            learnt = task.per_class(jnp.log(radial.radii_of(jnp.arange(task.num_classes), start)))
+        self.log_radii, self.radius_per_class = learnt, radius_per_class
         self.margin_reward = margin_reward
         if margin_reward is not None:
             require(0 < margin < _WIDEST, "loss.margin", margin, "between 0 and π/2 to be learnt")
@@ -70,7 +71,7 @@ class DistArc(Objective):
 
     def loss(self, batch: Batch) -> jax.Array:
         margin, radii = self.current_margin(), self.current_radii()
-        if batch.classes is not None:
+        if batch.classes is not None and not self.radius_per_class:
             radii = radial.radii_of(batch.classes, jnp.asarray(radii))
         losses = radial.distarc(
             batch.embeddings,

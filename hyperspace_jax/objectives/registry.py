@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container
 from typing import Any, TypeVar
 
 from flax import nnx
@@ -25,7 +25,7 @@ from hyperspace_jax.objectives.function import FunctionObjective
 from hyperspace_jax.objectives.pair_protocol import PairObjective
 from hyperspace_jax.objectives.protocol import Objective
 from hyperspace_jax.objectives.spaces import InSpace
-from hyperspace_jax.registry import Registry, source, values
+from hyperspace_jax.registry import Choice, Registry, values
 
 Loss = Callable[..., Any]  # A subclass of `Objective` or `PairObjective`, or a plain function.
 AnyLoss = TypeVar("AnyLoss", bound=Loss)
@@ -74,11 +74,8 @@ class _Losses(Registry):
             return [*own, *(self.parameters(part.__base__) or ())] if own and is_passed_on else own
         return None if inspect.isclass(part) else super().parameters(part)
 
-    def fingerprint_of(self, part: Any) -> str:
-        return source.fingerprint(part, as_released=True)
-
-    def check(self, name: str, part: Any) -> None:
-        super().check(name, part)
+    def check(self, name: str, part: Any, bound: Container[str] = ()) -> None:
+        super().check(name, part, bound)
         if hasattr(part, "row_loss"):  # Its term would be left out in silence.
             raise UserError(f'The loss "{name}" has a method "row_loss". Call it example_loss.')
         base = PairObjective if takes_pairs(part) else Objective
@@ -123,10 +120,10 @@ def register_loss(name: str, loss: AnyLoss) -> AnyLoss:
     return LOSSES.register(name, loss)
 
 
-def build(loss: Loss, task: Task, rngs: nnx.Rngs, options: Mapping[str, Any]) -> Any:
-    if _is_objective(loss):
-        return loss(task, rngs, **options)
-    return FunctionObjective(loss, task, rngs, **options)
+def build(loss: Choice, task: Task, rngs: nnx.Rngs) -> Any:
+    if _is_objective(loss.part):
+        return loss(task, rngs)
+    return FunctionObjective(loss.part, task, rngs, **dict(loss.options))
 
 
 def takes_pairs(loss: Loss) -> bool:

@@ -20,9 +20,9 @@ from hyperspace_jax.registry.values import Option, parameters
 
 
 class _Regularizers(Registry):
-    def options(self, name: str) -> dict[str, Option]:
-        default = getattr(self.find(name), "weight", 1.0)
-        return {"weight": Option(default, NotNegative)} | super().options(name)
+    def options_of(self, part: Any) -> dict[str, Option]:
+        default = getattr(part, "weight", 1.0)
+        return {"weight": Option(default, NotNegative)} | super().options_of(part)
 
     def parameters(self, part: Any) -> list[inspect.Parameter] | None:
         is_module = (

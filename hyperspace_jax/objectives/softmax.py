@@ -20,12 +20,10 @@ class CrossEntropy(Objective):
 
     def __init__(self, task: Task, rngs: nnx.Rngs, *, bias: bool = True) -> None:
         self.weights = task.class_weights(rngs)
-        self.bias = nnx.Param(jnp.zeros(task.num_classes, jnp.float32)) if bias else None
+        self.bias = task.per_class(0.0) if bias else None
 
     def loss(self, batch: Batch) -> jax.Array:
         bias = None if self.bias is None else self.bias[...]
-        if bias is not None and batch.classes is not None:
-            bias = bias[batch.classes]
         arguments = batch.embeddings, self.weights[...], batch.labels
         return losses.cross_entropy(*arguments, bias=bias, precision=batch.precision)
 

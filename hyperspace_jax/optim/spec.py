@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from typing import Any
+from typing import Any, Self
 
 import jax
 import optax
@@ -10,16 +10,17 @@ from jax.typing import ArrayLike
 
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.optim.optimizers import DECAYS, MASKS
-from hyperspace_jax.optim.schedules import make_schedule
+from hyperspace_jax.optim.schedules import SCHEDULES, make_schedule
 from hyperspace_jax.registry import Choice, described
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OptimizerSpec:
-    """The peak rate stays open, so that one program serves any."""
+    """The peak rate is an argument of the step, so that one program serves every rate."""
 
-    optimizer: Choice
+    optimizer: Choice  # Called with a schedule.
     schedule: Choice
+    peak_rate: float | None = dataclasses.field(default=None, compare=False)  # None if unknown.
     steps: int = 1
     warmup_fraction: float = 0.0
     weight_decay: float = 0.0
@@ -29,8 +30,27 @@ class OptimizerSpec:
     rate_scales: tuple[tuple[str, float], ...] = ()  # By the start of a name. The first counts.
     ema: float | None = None
 
+    @classmethod
+    def of(cls, optimizer: Any) -> Self:
+        """From a spec, or from an Optax transformation, which brings its own rate."""
+        if isinstance(optimizer, cls):
+            return optimizer
+        if isinstance(optimizer, optax.MultiSteps):
+            optimizer = optimizer.gradient_transformation()
+        if not isinstance(optimizer, optax.GradientTransformation):
+            raise UserError(
+                f"optimizer is {described(optimizer)}. Give an Optax transformation, such as "
+                "optax.adamw(1e-3)."
+            )
+        given = Choice("optimizer", lambda schedule: optimizer, is_users=True)
+        return cls(optimizer=given, schedule=SCHEDULES.choose("constant"))
+
+    @property
+    def is_users(self) -> bool:
+        return self.optimizer.is_users or self.schedule.is_users
+
     def at(self, peak: ArrayLike) -> tuple[optax.GradientTransformationExtraArgs, optax.Schedule]:
-        """The state is the optimiser's own, since nothing around it has any."""
+        """The whole transformation and its schedule. Only the inner optimiser has any state."""
         schedule = make_schedule(
             self.schedule, peak=peak, steps=self.steps, warmup_fraction=self.warmup_fraction
         )
@@ -44,7 +64,16 @@ class OptimizerSpec:
             updates, state = inner.update(gradients, state, params, **extra)
             return jax.tree.map_with_path(self._scaled, updates), state
 
-        return optax.GradientTransformationExtraArgs(optimizer.init, update), schedule
+        def init(params: Any) -> Any:
+            state = optimizer.init(params)
+            if any(map(_is_schedule_free, jax.tree.leaves(state, _is_schedule_free))):
+                raise UserError(
+                    "A schedule-free optimizer is evaluated at other weights than it trains. "
+                    "Choose another."
+                )
+            return state
+
+        return optax.GradientTransformationExtraArgs(init, update), schedule
 
     def _with_decay(self, schedule: optax.Schedule) -> tuple[Any, optax.GradientTransformation]:
         """What is done to the gradient first, and the optimiser."""
@@ -74,6 +103,10 @@ class OptimizerSpec:
         name = jax.tree_util.keystr(path, simple=True, separator=".")
         scale = next((scale for start, scale in self.rate_scales if name.startswith(start)), 1)
         return update if scale == 1 else scale * update
+
+
+def _is_schedule_free(state: Any) -> bool:
+    return isinstance(state, optax.contrib.ScheduleFreeState)
 
 
 def _is_matrix(params: Any) -> Any:

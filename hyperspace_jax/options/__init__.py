@@ -1,1 +1,1 @@
-"""The options, their checks, and the recipes' way in."""
+"""The table of options, their checks, and how a recipe is found."""

@@ -1,57 +1,121 @@
-"""The edge at which a user's config is checked, and gets the types of `table.py`."""
+"""Checks a user's config, and gives its values the types of `table.py`."""
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from hyperspace_jax import aliases
 from hyperspace_jax.errors import UserError, listing, suggest
-from hyperspace_jax.options.table import DEFAULTS, PARTS, SECTIONS, Config, Settings
+from hyperspace_jax.objectives.regularizers import REGULARIZERS
+from hyperspace_jax.options.table import DEFAULTS, PARTS, SECTIONS, Flat, Options
 from hyperspace_jax.registry import values
 from hyperspace_jax.registry.values import Option
 
-CHANGED_DEFAULTS = "checkpoint.changed_defaults"
+INHERITED = "_inherited"  # On a config's section: the fields that still have a recipe's value.
+_OF_A_REGULARIZER = "regularizers."
+_NAMING_CODE = (
+    *(f".{section}.name" for section in PARTS),
+    *(".ood.detectors", ".evaluation.extra", ".regularizers"),
+)
 
 
-def checked(config: ConfigDict | Mapping[str, Any]) -> Config:
-    return Config.of(resolve(config))
-
-
-def resolve(config: ConfigDict | Mapping[str, Any]) -> Settings:
-    """Checks a config, gives each value its option's type, and fills in the defaults."""
+def check(config: ConfigDict | Mapping[str, Any]) -> Options:
+    """Gives each value its option's type, and fills in the defaults."""
     if not isinstance(config, ConfigDict | Mapping):
         raise UserError(
             f'Expected a config, such as get_config("distarc:digits"), but got {config!r}.'
         )
-    given = aliases.current(flatten(config))
-    options = options_for(given)
-    for name in given:
-        if name not in options:
-            raise UserError(_why_unknown(name, given, options))
-    return {
-        name: values.coerce(name, given[name], option.kind) if name in given else option.default
-        for name, option in options.items()
-    }
+    sections = ((name, part) for name, part in config.items() if isinstance(part, ConfigDict))
+    inherited = (f"{n}.{field}" for n, part in sections for field in vars(part).get(INHERITED, ()))
+    return _resolved(values.flatten(config), frozenset(inherited))
 
 
-def override(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
+def override(options: Options, overrides: Mapping[str, Any]) -> Options:
     """Applies overrides. Naming another part first resets that part's options."""
-    overrides = aliases.current(overrides)
-    kept = settings | {CHANGED_DEFAULTS: still_defaults(settings[CHANGED_DEFAULTS], overrides)}
+    kept = options.flat
     for section in PARTS:
         name = f"{section}.name"
-        if overrides.get(name, settings[name]) != settings[name]:
+        if overrides.get(name, kept[name]) != kept[name]:
             kept = {n: v for n, v in kept.items() if n in DEFAULTS or n.split(".")[0] != section}
-    changed = resolve({**kept, **overrides})
-    if "min_steps" in overrides and changed["min_steps"] and changed["epochs"]:
+    changed = _resolved({**kept, **overrides}, options.inherited - {*overrides})
+    if "min_steps" in overrides and changed.min_steps and changed.epochs:
         raise UserError("min_steps has no effect while epochs is set. Set epochs to none.")
     return changed
 
 
-def still_defaults(changes: Iterable[str], overridden: Container[str]) -> tuple[str, ...]:
-    """Those of a recipe's changed defaults that the user has not set."""
-    return tuple(change for change in changes if change.partition(":")[0] not in overridden)
+def with_regularizers(options: Options) -> Flat:
+    """The flat options, and each regulariser's as `regularizers.NAME.OPTION`."""
+    chosen = map(REGULARIZERS.choose, options.regularizers)
+    return options.flat | {
+        f"{_OF_A_REGULARIZER}{term.name}.{field}": value
+        for term in chosen
+        for field, value in term.options
+    }
+
+
+def leaves(content: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """Every value, under the dotted keys that lead to it. Each starts with a dot."""
+    if isinstance(content, Mapping):
+        for key, part in content.items():
+            yield from leaves(part, f"{name}.{key}")
+    elif isinstance(content, list | tuple):
+        for part in content:
+            yield from leaves(part, name)
+    else:
+        yield name, content
+
+
+def names_code(name: str, value: Any) -> bool:
+    """Whether checking this one of the `leaves` would import a module."""
+    return name.endswith(_NAMING_CODE) and ":" in str(value)
+
+
+def refuse_stored_code(content: Any, source: object, typed: Container[str]) -> None:
+    """A folder never decides what is imported. The options that are `typed` replace its own."""
+    for name, value in leaves(content):
+        if names_code(name, value) and name[1:] not in typed:
+            option = next(end[1:] for end in _NAMING_CODE if name.endswith(end))
+            raise UserError(
+                f'{source} names the code "{value}", and a stored file never runs any. Name it '
+                f"yourself, with --config.{option}, or repeat the original command."
+            )
+
+
+def _resolved(given: Mapping[str, Any], inherited: frozenset[str]) -> Options:
+    of_terms = {name: value for name, value in given.items() if name.startswith(_OF_A_REGULARIZER)}
+    options = options_for(given)
+    for name in given:
+        if name not in options and name not in of_terms:
+            raise UserError(_why_unknown(name, given, options))
+    flat = {
+        name: values.coerce(name, given[name], option.kind) if name in given else option.default
+        for name, option in options.items()
+    }
+    for name, value in of_terms.items():
+        flat["regularizers"] = _with_option(flat["regularizers"], name, value)
+    return Options.of(flat, inherited=inherited)
+
+
+def _with_option(specs: Iterable[str], name: str, value: Any) -> tuple[str, ...]:
+    """The specs, with `regularizers.NAME.OPTION` written into that of NAME."""
+    term, _, field = name.removeprefix(_OF_A_REGULARIZER).rpartition(".")
+    parsed = [REGULARIZERS.parse(spec) for spec in specs]
+    if (count := sum(own == term for own, _ in parsed)) != 1:
+        fault = f'names "{term}" {count} times' if count else f'lacks "{term or field}"'
+        raise UserError(
+            f"{name} has no effect, since regularizers {fault}. List a regulariser there once, and "
+            "set its options as regularizers.NAME.OPTION."
+        )
+    typed = dict(REGULARIZERS.choose(term, {field: value}).options)[field]
+
+    def written(own: str, given: dict[str, str]) -> str:
+        given = given | {field: values.as_flag(typed)}
+        return f"{own}({','.join(f'{option}={text}' for option, text in given.items())})"
+
+    return tuple(
+        written(own, given) if own == term else spec
+        for spec, (own, given) in zip(specs, parsed, strict=True)
+    )
 
 
 def options_for(given: Mapping[str, Any]) -> dict[str, Option]:
@@ -59,7 +123,7 @@ def options_for(given: Mapping[str, Any]) -> dict[str, Option]:
     options = {}
     for name, default in DEFAULTS.items():
         section, _, field = name.rpartition(".")
-        options[name] = Option(default, SECTIONS.get(section, Config).__annotations__[field])
+        options[name] = Option(default, SECTIONS.get(section, Options).__annotations__[field])
     for section in PARTS:
         name = str(given.get(f"{section}.name", DEFAULTS[f"{section}.name"]))
         options |= {
@@ -78,25 +142,7 @@ def own_options(section: str, name: str) -> dict[str, Option]:
     return own
 
 
-def flatten(config: ConfigDict | Mapping[str, Any], prefix: str = "") -> Settings:
-    flat: Settings = {}
-    for name, value in config.items():
-        if isinstance(value, ConfigDict | Mapping):
-            flat |= flatten(value, f"{prefix}{name}.")
-        else:
-            flat[f"{prefix}{name}"] = values.frozen(value)
-    return flat
-
-
-def nest(settings: Settings) -> dict[str, Any]:
-    nested: dict[str, Any] = {}
-    for name, value in settings.items():
-        section, _, field = name.rpartition(".")
-        (nested.setdefault(section, {}) if section else nested)[field] = value
-    return nested
-
-
-def _why_unknown(name: str, given: Settings, options: Mapping[str, Option]) -> str:
+def _why_unknown(name: str, given: Mapping[str, Any], options: Mapping[str, Option]) -> str:
     section, _, field = name.rpartition(".")
     siblings = [option for option in options if option.startswith(f"{section}.")]
     parts = PARTS.get(section)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import importlib
 import pkgutil
 import runpy
@@ -10,12 +11,12 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from hyperspace_jax import aliases
 from hyperspace_jax.data import cache
 from hyperspace_jax.errors import UserError, listing, suggest
 from hyperspace_jax.io import files
 from hyperspace_jax.options import checking
-from hyperspace_jax.options.table import DEFAULTS, PARTS, SECTIONS, Settings
+from hyperspace_jax.options.table import DEFAULTS, PARTS, SECTIONS, Flat, Options
+from hyperspace_jax.registry import values
 
 Recipes = Mapping[str, Callable[[], ConfigDict]]
 
@@ -38,29 +39,30 @@ def get_config(name: files.PathLike, overrides: Mapping[str, Any] | None = None)
         >>> get_config("distarc:vectors", {"loss.margin": 0.3}).loss.margin
         0.3
     """
-    settings = checking.override(
-        checking.resolve(_load(str(name))), checking.flatten(overrides or {})
-    )
-    return as_config(settings)
+    return as_config(checking.override(_load(str(name)), values.flatten(overrides or {})))
 
 
-def as_config(settings: Settings) -> ConfigDict:
+def as_config(options: Options) -> ConfigDict:
     """Locked, and with each part's own options following its `name`."""
-    config = editable(settings)
-    for section in PARTS:
-        vars(config[section])["_follows_name"] = True
-    for section in SECTIONS.keys() - {"checkpoint"}:
-        vars(config[section])["_checkpoint"] = config.checkpoint
+    config = editable(options.flat)
+    for name in SECTIONS:
+        inherited = {field for field in config[name] if f"{name}.{field}" in options.inherited}
+        vars(config[name]).update({checking.INHERITED: inherited, "_follows_name": name in PARTS})
     return config.lock()
 
 
-def editable(settings: Settings) -> ConfigDict:
-    # `checking.resolve` checks types, with better messages and for None defaults too.
-    config = _Config(checking.nest(settings), type_safe=False)
+def editable(flat: Flat) -> ConfigDict:
+    # `checking.check` checks types, with better messages and for None defaults too.
+    config = ConfigDict(values.nest(flat), type_safe=False)
     for name in SECTIONS:
         config[name] = _Section(config[name].to_dict(), type_safe=False)
         vars(config[name])["_section"] = name
     return config
+
+
+def stored(flat: Flat) -> Options:
+    """A run's stored config. It was checked when the run began, so none of it is the user's now."""
+    return Options.of(flat, inherited=frozenset(flat))
 
 
 def papers() -> dict[str, Recipes]:
@@ -73,30 +75,12 @@ def papers() -> dict[str, Recipes]:
     }
 
 
-class _Config(ConfigDict):
-    def __setitem__(self, key: str, value: Any) -> None:
-        super().__setitem__(key, value)
-        if self.is_locked:
-            _claim(key, self.checkpoint)
-
-
-def _claim(name: str, checkpoint: ConfigDict) -> None:
-    """An option that is assigned is the user's own value, as an override is."""
-    checkpoint.changed_defaults = checking.still_defaults(checkpoint.changed_defaults, [name])
-
-
 class _Section(ConfigDict):
-    """It answers to its options' released names too."""
-
-    def __getitem__(self, key: str) -> Any:
-        return super().__getitem__(self._current(key))
-
-    def __contains__(self, key: str) -> bool:
-        return super().__contains__(self._current(key))
+    """Resets a part's options when its name changes, and notes which fields the user has set."""
 
     def __setitem__(self, key: str, value: Any) -> None:
-        section, key = vars(self).get("_section", ""), self._current(key)
         if vars(self).get("_follows_name") and key == "name" and value != self.name:
+            section = vars(self)["_section"]
             fresh = checking.own_options(section, value)
             with self.unlocked():
                 for field in self.keys():
@@ -104,18 +88,14 @@ class _Section(ConfigDict):
                         del self[field]
                 self.update({field: option.default for field, option in fresh.items()})
         super().__setitem__(key, value)
-        if self.is_locked and "_checkpoint" in vars(self):
-            _claim(f"{section}.{key}", vars(self)["_checkpoint"])
-
-    def _current(self, key: str) -> str:
-        name = aliases.OPTIONS.get(f"{vars(self).get('_section')}.{key}")
-        return name.partition(".")[2] if name else key
+        inherited = vars(self).get(checking.INHERITED, set())
+        self.__dict__[checking.INHERITED] = inherited - {key}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)  # ConfigDict's own would drop `_section` from a copy.
 
 
-def _load(name: str) -> ConfigDict:
+def _load(name: str) -> Options:
     source, _, recipe = (name, "", "") if name.endswith(".py") else name.rpartition(":")
     if not source.endswith(".py"):
         known = {f"{p}:{r}": make for p, recipes in papers().items() for r, make in recipes.items()}
@@ -124,7 +104,8 @@ def _load(name: str) -> ConfigDict:
                 f'There is no config "{name}". {suggest(name, known)} A config is PAPER:RECIPE '
                 "or a .py file."
             )
-        return known[name]()
+        options = checking.check(known[name]())
+        return dataclasses.replace(options, inherited=frozenset(options.flat))
 
     path = files.any_path(source)
     if not path.is_file():
@@ -132,10 +113,11 @@ def _load(name: str) -> ConfigDict:
     try:
         content = runpy.run_path(str(cache.local_copy(path)))
         make = content.get("RECIPES", {}).get(recipe) if recipe else content.get("get_config")
-        if make is not None:
-            return make()
+        config = make and make()
     except Exception as error:
         raise UserError(f"The config file {source} failed: {error}. Correct it.") from error
+    if make is not None:
+        return checking.check(config)
     if "RECIPES" in content:
         raise UserError(f"Name a recipe, as {source}:RECIPE, from: {listing(content['RECIPES'])}.")
     raise UserError(f"{source} must define get_config(), or RECIPES if a recipe is named.")

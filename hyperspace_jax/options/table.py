@@ -5,15 +5,14 @@ In a section that names a part, such as `loss`, the part's keyword parameters ar
 """
 
 import dataclasses
-import warnings
-from collections.abc import Iterable, Mapping
+import functools
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Self
 
 from hyperspace_jax.clustering.assignment import METHODS
 from hyperspace_jax.data.augment import AUGMENTATIONS
-from hyperspace_jax.errors import UserError
-from hyperspace_jax.evaluation.evaluator import DISTANCES
+from hyperspace_jax.data.augmenting import Jitter
 from hyperspace_jax.models.encoder import STANDARDIZATIONS
 from hyperspace_jax.models.registry import MODELS
 from hyperspace_jax.objectives.registry import LOSSES
@@ -34,13 +33,10 @@ from hyperspace_jax.registry.limits import (
     Whole,
     one_of,
 )
+from hyperspace_jax.runs.settings import ClassWeighting, ComputeDtype, Distance
 from hyperspace_jax.tables.column_spec import EMPTY_CELLS
 
-Settings = dict[str, Any]  # A whole config, flat: {"loss.margin": 0.5, ...}.
-_JITTER = Limit(
-    lambda most: len(most) in (0, 4) and all(0 <= m <= 1 for m in most) and most[3:] <= (0.5,),
-    "four fractions from 0 to 1, such as [0.4,0.4,0.4,0.1], the last at most 0.5",
-)
+Flat = dict[str, Any]  # A whole config, by dotted name: {"loss.margin": 0.5, ...}.
 
 
 @dataclass(frozen=True)
@@ -50,7 +46,8 @@ class Part:
     options: tuple[tuple[str, Any], ...] = ()  # The part's own.
 
     def chosen(self) -> Choice:
-        return Choice(self.name, self.registry.find(self.name), self.options)
+        parts = self.registry
+        return Choice(self.name, parts.find(self.name), self.options, parts.is_users(self.name))
 
 
 @dataclass(frozen=True)
@@ -88,11 +85,13 @@ class Augment(Part):
     crop_area: UpToOne | None = None  # The least that a random crop covers.
     shift: Whole = 0  # Images move by up to this many pixels.
     flip: bool = False  # Images are mirrored left to right.
-    color: Annotated[tuple[float, ...], _JITTER] = ()  # Brightness, contrast, saturation and hue.
+    color: Jitter = ()  # Brightness, contrast, saturation and hue.
     color_fraction: UpToOne = 0.8  # Of images, whose colours change so.
     gray_fraction: Fraction = 0.0
     noise: NotNegative = 0.0  # Gaussian, in units of the standardised input.
     neighbor_noise: NotNegative = 0.0  # More, in units of neighbours' distance.
+    mixup: NotNegative = 0.0  # α. Examples are blended in pairs, by a fraction from Beta(α, α).
+    cutmix: NotNegative = 0.0  # α likewise, for the area of a box from another image.
 
 
 @dataclass(frozen=True)
@@ -164,7 +163,7 @@ class Evaluation:  # Further final metrics.
     probes: bool = False  # k-NN and linear probes.
     kmeans: bool = False  # How well k-means on the embeddings finds the classes.
     retrieval: bool = False  # Recall@k, MAP@R and others. It allows classes that training lacks.
-    metric: Annotated[str, one_of(*DISTANCES)] = "cosine"  # For those three.
+    metric: Distance = "cosine"  # For those three.
     curvature: Positive | None = None  # c, for "poincare". None is the loss's, or else the tree's.
     extra: tuple[str, ...] = ()  # Your own evaluators, such as ("norms", "spread(k=5)").
 
@@ -236,21 +235,24 @@ class Checkpoint:
     every_steps: Count | None = None  # Also at multiples of this step.
     keep: Count = 2  # The newest.
     keep_best: bool = False  # Also saves, and keeps, the one that is best on validation data.
-    # Each as "NAME: OLD -> NEW". A folder that an earlier release started with OLD resumes so.
-    changed_defaults: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
-class Config:
+class Options:
+    """A config that has been checked."""
+
     seed: Seed = 0  # For weights, batch order, augmentation and dropout.
     epochs: Count | None = None  # None is 10, or as many more as `min_steps` take.
     min_steps: Count | None = None  # None is 800; on pairs, 2,000 or 10 passes over the examples.
     batch_size: Count = 128  # Over all devices of all hosts.
     microbatches: Count = 1  # A step adds up the gradients of this many equal parts of its batch.
-    # Of the network, and of the loss's large product.
-    compute_dtype: Annotated[str, one_of("float32", "bfloat16")] = "float32"
+    compute_dtype: ComputeDtype = "float32"  # Of the network, and of the loss's large product.
     num_devices: Count | None = None  # None uses all.
-    regularizers: tuple[str, ...] = ()  # Added to the loss, such as ("center(weight=0.01)",).
+    # Added to the loss, such as ("center(weight=0.01)",). An override or a sweep can set one's
+    # option as regularizers.center.weight.
+    regularizers: tuple[str, ...] = ()
+    label_smoothing: BelowOne = 0.0  # The part of each label that is spread over all classes.
+    class_weighting: ClassWeighting = "none"  # "balanced" gives each class the same total weight.
     init_from: str | None = None  # A run folder, whose weights and input scaling are the start.
 
     data: Data = Data()
@@ -274,47 +276,47 @@ class Config:
     logging: Logging = Logging()
     checkpoint: Checkpoint = Checkpoint()
 
+    # These are no options. They name those that the user has not set, and any that had no effect.
+    inherited: frozenset[str] = dataclasses.field(default=frozenset(), compare=False)
+    ignored: frozenset[str] = dataclasses.field(default=frozenset(), compare=False)
+
     @classmethod
-    def of(cls, settings: Mapping[str, Any]) -> Self:
+    def of(cls, flat: Mapping[str, Any], **notes: Any) -> Self:
         """From values that are checked or stored. Any that are missing take their defaults."""
         given: dict[str, dict[str, Any]] = {section: {} for section in ("", *SECTIONS)}
-        for name, value in settings.items():
+        for name, value in flat.items():
             section, _, field = name.rpartition(".")
             if name in DEFAULTS:
                 given[section][field] = value
             elif section in PARTS:
                 given[section]["options"] = (*given[section].get("options", ()), (field, value))
-        return cls(**given[""], **{name: kind(**given[name]) for name, kind in SECTIONS.items()})
+        sections = {name: kind(**given[name]) for name, kind in SECTIONS.items()}
+        return cls(**given[""], **sections, **notes)
 
-    def flat(self) -> Settings:
-        settings = {name: value for name, value in vars(self).items() if name not in SECTIONS}
+    @functools.cached_property
+    def flat(self) -> Flat:
+        names = (field.name for field in dataclasses.fields(self) if field.compare)
+        flat = {name: getattr(self, name) for name in names if name not in SECTIONS}
         for section in SECTIONS:
             own = dict(vars(getattr(self, section)))
             own.update(own.pop("options", ()))
-            settings |= {f"{section}.{field}": value for field, value in own.items()}
-        return settings
+            flat |= {f"{section}.{field}": value for field, value in own.items()}
+        return flat
 
     def with_(self, changes: Mapping[str, Any]) -> Self:
-        return self.of({**self.flat(), **changes})
-
-    def warn_unless_default(self, names: Iterable[str], reason: str) -> None:
-        """For options that a recipe sets, or that a release accepted."""
-        settings = self.flat()
-        if idle := [name for name in names if settings[name] != DEFAULTS[name]]:
-            has = "has" if len(idle) == 1 else "have"
-            warnings.warn(f"{', '.join(idle)} {has} no effect, since {reason}", stacklevel=2)
-
-    def refuse_unless_default(self, names: Iterable[str], reason: str) -> None:
-        """A value that a recipe has been given since a release is its default."""
-        settings = self.flat()
-        of_recipe = {change.partition(":")[0] for change in self.checkpoint.changed_defaults}
-        for name in names:
-            if settings[name] != DEFAULTS[name] and name not in of_recipe:
-                raise UserError(f"{name} has no effect, since {reason}")
+        """For values that are checked already."""
+        return self.of({**self.flat, **changes}, inherited=self.inherited, ignored=self.ignored)
 
 
 SECTIONS: dict[str, Any] = {
-    n: type(value) for n, value in vars(Config()).items() if dataclasses.is_dataclass(value)
+    n: type(value) for n, value in vars(Options()).items() if dataclasses.is_dataclass(value)
 }
 PARTS = {name: kind.registry for name, kind in SECTIONS.items() if issubclass(kind, Part)}
-DEFAULTS = Config().flat()
+DEFAULTS = Options().flat
+# The options that may change when a run is resumed. Files are known by their content.
+MAY_CHANGE = (
+    *("num_devices", "head.shards", "model.rematerialize", "data.on_device"),
+    *("logging.", "checkpoint.", "evaluation.", "ood.", "faces."),
+    *("data.name", "data.tfds_dir", "data.group_by", "tree.name", "pairs.name", "init_from"),
+    *("data.label_column", "data.id_column", "data.ignore_columns", "data.empty_cells"),
+)

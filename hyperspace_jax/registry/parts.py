@@ -1,14 +1,15 @@
 """The one kind of table from names to parts, such as losses, models or detectors."""
 
 import dataclasses
+import functools
 import importlib
 import inspect
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any, TypeVar
 
 from hyperspace_jax.errors import UserError, listing, suggest
-from hyperspace_jax.registry import source, values
+from hyperspace_jax.registry import values
 
 Part = TypeVar("Part")
 
@@ -20,6 +21,7 @@ class Choice:
     name: str
     part: Any
     options: tuple[tuple[str, Any], ...] = ()
+    is_users: bool = False  # Ours are known by name and options, and a user's by what it computes.
 
     def __call__(self, *arguments: Any, **more: Any) -> Any:
         return self.part(*arguments, **dict(self.options), **more)
@@ -47,7 +49,8 @@ class Registry:
         self.users[name] = part
         return part
 
-    def check(self, name: str, part: Any) -> None:
+    def check(self, name: str, part: Any, bound: Container[str] = ()) -> None:
+        """Refuses a part of the wrong form. The parameters in `bound` need no default."""
         if (parameters := self.parameters(part)) is None:
             raise UserError(f'The {self.kind} "{name}" must be {self.expected}.')
         for option in parameters:
@@ -56,14 +59,14 @@ class Registry:
                     f'The {self.kind} "{name}" has the option "{option.name}". Give it a name '
                     f"other than {listing(self.reserved)}."
                 )
-            if option.default is option.empty:
+            if option.default is option.empty and option.name not in bound:
                 raise UserError(
                     f'The {self.kind} "{name}" has no default for "{option.name}". Give it one. It '
                     f"must be {self.expected}, and any further parameters are its options."
                 )
 
     def parameters(self, part: Any) -> list[inspect.Parameter] | None:
-        """Those that are the part's options, or None if it is not of this kind."""
+        """The parameters that are the part's options, or None if it is not of this kind."""
         return values.parameters_after(part, self.arguments)
 
     def known(self, name: str) -> Any:
@@ -75,7 +78,10 @@ class Registry:
         return self.known(name) or self.register(name, self.imported(name))
 
     def options(self, name: str) -> dict[str, values.Option]:
-        return values.as_options(self.parameters(self.find(name)) or ())
+        return self.options_of(self.find(name))
+
+    def options_of(self, part: Any) -> dict[str, values.Option]:
+        return values.as_options(self.parameters(part) or ())
 
     def choose(self, spec: str, options: Mapping[str, Any] | None = None) -> Choice:
         """Reads `name` or `name(option=value, ...)`, and fills in the other options."""
@@ -86,7 +92,20 @@ class Registry:
             if option not in known:
                 raise UserError(f'{name} has no option "{option}". {suggest(option, known)}')
             chosen[option] = values.coerce(f"For {name}, {option}", value, known[option].kind)
-        return Choice(name, self.find(name), tuple(chosen.items()))
+        return Choice(name, self.find(name), tuple(chosen.items()), self.is_users(name))
+
+    def take(self, given: Any) -> Choice:
+        """From a spec, or from a part that is not registered. A `partial` may set its options."""
+        if isinstance(given, Choice | str):
+            return given if isinstance(given, Choice) else self.choose(given)
+        inner = given.func if isinstance(given, functools.partial) else given
+        name = getattr(inner, "__name__", type(inner).__name__).strip("<>")
+        # What a class can do is read from its attributes, which a `partial` would hide.
+        is_unwrapped = inner is not given and inspect.isclass(inner)
+        part, bound = (inner, given.keywords) if is_unwrapped else (given, {})
+        self.check(name, part, bound)
+        defaults = {option: default for option, (default, _) in self.options_of(part).items()}
+        return Choice(name, part, tuple((defaults | bound).items()), is_users=True)
 
     def parse(self, spec: str) -> tuple[str, dict[str, str]]:
         match = re.fullmatch(r"\s*([^()\s]+)\s*(?:\((.*)\))?\s*", spec)
@@ -99,13 +118,6 @@ class Registry:
 
     def is_users(self, name: str) -> bool:
         return self.find(name) is not self.built_in.get(name)
-
-    def fingerprint(self, name: str) -> str | None:
-        """That of a user's code. A built-in part has none."""
-        return self.fingerprint_of(self.find(name)) if self.is_users(name) else None
-
-    def fingerprint_of(self, part: Any) -> str:
-        return source.fingerprint(part)
 
     def imported(self, name: str) -> Any:
         module_name, _, attribute = name.partition(":")

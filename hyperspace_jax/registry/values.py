@@ -2,6 +2,7 @@
 
 import ast
 import collections.abc
+import dataclasses
 import functools
 import inspect
 import json
@@ -9,12 +10,12 @@ import math
 import numbers
 import types
 import typing
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hyperspace_jax.errors import UserError, require
+from hyperspace_jax.errors import UserError, require, suggest
 from hyperspace_jax.registry.limits import Limit
 
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -61,6 +62,35 @@ def as_options(named: Iterable[inspect.Parameter]) -> dict[str, Option]:
 
 def frozen(value: Any) -> Any:
     return tuple(map(frozen, value)) if isinstance(value, list | tuple) else value
+
+
+def flatten(nested: Any, prefix: str = "") -> dict[str, Any]:
+    """The values of nested mappings, under dotted names."""
+    flat: dict[str, Any] = {}
+    for name, value in nested.items():
+        if hasattr(value, "keys") and not hasattr(value, "__array__"):
+            flat |= flatten(value, f"{prefix}{name}.")
+        else:
+            flat[f"{prefix}{name}"] = frozen(value)
+    return flat
+
+
+def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for name, value in flat.items():
+        section, _, field = name.rpartition(".")
+        (nested.setdefault(section, {}) if section else nested)[field] = value
+    return nested
+
+
+def checked_keywords(kind: type, given: Mapping[str, Any], owner: str) -> dict[str, Any]:
+    """Keywords for the dataclass `kind`. Those of plain fields get their types and limits."""
+    fields, checked = {field.name: field.type for field in dataclasses.fields(kind)}, {}
+    for name, value in given.items():
+        if name not in fields:
+            raise UserError(f'{owner} has no keyword "{name}". {suggest(name, fields)}')
+        checked[name] = coerce(name, value, fields[name]) if _is_known(fields[name]) else value
+    return checked
 
 
 def coerce(option: str, value: Any, kind: Any) -> Any:

@@ -1,1 +1,1 @@
-"""The run folder: what training writes there, and `Run`, which reads it."""
+"""`fit`, the `Run` that it gives, and the run folder. All of it takes objects."""

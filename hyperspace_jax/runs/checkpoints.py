@@ -15,10 +15,10 @@ import jax
 import orbax.checkpoint as ocp
 from etils import epath
 
-from hyperspace_jax import aliases
 from hyperspace_jax.distributed import hosts
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.io import files
+from hyperspace_jax.runs.migrations import ARRAY_NAMES
 
 _STARTED = re.compile(r"\d+(\.orbax-checkpoint-tmp.*)?")  # Earlier releases wrote to such names.
 
@@ -62,7 +62,7 @@ class Checkpoints:
 
     def save(self, step: int, state: Any) -> None:
         with self._failing_plainly():
-            arrays = aliases.stored(_all_storable(named(state)), aliases.ARRAYS)
+            arrays = _as_stored(_all_storable(named(state)))
             self._manager.save(step, args=ocp.args.PyTreeSave(arrays), force=True)
 
     def __enter__(self) -> Self:
@@ -84,7 +84,7 @@ class Checkpoints:
 
 
 def steps_in(folder: Path) -> list[int]:
-    """Those of whole checkpoints, into which Orbax has put its mark."""
+    """The steps of the checkpoints that Orbax has marked as whole."""
     found = [p for p in folder.iterdir() if p.name.isdecimal()] if folder.exists() else []
     whole = (p for p in found if (p / "commit_success.txt").exists())
     return sorted(int(path.name) for path in whole)
@@ -97,11 +97,14 @@ def latest_step(folder: Path) -> int | None:
 def shapes_in(folder: Path, step: int) -> dict[str, tuple[int, ...]]:
     with _reading(folder, step) as path:
         arrays = ocp.PyTreeCheckpointHandler().metadata(path).items()
-        return aliases.current({name: array.shape for name, array in arrays}, aliases.ARRAYS)
+        return {ARRAY_NAMES.get(name, name): array.shape for name, array in arrays}
 
 
 def misfits(folder: Path, step: int, template: Any, padded: tuple[str, ...] = ()) -> list[str]:
-    """Arrays whose names end as in `padded` may have been saved with other spare rows."""
+    """Why the checkpoint cannot fill `template`, if it cannot.
+
+    Arrays whose names end as in `padded` may have been saved with other padding.
+    """
     stored, found = shapes_in(folder, step), []
     for name, array in jax.eval_shape(_all_storable, named(template)).items():
         fixed = slice(name.endswith(padded), None)
@@ -124,12 +127,12 @@ def restore(
         name: jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=placed[name])
         for name, array in jax.eval_shape(_all_storable, expected).items()
     }
-    wanted = aliases.stored(wanted, aliases.ARRAYS)
+    wanted = _as_stored(wanted)
     restore_args = ocp.checkpoint_utils.construct_restore_args(wanted, strict=False)
     arguments = ocp.args.PyTreeRestore(wanted, restore_args, partial_restore=True)
     with _reading(folder, step) as path:
         arrays = ocp.PyTreeCheckpointHandler().restore(path, args=arguments)
-    arrays = aliases.current(arrays, aliases.ARRAYS)
+    arrays = {ARRAY_NAMES.get(name, name): array for name, array in arrays.items()}
     leaves = [
         jax.random.wrap_key_data(arrays[name]) if _is_key(like) else arrays[name]
         for name, like in expected.items()
@@ -154,6 +157,11 @@ def named(tree: Any) -> dict[str, Any]:
         jax.tree_util.keystr(path, simple=True, separator="."): leaf
         for path, leaf in jax.tree.leaves_with_path(tree)
     }
+
+
+def _as_stored(arrays: dict[str, Any]) -> dict[str, Any]:
+    stored = {name: old for old, name in ARRAY_NAMES.items()}
+    return {stored.get(name, name): array for name, array in arrays.items()}
 
 
 def _is_key(array: jax.Array) -> bool:

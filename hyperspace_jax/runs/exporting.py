@@ -8,7 +8,7 @@ import jax
 from hyperspace_jax.distributed import hosts
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.io import files
-from hyperspace_jax.options.manifest import Manifest
+from hyperspace_jax.runs.manifest import Manifest
 
 _PLATFORMS = ("cpu", "cuda", "tpu")
 
@@ -16,7 +16,7 @@ _PLATFORMS = ("cpu", "cuda", "tpu")
 def export(encoder: Any, manifest: Manifest, path: Path) -> None:
     """The weights become constants of the program, whose batch size stays open."""
     (batch,) = jax.export.symbolic_shape("batch")
-    inputs = jax.ShapeDtypeStruct((batch, *manifest.input_shape), manifest.input_dtype)
+    inputs = jax.ShapeDtypeStruct((batch, *manifest.task.input_shape), manifest.inputs.dtype)
 
     def embed(inputs: jax.Array) -> jax.Array:
         return encoder(inputs)
@@ -25,7 +25,7 @@ def export(encoder: Any, manifest: Manifest, path: Path) -> None:
         exported = jax.export.export(jax.jit(embed), platforms=_PLATFORMS)(inputs)
     except (TypeError, jax.core.InconclusiveDimensionOperation) as error:
         raise UserError(
-            f'The model "{manifest.config.model.name}" cannot be exported for any batch size '
+            f'The model "{manifest.model.network.name}" cannot be exported for any batch size '
             f"({str(error).splitlines()[0]}). Write x.shape[0] for len(x), and do not branch on it."
         ) from error
     if hosts.is_writer():

@@ -1,29 +1,29 @@
 """The files of a run folder, and the check that a folder belongs to a run."""
 
 import contextlib
-import hashlib
+import dataclasses
+import fnmatch
 import json
+import shutil
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
 from hyperspace_jax.data.pairs import Constraints
-from hyperspace_jax.distributed import hosts
+from hyperspace_jax.distributed import hosts, launch, meshes
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.io import files, formatting, locks
-from hyperspace_jax.io.outputs import OUTPUTS, OutputFolder, refuse_taken
-from hyperspace_jax.jobs.loading import supervision_of
-from hyperspace_jax.options.manifest import FORMAT_VERSION, Manifest
-from hyperspace_jax.runs import checkpoints
+from hyperspace_jax.io.outputs import CLUSTER_OUTPUTS, OUTPUTS, OutputFolder, refuse_taken
+from hyperspace_jax.runs import checkpoints, migrations
+from hyperspace_jax.runs.manifest import FORMAT_VERSION, Manifest
+from hyperspace_jax.runs.request import Request
 
 _CACHE_SECONDS = 65.0  # NFS and gcsfuse may go on denying a new file for up to a minute.
 
 
 class RunFolder(OutputFolder):
-    """Nothing in it names its own path, so it can be moved or copied."""
+    """Reads and writes a run's files. None names the folder, so it can be moved or copied."""
 
     def __init__(self, workdir: files.PathLike) -> None:
         super().__init__(workdir)
@@ -41,8 +41,8 @@ class RunFolder(OutputFolder):
         content = files.read_json(self.manifest_path)
         files.check_stamp(content, self.manifest_path, "run", FORMAT_VERSION)
         try:
-            return Manifest.from_json(content)
-        except (KeyError, TypeError, AttributeError) as error:
+            return Manifest.from_json(migrations.run_record(content))
+        except (KeyError, TypeError, AttributeError, ValueError) as error:
             raise UserError(
                 f"{self.manifest_path} is damaged ({error!r}). Restore it from a copy."
             ) from error
@@ -50,41 +50,34 @@ class RunFolder(OutputFolder):
     def stored(self) -> Manifest | None:
         return self.manifest() if self.manifest_path.exists() else None
 
-    def check_available(self, manifest: Manifest) -> None:
+    def check_available(self, request: Request) -> None:
         """Refuses a folder that holds another run, or files that this run would overwrite."""
-        if self.manifest_path.exists():
-            if differences := manifest.differences(self.manifest()):
-                is_longer = any(fault.startswith(("epochs", "min_steps")) for fault in differences)
-                further = f" To train it further, give the new one init_from={self.path}."
-                raise UserError(
-                    f"{self.path} holds another run: {'; '.join(differences)}. Choose a new "
-                    "workdir, or repeat the original command to resume that "
-                    f"run.{further * is_longer}"
-                )
+        if stored := self.stored():
+            if differences := request.differences(stored):
+                advice = "Choose a new workdir, or repeat the original command to resume that run."
+                if any(fault.startswith(("epochs", "min_steps")) for fault in differences):
+                    advice += f" To train it further, give the new one init_from={self.path}."
+                elif stored.is_config and " was " in differences[0]:
+                    advice += " `hyperspace train --workdir` alone goes on with its stored config."
+                faults = "; ".join(differences)
+                raise UserError(f"{self.path} holds another run: {faults}. {advice}")
             return
         of_training = self.metrics_path.name, self.checkpoints_path.name, self.stop_path.name
-        refuse_taken(self.path, of_training + OUTPUTS + supervision_of(manifest).own_files, "a run")
+        of_clusters = CLUSTER_OUTPUTS * request.manifest.supervision.finds_clusters
+        refuse_taken(self.path, of_training + OUTPUTS + of_clusters, "a run")
 
     def finished(self) -> Manifest | None:
         """The stored run, if it has its results. All hosts get the writer's answer."""
         files.refresh(self.path, depth=0)
         return self.stored() if hosts.from_writer(self.results_path.exists()) else None
 
-    def has_all_of(self, manifest: Manifest) -> bool:
-        """Whether the run has finished, and has every metric, detector and plot that is asked."""
+    def is_up_to_date(self, request: Request) -> bool:
+        """Whether the run has finished, with the very evaluation that is asked for."""
         stored = self.finished()
-        has_all = stored is not None and stored.evaluated_as(manifest, adds=True) is stored
-        return bool(hosts.from_writer(has_all))
-
-    def record_evaluation(self, manifest: Manifest, *, adds: bool) -> None:
-        if hosts.is_writer():
-            stored = self.manifest()
-            if (changed := stored.evaluated_as(manifest, adds=adds)) is not stored:
-                files.write_json(self.manifest_path, changed.to_json())
-        self._catch_up(self.manifest_path)
+        return bool(hosts.from_writer(stored is not None and request.is_met_by(stored)))
 
     def steps(self) -> list[int]:
-        """Those of the whole checkpoints. A finished run must have the one behind its results."""
+        """The steps of the whole checkpoints. A finished run must have that of its results."""
         is_finished = self.results_path.exists()  # Asked first, since it may be just finishing.
         steps = checkpoints.steps_in(self.checkpoints_path)
         records = self.history() if steps and is_finished else []
@@ -110,34 +103,71 @@ class RunFolder(OutputFolder):
             files.write_json(self.stop_path, files.stamp("stop", 1) | {"step": step})
 
     @contextlib.contextmanager
-    def claimed(self, manifest: Manifest) -> Iterator[None]:
-        """Makes the folder this job's, for as long as it lives."""
-        own = manifest.fingerprint() + repr((manifest.config.head.shards, manifest.tree))
-        marks = hosts.from_each(np.frombuffer(hashlib.sha256(own.encode()).digest(), np.uint8))
-        if (marks != marks[0]).any():
-            raise UserError("The hosts have different configs or data. Give each the same.")
+    def claimed(self, request: Request) -> Iterator[Manifest]:
+        """Locks the folder, and yields its record as this request continues it.
+
+        That of a finished run is stored only with the new results.
+        """
         with contextlib.ExitStack() as held:
             if hosts.is_writer():
                 files.make_folder(self.path)
                 held.enter_context(locks.held(self.path))
                 files.refresh(self.path)
-                self.check_available(manifest)  # Another run may have come and gone since.
-                if not self.manifest_path.exists():
+                self.check_available(request)  # Another run may have come and gone since.
+                if not self.results_path.exists():
+                    manifest = request.continuing(self.stored()).manifest
                     files.write_json(self.manifest_path, manifest.to_json())
             self._catch_up(self.manifest_path)
-            yield
+            yield request.continuing(self.manifest()).manifest
 
     def list_contradictions(self, pairs: Constraints | None) -> None:
         if pairs and pairs.contradictions and hosts.is_writer():
             files.write_text(self.contradictions_path, formatting.as_csv(pairs.contradictions))
 
     @contextlib.contextmanager
-    def for_outputs(self) -> Iterator[OutputFolder]:
-        """A folder on this machine. Every host makes the outputs, and the writer's are kept."""
-        staging = files.staged(self.path, last=self.results_path.name)
-        with staging if hosts.is_writer() else tempfile.TemporaryDirectory() as local:
-            yield OutputFolder(local)
+    def replacing_evaluation(self, manifest: Manifest) -> Iterator[OutputFolder]:
+        """Yields an empty folder, whose files replace the last evaluation's once all are there.
+
+        Every host makes them, and the writer's are kept.
+        """
+        with contextlib.ExitStack() as exits:
+            if hosts.is_writer() and files.is_local(self.path):  # Where moving them copies nothing.
+                shutil.rmtree(scratch := self.path / ".evaluating", ignore_errors=True)
+                files.make_folder(scratch)
+                exits.callback(shutil.rmtree, scratch, ignore_errors=True)
+            else:
+                scratch = Path(exits.enter_context(tempfile.TemporaryDirectory()))
+            yield OutputFolder(scratch)
+            if hosts.is_writer():
+                self._take_evaluation(scratch, manifest)
         self._catch_up(self.results_path)
+
+    def _take_evaluation(self, scratch: Path, manifest: Manifest) -> None:
+        """`results.json` goes first and comes last, so a kill leaves the run only unevaluated."""
+        paths = filter(Path.is_file, scratch.rglob("*"))
+        found = (path.relative_to(scratch).as_posix() for path in paths)
+        made = sorted(name for name in found if name != self.results_path.name)
+        self.results_path.unlink(missing_ok=True)
+        self._remove(manifest.evaluation.files)
+        evaluation = dataclasses.replace(manifest.evaluation, files=tuple(made))
+        manifest = dataclasses.replace(manifest, evaluation=evaluation)
+        files.write_json(self.manifest_path, manifest.to_json())
+        for name in (*made, self.results_path.name):
+            files.move(scratch / name, self.path / name)
+
+    def _remove(self, patterns: tuple[str, ...]) -> None:
+        """Only an evaluation's own files go. Any that a user has put beside them stay."""
+        names = [name for name in CLUSTER_OUTPUTS if (self.path / name).exists()]
+        folders = [folder for folder in (self.plots_path, self.detectors_path) if folder.is_dir()]
+        names += [
+            f"{folder.name}/{name}" for folder in folders for name in files.entries(folder)[1]
+        ]
+        for name in names:
+            if any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns):
+                (self.path / name).unlink()
+        for folder in filter(files.is_local, folders):
+            with contextlib.suppress(OSError):  # Unless it is empty.
+                folder.rmdir()
 
     def _catch_up(self, written: Path) -> None:
         """Waits for the writer, and then until this host sees the file that it has written."""
@@ -168,8 +198,18 @@ class RunFolder(OutputFolder):
         return records
 
 
+def preflight(folder: RunFolder | None, num_devices: int | None, shards: int) -> None:
+    """Checks the devices and the folder of a run that has work to do, before any data is read."""
+    if folder is None or folder.finished() is None:
+        mesh = meshes.make_mesh(num_devices, shards)
+        if hosts.count() > 1:  # One host says it as training begins, so that a mistake is one line.
+            launch.describe(mesh)
+        if folder:
+            files.check_writable(folder.path)
+
+
 def runs_below(root: Path) -> Iterator[Path]:
-    """In order. A run's own folders are not searched, which in a bucket would take long."""
+    """The run folders, in order. It skips a run's own folders, as a bucket lists slowly."""
     inner, others = files.entries(root) if root.is_dir() else ([], [])
     if is_run := "run.json" in others:
         yield root

@@ -11,24 +11,22 @@ from hyperspace_jax.distributed import hosts
 from hyperspace_jax.errors import extra
 from hyperspace_jax.io import files
 from hyperspace_jax.runs.folder import RunFolder
-from hyperspace_jax.training.callbacks import Callback, Record
+from hyperspace_jax.training.callbacks import Callback, History, Record
 from hyperspace_jax.training.selection import Criterion
 from hyperspace_jax.training.state import TrainState
 
 
-class MetricsLog(Callback):
-    """Drops the records after `step`, which are about to be made again."""
+class MetricsLog(History):
+    """Writes `metrics.jsonl`. It drops the records after `step`, which will be made again."""
 
     def __init__(self, folder: RunFolder, step: int, criterion: Criterion) -> None:
-        self._path, self._criterion = folder.metrics_path, criterion
-        self.records: list[Record] = [r for r in folder.history() if r["step"] <= step]
-        self.best = criterion.best(self.records)
+        super().__init__(criterion, (r for r in folder.history() if r["step"] <= step))
+        self._path = folder.metrics_path
         hosts.wait("read the log")
         self.flush(force=True)
 
     def on_record(self, record: Record, state: TrainState | None) -> None:
-        self.records.append(record)
-        self.best = self._criterion.best([self.best or {}, record])
+        super().on_record(record, state)
         if hosts.is_writer() and files.is_local(self._path):
             with files.writing(self._path), self._path.open("a") as file:
                 file.write(json.dumps(record) + "\n")
@@ -59,7 +57,7 @@ class TensorBoard(Callback):
 
 
 class Profiler(Callback):
-    """It starts two steps after `step`, so that it shows no compiling."""
+    """Traces some steps. It starts two steps after `step`, so that it shows no compiling."""
 
     def __init__(self, folder: Path, step: int, steps: int) -> None:
         self._folder, self._open = folder, contextlib.ExitStack()

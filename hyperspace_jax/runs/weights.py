@@ -9,19 +9,15 @@ import jax
 from flax import nnx
 from jax.sharding import Mesh
 
-from hyperspace_jax.errors import UserError
-from hyperspace_jax.jobs.origin import WarmStart
 from hyperspace_jax.objectives import heads
-from hyperspace_jax.options.table import Config
 from hyperspace_jax.runs import checkpoints
-from hyperspace_jax.runs.folder import RunFolder
 
 Part = TypeVar("Part", bound=nnx.Module)
 
 
 @dataclasses.dataclass(frozen=True)
 class Weights:
-    """The moving average, if there is one. A layer may be frozen here and not there."""
+    """Reads the moving average if there is one. It does not matter which layers were frozen."""
 
     folder: Path
     step: int
@@ -61,23 +57,3 @@ class Weights:
             for key in stored
             if key.startswith(start)
         }
-
-
-def origin_of(config: Config, own: RunFolder) -> WarmStart | None:
-    """The run in `init_from`. Once the new run has a checkpoint, that one need not exist."""
-    if config.init_from is None:
-        return None
-    source = RunFolder(config.init_from)
-    is_gone = not source.manifest_path.exists()
-    if is_gone and own.manifest_path.exists() and checkpoints.steps_in(own.checkpoints_path):
-        source = own
-    elif is_gone:
-        raise UserError(f"init_from is {source.path}, which has no run.json. Give a run's folder.")
-    manifest, step = source.manifest(), max(source.steps(), default=None)
-    if step is None:
-        raise UserError(
-            f"init_from is {source.path}, which has no checkpoint. Train that run first."
-        )
-    mark = (source is own and manifest.origin) or f"{manifest.fingerprint()} at step {step}"
-    weights = Weights(source.checkpoints_path, step)
-    return WarmStart(manifest, mark, weights.misfits, weights.restored)

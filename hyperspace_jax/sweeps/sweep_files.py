@@ -4,13 +4,13 @@ import dataclasses
 import os
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from hyperspace_jax.errors import UserError, suggest
 from hyperspace_jax.io import files
 from hyperspace_jax.options import checking, recipes
-from hyperspace_jax.options.table import PARTS
+from hyperspace_jax.registry.values import flatten
 from hyperspace_jax.sweeps.sweep_plan import PATHS, RECIPE, Base, Study
 from hyperspace_jax.tables import text
 
@@ -25,10 +25,6 @@ _KINDS: dict[str, tuple[Any, str]] = {
     "seeds": (list, "a list"),
     "metrics": (list, "a list"),
 }
-_NAMING_CODE = (
-    *(f".{section}.name" for section in PARTS),
-    *(".ood.detectors", ".evaluation.extra", ".regularizers"),
-)
 
 
 def read(
@@ -43,7 +39,7 @@ def read(
     if not (isinstance(tables, dict) and tables and all(type(t) is dict for t in tables.values())):
         raise UserError(f"{path}: start each table with a line such as [tables.radii].")
     content = _checked(content, str(path), "tables")
-    shared, recipe = checking.flatten(content.pop("options", {})), content.pop(RECIPE, None)
+    shared, recipe = flatten(content.pop("options", {})), content.pop(RECIPE, None)
     if RECIPE in shared:
         raise UserError(f"{path}: config is among the options. Move it to the top of the file.")
     studies = []
@@ -56,7 +52,7 @@ def read(
     _refuse_idle([*(overrides or ()), *([RECIPE] if config else [])], studies, path)
     config = config or (recipe and recipes.get_config(recipe))
     merged = _expanded(shared | dict(overrides or {}), path)
-    start = checking.resolve(config) if config else None
+    start = checking.check(config) if config else None
     return Base(start, merged), [_with_paths(study, path) for study in studies]
 
 
@@ -66,9 +62,9 @@ def _checked(table: Mapping[str, Any], where: str, *others: str) -> dict[str, An
             raise UserError(f'{where}: "{key}" is unknown. {suggest(key, [*_KINDS, *others])}')
         if not isinstance(value, _KINDS[key][0]):
             raise UserError(f"{where}: {key} is {value!r}, but must be {_KINDS[key][1]}.")
-    for name, value in _leaves(table):
-        is_module = name.endswith(_NAMING_CODE) and ":" in str(value)
-        if is_module or (name.endswith(f".{RECIPE}") and ".py" in str(value)):
+    for name, value in checking.leaves(table):
+        is_python_file = name.endswith(f".{RECIPE}") and ".py" in str(value)
+        if is_python_file or checking.names_code(name, value):
             raise UserError(
                 f'{where}: "{value}" names code, and a sweep file never runs any. Pass --config '
                 "with a Python file that registers your own part, and use that name here."
@@ -76,21 +72,9 @@ def _checked(table: Mapping[str, Any], where: str, *others: str) -> dict[str, An
     return dict(table)
 
 
-def _leaves(content: Any, name: str = "") -> Iterator[tuple[str, Any]]:
-    """Every value, under the dotted keys that lead to it."""
-    if isinstance(content, Mapping):
-        for key, part in content.items():
-            yield from _leaves(part, f"{name}.{key}")
-    elif isinstance(content, list):
-        for part in content:
-            yield from _leaves(part, name)
-    else:
-        yield name, content
-
-
 def _refuse_idle(overrides: list[str], studies: list[Study], path: files.PathLike) -> None:
     for study in studies:
-        for key, _ in _leaves([study.options, study.cases, study.grid, study.tune]):
+        for key, _ in checking.leaves([study.options, study.cases, study.grid, study.tune]):
             for name in overrides:
                 if key.endswith(f".{name}"):
                     raise UserError(f"{path}, table {study.name} sets {name}. Change it there.")

@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hyperspace_jax import aliases
 from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.options import checking, recipes
-from hyperspace_jax.runs import changed_defaults
+from hyperspace_jax.options.table import Options
+from hyperspace_jax.registry.values import flatten
 from hyperspace_jax.training.selection import Criterion
 
 Grid = Mapping[str, Sequence[Any]]
@@ -40,18 +40,18 @@ class Study:
 class Base:
     """What all of a sweep's runs start from, and so no folder's name repeats."""
 
-    config: checking.Settings | None
+    config: Options | None
     overrides: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    # The recipes' old values with which an earlier release started the sweep.
-    former: checking.Settings = dataclasses.field(default_factory=dict)
+    # Those that rows name, each as it was when the sweep first asked for it.
+    recipes: dict[str, Options] = dataclasses.field(default_factory=dict)
 
-    def with_(self, chosen: Mapping[str, Any]) -> checking.Settings:
+    def with_(self, chosen: Mapping[str, Any]) -> Options:
         own = dict(chosen)
-        start = checking.resolve(recipes.get_config(own.pop(RECIPE))) if RECIPE in own else None
-        if not (start := start or self.config):
+        if (name := own.pop(RECIPE, None)) and (name := str(name)) not in self.recipes:
+            self.recipes[name] = checking.check(recipes.get_config(name))
+        if not (start := self.recipes[name] if name else self.config):
             raise UserError("The sweep names no config. Add one, such as distarc:vectors.")
-        settings = checking.override(start, {**self.overrides, **own})
-        return changed_defaults.reverted(settings, self.former)
+        return checking.override(start, {**self.overrides, **own})
 
 
 class Setting(NamedTuple):
@@ -59,18 +59,20 @@ class Setting(NamedTuple):
 
     chosen: dict[str, Any]
     tuned: dict[str, Any]
-    settings: checking.Settings
+    options: Options
 
-    def runs(self, seeds: Sequence[int]) -> dict[str, checking.Settings]:
+    def runs(self, seeds: Sequence[int]) -> dict[str, Options]:
         """By folder, relative to the sweep's."""
         name = folder_name(self.chosen)
-        return {f"{name}/seed={seed}": self.settings | {"seed": seed} for seed in seeds}
+        return {f"{name}/seed={seed}": self.options.with_({"seed": seed}) for seed in seeds}
 
     def refitted(self, has_given_pairs: bool) -> "Setting":
-        on_pairs = has_given_pairs or self.settings["pairs.name"]
+        on_pairs = has_given_pairs or self.options.pairs.name
         change: dict[str, Any] = {f"{'pairs' if on_pairs else 'data'}.validation_fraction": 0.0}
-        change |= {name: False for name in ["data.validation_by_class"] if self.settings[name]}
-        return Setting(self.chosen | change, self.tuned, self.settings | change)
+        change |= (
+            {"data.validation_by_class": False} if self.options.data.validation_by_class else {}
+        )
+        return Setting(self.chosen | change, self.tuned, self.options.with_(change))
 
 
 class Point(NamedTuple):
@@ -90,24 +92,22 @@ def plan(base: Base, study: Study) -> list[Point]:
     for (case, given), varied in itertools.product(_cases(study), _product("grid", study.grid)):
         own = dict(given)
         trials = _trials(own.pop("tune", study.tune))
-        fixed = checking.flatten(study.options) | checking.flatten(own)
+        fixed = flatten(study.options) | flatten(own)
         settings = []
         for trial in trials:
-            _refuse_overlap(checking.flatten(own), varied, trial)
+            _refuse_overlap(flatten(own), varied, trial)
             if "seed" in (asked := fixed | varied | trial):
                 raise UserError("Give seeds with --seeds (in Python, seeds=), not as an option.")
             resolved = base.with_(asked)
-            chosen = {
-                name: aliases.stored(resolved).get(name, resolved.get(name, value))
-                for name, value in asked.items()
-            }
+            typed = checking.with_regularizers(resolved)
+            chosen = {name: typed.get(name, value) for name, value in asked.items()}
             settings.append(Setting(chosen, {name: chosen[name] for name in trial}, resolved))
             if (key := (case, folder_name(chosen))) in taken:
                 raise UserError(f"The sweep has {key[1]} twice. Remove the repeated value.")
             taken.add(key)
         labels = {} if case is None else {"case": case}
         labels |= {name: settings[0].chosen[name] for name in varied}
-        points.append(Point(labels, settings, _seeds(study, settings[0].settings)))
+        points.append(Point(labels, settings, _seeds(study, settings[0].options)))
     if study.select is not None:
         Criterion.of(study.select, "select")
     if study.metrics is not None:
@@ -141,12 +141,12 @@ def _trials(tune: Trials | None) -> list[dict[str, Any]]:
     listed = _listed("tune", tune)
     holds = all(isinstance(trial, Mapping) for trial in listed)
     require(holds, "tune", tune, "values by option, or a list of each trial's options")
-    return [checking.flatten(trial) for trial in listed]
+    return [flatten(trial) for trial in listed]
 
 
 def _product(what: str, grid: Grid | None) -> Iterator[dict[str, Any]]:
     require(grid is None or isinstance(grid, Mapping), what, grid, "values by option")
-    axes = {n: _listed(f"{what}: {n}", v) for n, v in checking.flatten(grid or {}).items()}
+    axes = {n: _listed(f"{what}: {n}", v) for n, v in flatten(grid or {}).items()}
     return (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
 
 
@@ -156,9 +156,9 @@ def _refuse_overlap(*parts: Mapping[str, Any]) -> None:
         raise UserError(f"{twice[0]} is in two of the cases, grid and tune. Keep it in one.")
 
 
-def _seeds(study: Study, settings: checking.Settings) -> list[int]:
-    given = _listed("seeds", [settings["seed"]] if study.seeds is None else study.seeds)
-    seeds = [checking.override(settings, {"seed": seed})["seed"] for seed in given]
+def _seeds(study: Study, options: Options) -> list[int]:
+    given = _listed("seeds", [options.seed] if study.seeds is None else study.seeds)
+    seeds = [checking.override(options, {"seed": seed}).seed for seed in given]
     require(len(set(seeds)) == len(seeds), "seeds", seeds, "without any seed twice")
     return seeds
 

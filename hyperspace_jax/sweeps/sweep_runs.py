@@ -5,25 +5,21 @@ import sys
 import traceback
 import warnings
 from pathlib import Path
-from typing import Any
 
+from hyperspace_jax import build
+from hyperspace_jax.data import loading, pair_loading
 from hyperspace_jax.data.dataset import Dataset
-from hyperspace_jax.data.pairs import Constraints
 from hyperspace_jax.distributed import hosts
 from hyperspace_jax.errors import DivergenceError, UserError
 from hyperspace_jax.io import files
 from hyperspace_jax.io.locks import InUseError
-from hyperspace_jax.jobs import fetching, inputs, job, loading, pair_inputs
-from hyperspace_jax.jobs.supervision import Supervision
-from hyperspace_jax.models.registry import MODELS
-from hyperspace_jax.options import checking
-from hyperspace_jax.options.manifest import Manifest
-from hyperspace_jax.options.table import Config
-from hyperspace_jax.runs.finishing import Finisher
+from hyperspace_jax.options.table import Options
+from hyperspace_jax.runs.describing import describe
+from hyperspace_jax.runs.final_evaluation import checked_evaluators
+from hyperspace_jax.runs.fitting import fit
 from hyperspace_jax.runs.folder import RunFolder
-from hyperspace_jax.runs.weights import origin_of
-from hyperspace_jax.training.callbacks import Callback
-from hyperspace_jax.workflows import trainer
+from hyperspace_jax.runs.preparing import prepare
+from hyperspace_jax.runs.request import Request
 
 FAILURE = "failed.txt"
 
@@ -33,77 +29,74 @@ class Runner:
     """Runs are named by their folder, relative to `root`."""
 
     root: Path
-    data: inputs.Data | None
-    tree: inputs.Tree | None
-    pairs: pair_inputs.Given
+    data: loading.Data | None
+    tree: loading.Tree | None
+    pairs: pair_loading.Given
     is_one_of_many: bool
 
     def __post_init__(self) -> None:
-        self._loaded: dict[object, Dataset] = {}
-        self._checked: dict[str, tuple[Manifest, Constraints | None]] = {}
+        self._shared = build.Shared()
+        self._requests: dict[str, Request] = {}
         self._failed: set[str] = set()
-        self._missing: fetching.Missing = {}
+        self._done: set[str] = set()
 
     def check(
-        self, name: str, settings: checking.Settings, *, trace: bool = False, is_trial: bool = False
+        self, name: str, options: Options, *, trace: bool = False, is_trial: bool = False
     ) -> None:
-        config, folder = Config.of(settings), RunFolder(self.root / name)
-        given, origin = (self.data, self.tree, self.pairs), origin_of(config, folder)
-        manifest, dataset = loading.load(
-            config,
-            *given,
-            origin=origin,
-            stored=folder.stored(),
-            missing=self._missing,
-            load_dataset=self._dataset,
-        )
-        self._checked[name] = manifest, dataset.pairs
+        """Does all that `fit` does before it writes, but traces the step only if asked."""
+        options, dataset = self._loaded(name, options)
         if is_trial and not (dataset.val or dataset.pairs):
             raise UserError("Tuning needs validation examples. Raise data.validation_fraction.")
         if not (dataset.val or dataset.test or dataset.pairs):
             warnings.warn("Runs with no validation or test examples give no metrics.", stacklevel=2)
-        folder.check_available(manifest)
-        if trace and not folder.has_all_of(manifest):
-            Finisher(manifest, dataset, folder)
-            job.prepare(manifest, dataset, origin)
+        plan = build.plan(options, dataset, joins_table=True)
+        self._requests[name], warm_start = describe(plan, RunFolder(self.root / name))
+        if trace and not self.is_done(name):
+            checked_evaluators(plan, manifest := self._requests[name].manifest)
+            prepare(plan, manifest, warm_start)
+
+    def is_done(self, name: str) -> bool:
+        """Whether it has finished, and has been evaluated as this sweep asks."""
+        if name not in self._done and name in self._requests:
+            folder, request = RunFolder(self.root / name), self._requests[name]
+            if folder.is_up_to_date(request):
+                folder.check_available(request)  # Another job may have trained it with other code.
+                self._done.add(name)
+        return name in self._done
 
     def results(self, name: str) -> dict[str, float] | None:
-        files.refresh(self.root / name, depth=0)  # Another job of an array may have finished it.
-        return RunFolder(self.root / name).results()
+        """Never those of another kind of evaluation, which a failed run may still have."""
+        return RunFolder(self.root / name).results() if self.is_done(name) else None
 
     def has_failed(self, name: str) -> bool:
-        return name in self._failed or (self.root / name / FAILURE).exists()
+        if self.is_done(name):
+            return False
+        note = self.root / name / FAILURE
+        return name in self._failed or bool(hosts.from_writer(note.exists()))
 
     def is_settled(self, name: str) -> bool:
-        manifest, _ = self._checked.get(name, (None, None))
-        is_done = manifest is not None and RunFolder(self.root / name).has_all_of(manifest)
-        return is_done or bool(hosts.from_writer(self.has_failed(name)))
+        return self.is_done(name) or self.has_failed(name)
 
-    def train(self, name: str, settings: checking.Settings, place: str) -> None:
+    def train(self, name: str, options: Options, place: str) -> None:
         """A run that failed in an earlier call is tried again."""
-        if name not in self._checked:
-            self.check(name, settings)
-        (manifest, constraints), folder = self._checked[name], RunFolder(self.root / name)
-        is_finished = folder.has_all_of(manifest)
-        if settings["logging.progress"] and hosts.is_writer():
-            print(f"[{place}] {name}{' (finished before)' * is_finished}", file=sys.stderr)
-        if is_finished or name in self._failed:
+        if name not in self._requests:
+            self.check(name, options)
+        is_done, path = self.is_done(name), self.root / name
+        if options.logging.progress and hosts.is_writer():
+            print(f"[{place}] {name}{' (finished before)' * is_done}", file=sys.stderr)
+        if name in self._failed:
             return
-        origin, supervision = origin_of(manifest.config, folder), loading.supervision_of(manifest)
-        resize_crop = origin and origin.resize_crop_for(manifest.config)
-        dataset = self._dataset(
-            manifest.config,
-            self.data,
-            supervision,
-            resize_crop,
-            as_released=manifest.reads_as_released,
-        )
         if hosts.is_writer():
-            (folder.path / FAILURE).unlink(missing_ok=True)
+            (path / FAILURE).unlink(missing_ok=True)
+        if is_done:
+            return
+        with warnings.catch_warnings(action="ignore"):  # The check has given them.
+            options, dataset = self._loaded(name, options)
+            parts = build.model(options), build.loss(options), dataset
+            optimizer, keywords = build.optimizer(options), build.keywords(options, dataset)
         try:
-            trainer.train_on(
-                manifest, dataclasses.replace(dataset, pairs=constraints), folder, Callback()
-            )
+            fit(*parts, optimizer=optimizer, workdir=path, joins_table=True, **keywords)
+            self._done.add(name)
         except InUseError:
             if not self.is_one_of_many or hosts.count() > 1:
                 raise
@@ -121,27 +114,6 @@ class Runner:
             files.write_text(self.root / name / FAILURE, "".join(traceback.format_exception(error)))
             warnings.warn(f"{name} failed, and the sweep goes on: {error}", stacklevel=2)
 
-    def _dataset(
-        self,
-        config: Config,
-        data: inputs.Data | None,
-        kind: Supervision,
-        resize_crop: Any,
-        *,
-        as_released: bool,
-    ) -> Dataset:
-        """Keeps one data set in memory, for as long as consecutive runs share it."""
-        key = (
-            config.data,
-            config.ood.sets,
-            config.evaluation,
-            config.model.pretrained,
-            MODELS.is_users(config.model.name),
-            kind.name,
-            resize_crop,
-            as_released,
-        )
-        if key not in self._loaded:
-            loaded = inputs.load_dataset(config, data, kind, resize_crop, as_released=as_released)
-            self._loaded = {key: loaded}
-        return self._loaded[key]
+    def _loaded(self, name: str, options: Options) -> tuple[Options, Dataset]:
+        given, folder = (self.data, self.tree, self.pairs), RunFolder(self.root / name)
+        return build.dataset(options, *given, folder=folder, shared=self._shared)

@@ -18,6 +18,7 @@ from hyperspace_jax.evaluation.detection import with_means
 from hyperspace_jax.io import files, formatting, outputs
 from hyperspace_jax.plots import canvas, settings
 from hyperspace_jax.registry.values import frozen
+from hyperspace_jax.runs.folder import RunFolder
 from hyperspace_jax.sweeps.sweep_plan import Study
 from hyperspace_jax.training.selection import VALIDATION
 
@@ -154,7 +155,7 @@ def reopened(root: Path) -> list[Table]:
                 row["seeds"] or "chosen" in row
             )
             count = 0 if has_no_winner else row["seeds"] + failed
-            found = {run: _results(root / run) for run in itertools.islice(runs, count)}
+            found = {run: _results(root, run, record) for run in itertools.islice(runs, count)}
             results = {int(run.rpartition("=")[2]): own for run, own in found.items() if own}
             if len(results) < row["seeds"]:
                 lost = listing(run for run, own in found.items() if not own)
@@ -165,8 +166,18 @@ def reopened(root: Path) -> list[Table]:
     return tables
 
 
-def _results(run: Path) -> Metrics:
-    return with_means(outputs.OutputFolder(run).results() or {})
+def _results(root: Path, run: str, record: Mapping[str, Any]) -> Metrics:
+    """A run's results, if they are of the evaluation that the sweep's tables were made from."""
+    folder, tabulated = RunFolder(root / run), record.get("evaluations")
+    if not (results := folder.results()) or (tabulated is not None and run not in tabulated):
+        return {}
+    evaluation = folder.manifest().evaluation
+    if evaluation.version > 1 if tabulated is None else evaluation.fingerprint() != tabulated[run]:
+        raise UserError(
+            f"In {root}, {run} has been evaluated in another way since the tables were written. "
+            "Run the sweep again, so that all its runs are evaluated alike."
+        )
+    return with_means(results)
 
 
 def check_available(root: Path) -> None:
@@ -183,6 +194,13 @@ def save(tables: Sequence[Table], root: Path) -> None:
     content = {
         "tables": {table.study.name: table.for_reading() for table in tables},
         "runs": [name for table in tables for group in table.groups for name in group.runs],
+        "evaluations": {
+            name: RunFolder(root / name).manifest().evaluation.fingerprint()
+            for table in tables
+            for group in table.groups
+            for name in group.runs
+            if name not in group.failed
+        },
     }
     files.write_json(root / RECORD, files.stamp("sweep", FORMAT_VERSION) | content)
     for table in tables:

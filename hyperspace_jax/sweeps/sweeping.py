@@ -10,19 +10,16 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
-from hyperspace_jax.data import sources
+from hyperspace_jax.data import loading, pair_loading, sources
 from hyperspace_jax.distributed import hosts, launch
 from hyperspace_jax.errors import UserError, require, suggest
 from hyperspace_jax.evaluation.detection import with_means
 from hyperspace_jax.io import files, formatting, locks
-from hyperspace_jax.jobs import inputs, pair_inputs
 from hyperspace_jax.options import checking
-from hyperspace_jax.options.table import Config
+from hyperspace_jax.options.table import Options
 from hyperspace_jax.registry import values
-from hyperspace_jax.runs import changed_defaults
-from hyperspace_jax.runs.folder import RunFolder
-from hyperspace_jax.runs.starting import preflight
-from hyperspace_jax.sweeps import sweep_files, sweep_tables
+from hyperspace_jax.runs.folder import RunFolder, preflight
+from hyperspace_jax.sweeps import stored_plan, sweep_files, sweep_tables
 from hyperspace_jax.sweeps.sweep_plan import (
     Base,
     Grid,
@@ -56,15 +53,15 @@ def sweep(
     seeds: Sequence[int] | None = None,
     metrics: Sequence[str] | None = None,
     job: tuple[int, int] | None = None,
-    data: inputs.Data | None = None,
-    tree: inputs.Tree | None = None,
-    pairs: pair_inputs.Given = None,
+    data: loading.Data | None = None,
+    tree: loading.Tree | None = None,
+    pairs: pair_loading.Given = None,
 ) -> list[dict[str, Any]]:
     """Trains each case at each combination of the grid's values, with every seed.
 
     Finished runs are skipped and a broken one resumes, so the same call can be repeated, or
-    repeated with more values, seeds or metrics. A run that fails gives a warning, and the rest go
-    on.
+    repeated with more values or seeds. Runs that were evaluated in another way are evaluated again.
+    A run that fails gives a warning, and the rest go on.
 
     Args:
         config: The config that all runs start from; or a `.toml` sweep file, which then takes the
@@ -101,7 +98,7 @@ def sweep(
     if sources.is_named(config):
         base, studies = from_file(str(config), study, data)
     else:
-        base, studies = Base(checking.resolve(config)), [study]
+        base, studies = Base(checking.check(config)), [study]
     tables, waiting = run_sweep(base, studies, workdir, job, data, tree, pairs)
     if waiting:
         return []
@@ -112,7 +109,7 @@ def sweep(
 def from_file(
     path: str,
     given: Study,
-    data: inputs.Data | None,
+    data: loading.Data | None,
     config: Any = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> tuple[Base, list[Study]]:
@@ -126,9 +123,13 @@ def from_file(
             raise UserError(f"{name} has no effect with a sweep file. Put it in {path}.")
     overrides = {**(overrides or {}), **({} if data is None else {"data.name": None})}
     base, studies = sweep_files.read(path, config, overrides)
+    return base, with_seeds_and_metrics(studies, given)
+
+
+def with_seeds_and_metrics(studies: Sequence[Study], given: Study) -> list[Study]:
     own = {"seeds": given.seeds, "metrics": given.metrics}
     changes: dict[str, Any] = {name: value for name, value in own.items() if value is not None}
-    return base, [dataclasses.replace(study, **changes) for study in studies]
+    return [dataclasses.replace(study, **changes) for study in studies]
 
 
 def run_sweep(
@@ -136,25 +137,28 @@ def run_sweep(
     studies: Sequence[Study],
     workdir: files.PathLike,
     job: tuple[int, int] | None,
-    data: inputs.Data | None,
-    tree: inputs.Tree | None,
-    pairs: pair_inputs.Given,
+    data: loading.Data | None,
+    tree: loading.Tree | None,
+    pairs: pair_loading.Given,
 ) -> Outcome:
     pair = values.coerce("job", (0, 1) if job is None else job, tuple[int, ...])
     require(len(pair) == 2 and 0 <= pair[0] < pair[1], "job", job, "an index from 0, and a count")
     index, count = pair
     launch.start(is_one_of_many=count > 1)
     runner = Runner(files.any_path(workdir), data, tree, pairs, count > 1)
-    rows = _rows(base, studies, runner)
+    rows = [_Row(study, point, runner) for study in studies for point in plan(base, study)]
     if any(s.select for s in studies) and not any(row.point.is_tuned for row in rows):
         raise UserError("select has no effect, since nothing is tuned. Add --tune (or tune=).")
     sweep_tables.check_available(runner.root)
-    first = {name: settings for row in rows for name, settings in row.first_runs.items()}
+    stored_plan.check_available(runner.root)
+    first = {name: options for row in rows for name, options in row.first_runs.items()}
     own = list(first)[index::count]
     for name in own[:1]:
-        preflight(Config.of(first[name]), RunFolder(runner.root / name))
+        preflight(RunFolder(runner.root / name), first[name].num_devices, first[name].head.shards)
     for row in rows:  # A fault in the last row should not wait for the first to train.
         row.check(own)
+    if hosts.is_writer():
+        stored_plan.save(runner.root, base, studies, {"data": data, "tree": tree, "pairs": pairs})
 
     for at, name in enumerate(own, start=1):
         runner.train(name, first[name], f"{at}/{len(own)}")
@@ -163,8 +167,8 @@ def run_sweep(
                 row.merit(name)  # A misspelt metric shows after one trial, not after all.
     for row in rows:
         if row.point.is_tuned:
-            for name, settings in row.final_runs(row.winner()).items():
-                runner.train(name, settings, "chosen")
+            for name, options in row.final_runs(row.winner()).items():
+                runner.train(name, options, "chosen")
 
     tables = [Table(s, [row.group() for row in rows if row.study is s]) for s in studies]
     names = {*first, *(name for row in rows for name in row.final_runs(row.winner()))}
@@ -175,20 +179,6 @@ def run_sweep(
     return Outcome(tables, waiting)
 
 
-def _rows(base: Base, studies: Sequence[Study], runner: Runner) -> list[_Row]:
-    """If its runs began with a recipe's old values, so do the rest: a table never mixes them."""
-
-    def planned(base: Base) -> list[_Row]:
-        return [_Row(study, point, runner) for study in studies for point in plan(base, study)]
-
-    rows, former = planned(base), checking.Settings()
-    for row in rows:
-        for name, settings in row.first_runs.items():
-            former |= changed_defaults.former_values(settings, RunFolder(runner.root / name))
-    changed_defaults.announce(former, runner.root)
-    return planned(dataclasses.replace(base, former=former)) if former else rows
-
-
 @dataclasses.dataclass(frozen=True)
 class _Row:
     study: Study
@@ -196,13 +186,13 @@ class _Row:
     runner: Runner
 
     @functools.cached_property
-    def first_runs(self) -> dict[str, checking.Settings]:
+    def first_runs(self) -> dict[str, Options]:
         """Those that wait for no other."""
         if not self.point.is_tuned:
             return self.final_runs(self.point.trials[0])
         return dict(self._trial_run(trial) for trial in self.point.trials)
 
-    def final_runs(self, winner: Setting | None) -> dict[str, checking.Settings]:
+    def final_runs(self, winner: Setting | None) -> dict[str, Options]:
         if winner and self.study.refit:
             winner = winner.refitted(self.runner.pairs is not None)
         return winner.runs(self.point.seeds) if winner else {}
@@ -214,14 +204,14 @@ class _Row:
                 raise UserError(f"The sweep sets {kind}.name, so leave --{kind} (or {kind}=) out.")
         is_tuned, runs = self.point.is_tuned, self.first_runs
         traced = [name for name in runs if name in own][: None if is_tuned else 1]
-        for name, settings in runs.items():
-            self.runner.check(name, settings, trace=name in traced, is_trial=is_tuned)
+        for name, options in runs.items():
+            self.runner.check(name, options, trace=name in traced, is_trial=is_tuned)
         if is_tuned and self.study.refit:
             self.runner.check(*next(iter(self.final_runs(self.point.trials[0]).items())))
         for trial in self.point.trials if is_tuned else ():  # An earlier call may have chosen it.
-            for name, settings in self.final_runs(trial).items():
+            for name, options in self.final_runs(trial).items():
                 if name not in runs and RunFolder(self.runner.root / name).manifest_path.exists():
-                    self.runner.check(name, settings)
+                    self.runner.check(name, options)
 
     def merit(self, name: str) -> float | None:
         if (results := self.runner.results(name)) is None:
@@ -246,7 +236,7 @@ class _Row:
     def group(self) -> Group:
         winner, runner = self.winner(), self.runner
         final = self.final_runs(winner)
-        found = {settings["seed"]: runner.results(name) for name, settings in final.items()}
+        found = {options.seed: runner.results(name) for name, options in final.items()}
         tried = zip(self.point.trials, self.first_runs, strict=False) if self.point.is_tuned else ()
         trials = [Trial(trial.tuned, runner.results(name)) for trial, name in tried]
         return Group(
@@ -258,5 +248,5 @@ class _Row:
             runs=list(final),
         )
 
-    def _trial_run(self, trial: Setting) -> tuple[str, checking.Settings]:
+    def _trial_run(self, trial: Setting) -> tuple[str, Options]:
         return next(iter(trial.runs(self.point.seeds[:1]).items()))

@@ -1,10 +1,10 @@
-"""What follows the loop from behind. Saving, logging and the progress bar are all callbacks."""
+"""The loop's callbacks, through which it logs, saves, shows progress and stops early."""
 
 import contextlib
 import inspect
 import math
 import sys
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import jax
@@ -17,6 +17,7 @@ from hyperspace_jax.training.selection import Criterion
 from hyperspace_jax.training.state import TrainState
 
 Record = Mapping[str, float]  # A line of the metrics log.
+Function = Callable[[dict[str, float]], object]  # A user's callback.
 _SHOWN = {"loss": ".4g", "val/accuracy": ".1%", "val/map@r": ".1%", "rows_per_second": ",.0f"}
 
 
@@ -30,7 +31,7 @@ class Moment(NamedTuple):
 
 
 class Callback:
-    """Every host calls these in the same order."""
+    """The loop calls these methods a little after each step, in the same order on every host."""
 
     every_steps: int | None = None  # Asks for a record at the multiples of this step.
     pauses: Collection[int] = ()  # Steps with which a dispatch must end.
@@ -92,22 +93,38 @@ class ProgressBar(Callback):
         self._bar.close()
 
 
+class History(Callback):
+    """Keeps the records, and knows the one with the best validation metric."""
+
+    def __init__(self, criterion: Criterion, earlier: Iterable[Record] = ()) -> None:
+        self._criterion, self.records = criterion, list(earlier)
+        self.best = criterion.best(self.records)
+
+    def on_record(self, record: Record, state: TrainState | None) -> None:
+        self.records.append(record)
+        self.best = self._criterion.best([self.best or {}, record])
+
+
+def checked_functions(functions: Iterable[Function]) -> list[Function]:
+    if callable(functions) or isinstance(functions, str):
+        raise UserError("callbacks must be a list, as in callbacks=[wandb.log].")
+    for function in (listed := list(functions)):
+        try:
+            with contextlib.suppress(ValueError):  # Some built-in functions have no signature.
+                inspect.signature(function).bind({})
+        except TypeError:
+            name = getattr(function, "__name__", repr(function))
+            raise UserError(
+                f"The callback {name} must be a function of one argument, a record of metrics."
+            ) from None
+    return listed
+
+
 class UsersCallbacks(Callback):
     """Functions of a record, which only the host that writes calls. One that returns True stops."""
 
-    def __init__(self, functions: Iterable[Callable[[dict[str, float]], object]]) -> None:
-        if callable(functions) or isinstance(functions, str):
-            raise UserError("callbacks must be a list, as in callbacks=[wandb.log].")
-        self._functions = list(functions)
-        for function in self._functions:
-            try:
-                with contextlib.suppress(ValueError):  # Some built-in functions have no signature.
-                    inspect.signature(function).bind({})
-            except TypeError:
-                name = getattr(function, "__name__", repr(function))
-                raise UserError(
-                    f"The callback {name} must be a function of one argument, a record of metrics."
-                ) from None
+    def __init__(self, functions: Sequence[Function]) -> None:
+        self._functions = functions
         self._are_any = bool(hosts.from_writer(bool(self._functions)))
 
     def needs_state(self, moment: Moment) -> bool:

@@ -14,7 +14,7 @@ from hyperspace_jax.data.batches import Batches
 from hyperspace_jax.distributed import hosts, meshes
 
 _MAX_STEPS = 128
-_MAX_POSITIONS = 2**20  # HostLoader with a dispatch, however few steps it takes.
+_MAX_POSITIONS = 2**20  # Sent with a dispatch, however few steps it takes.
 
 # From a number of steps to their feed. Each call goes on from the last.
 Take = Callable[[int], Any]

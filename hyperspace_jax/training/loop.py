@@ -1,6 +1,6 @@
 """The one training loop. It is given its stages, and callbacks to report to.
 
-It only queues work. Losses, validation and checkpoints are dealt with a little later, from behind.
+It only queues work. Losses, validation and checkpoints are handled a few dispatches later.
 """
 
 import bisect

@@ -1,4 +1,4 @@
-"""Follows the loop from behind: it reads finished steps, checks them, and tells the callbacks."""
+"""Reads the metrics of finished steps, checks that they are finite, and calls the callbacks."""
 
 import math
 import time

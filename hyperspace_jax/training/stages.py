@@ -1,4 +1,4 @@
-"""From a phase of training to the compiled stage that the loop runs."""
+"""Traces a loss and its batches into a stage that the loop can run."""
 
 import dataclasses
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -20,20 +20,6 @@ from hyperspace_jax.training.validation import Started, Validation, Validator
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Phase:
-    """A loss with its batches. Each phase gets a fresh optimiser and schedule."""
-
-    loss: step.LossFunction
-    batches: Batches
-    steps: int
-    decays: bool = True  # False where some layers are to stay as they are.
-    begin: Callable[[Learner], None] | None = None  # Changes the learner before the first step.
-    is_validated: bool = False  # Whether it logs at validation's epochs, with examples or not.
-    validation: Validation | None = None
-    marks: Mapping[str, float] = dataclasses.field(default_factory=dict)  # Logged with each record.
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class Stage:
     """A stretch of training with one step function and one source of batches."""
 
@@ -52,33 +38,50 @@ class Stage:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainSetup:
-    """What all phases of a run have in common."""
+    """What all stages of a run have in common."""
 
     structure: nnx.GraphDef
+    start: TrainState  # To trace alone, its shapes are enough.
     inference: Inference
-    optimizer_spec: OptimizerSpec
-    peak_rate: float
+    optimizer: OptimizerSpec
     microbatches: int
     on_device: bool | None
     validate_every_epochs: int
-    identity: Hashable | None  # All that the steps are traced from. Knowing it spares compiling.
-
-    def optimizer_for(self, phase: Phase) -> OptimizerSpec:
-        return dataclasses.replace(self.optimizer_spec, steps=phase.steps, decays=phase.decays)
+    identity: Hashable | None  # All that the steps are traced from. None if a user's code is.
 
     def learner_at(self, state: TrainState) -> Learner:
         return with_state(self.structure, *state.weights)
 
-    def stage(self, like: TrainState, phase: Phase, first: int) -> Stage:
-        """Traces a phase whose steps follow `first` others. The state's shapes are enough."""
-        mesh, batches, identity = self.inference.mesh, phase.batches, self.identity
+    def stage(
+        self,
+        loss: step.LossFunction,
+        batches: Batches,
+        steps: range,
+        *,
+        decays: bool = True,
+        before: Callable[[Learner], None] | None = None,
+        validation: Validation | None = None,
+        marks: Mapping[str, float] | None = None,
+    ) -> Stage:
+        """Traces the step. Each stage gets a fresh optimiser and schedule.
+
+        Args:
+            loss: What is differentiated.
+            batches: What it is given.
+            steps: The stage's place among the run's steps.
+            decays: False where weight decay would change layers that are to stay as they are.
+            before: Changes the learner before the first step.
+            validation: What is computed every few epochs.
+            marks: Logged with each record. A stage that has them logs no validation epochs.
+        """
+        mesh, like, first = self.inference.mesh, self.start, steps.start
         rate = jax.ShapeDtypeStruct((), np.float32, sharding=meshes.replicated(mesh))
-        optimizer_spec, parts = self.optimizer_for(phase), self.microbatches
+        optimizer = dataclasses.replace(self.optimizer, steps=len(steps), decays=decays)
         train_step = step.make_step(
-            self.structure, phase.loss, optimizer_spec, first, parts, batches.views
+            self.structure, loss, optimizer, first, self.microbatches, batches.views
         )
-        if identity is not None:
-            train_step = programs.reused(train_step, (identity, first, phase.steps))
+        if self.identity is not None:
+            train_step = programs.reused(train_step, (self.identity, steps))
         program = train_step.trace(like, rate, feeds.batch_shapes(batches, mesh)).jaxpr.jaxpr
         # In a loop, a CPU's convolutions take ten times as long.
         names = (operation.primitive.name for operation in programs.operations(program))
@@ -86,35 +89,34 @@ class TrainSetup:
         feed = self._feed(batches, mesh, is_looped)
         shapes = like, rate, feed.shapes()
         jitted = step.make_dispatch(train_step, like, shapes[2])
-        known = train_step if identity is not None else programs.identity_by_text(jitted, *shapes)
+        known = train_step if self.identity else programs.identity_by_text(jitted, *shapes)
         jitted = programs.reused(jitted, (known, isinstance(feed, feeds.HostLoader), mesh))
 
         def begin(state: TrainState) -> TrainState:
-            if not first and not phase.begin:
+            if not first and not before:
                 return state
             learner = self.learner_at(state)
-            if phase.begin:
-                phase.begin(learner)
+            if before:
+                before(learner)
                 nnx.update(learner.objective, hosts.from_writer(nnx.state(learner.objective)))
-            return initial_state(learner, optimizer_spec, state.key, mesh)._replace(step=state.step)
+            return initial_state(learner, optimizer, state.key, mesh)._replace(step=state.step)
 
         interval, may_keep = self.validate_every_epochs, is_looped and self.on_device is not False
-        epochs = range(interval, int(batches.epochs_in(phase.steps)) + 1, interval)
-        checks = {*map(batches.steps_in, epochs), phase.steps} if phase.is_validated else set()
-        peak = np.float32(self.peak_rate)  # With shapes alone, there are no devices to keep it on.
-        if isinstance(like.step, jax.Array):
+        epochs = range(interval, int(batches.epochs_in(len(steps))) + 1, interval)
+        checks = set() if marks else {*map(batches.steps_in, epochs), len(steps)}
+        peak = np.float32(optimizer.peak_rate or 1)
+        if isinstance(like.step, jax.Array):  # With shapes alone, there are no devices.
             peak = feeds.kept(peak, mesh)
-        validation = phase.validation
         return Stage(
             advance=lambda state, fed: jitted(state, peak, fed),
             traced=jitted.trace(*shapes),
-            feed=lambda count: feed.open(count - first, phase.steps),
+            feed=lambda count: feed.open(count - first, len(steps)),
             max_steps=feed.max_steps,
             batch_size=batches.batch_size,
             first_step=first,
-            last_step=first + phase.steps,
+            last_step=steps.stop,
             begin=begin,
-            describe=lambda count: {"epoch": batches.epochs_in(count - first), **phase.marks},
+            describe=lambda count: {"epoch": batches.epochs_in(count - first), **(marks or {})},
             validate=validation and Validator(validation, self.structure, self.inference, may_keep),
             validation_steps=[first + count for count in checks],
         )

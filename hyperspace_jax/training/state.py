@@ -9,6 +9,7 @@ import optax
 from flax import nnx
 from jax.sharding import Mesh
 
+from hyperspace_jax.distributed import programs
 from hyperspace_jax.models.encoder import Encoder
 from hyperspace_jax.objectives import heads
 from hyperspace_jax.objectives.regularizers import Regularizers
@@ -43,16 +44,21 @@ class TrainState(NamedTuple):
 
 
 def initial_state(
-    module: nnx.Module, optimizer_spec: OptimizerSpec, key: jax.Array, mesh: Mesh
+    module: nnx.Module, spec: OptimizerSpec, key: jax.Array, mesh: Mesh
 ) -> TrainState:
-    return _assembled(optimizer_spec, heads.names_in(module), mesh, *arrays_of(module), key)
+    arrays, static = (*arrays_of(module), key), (spec, heads.names_in(module), mesh)
+    assemble = jax.jit(functools.partial(_assembled, *static))
+    identity = (programs.identity_by_text(assemble, *arrays), mesh) if spec.is_users else static
+    return programs.reused(assemble, identity)(*arrays)
 
 
 def abstract_state(
-    module: nnx.Module, optimizer_spec: OptimizerSpec, key: jax.Array, mesh: Mesh
+    module: nnx.Module, spec: OptimizerSpec, key: jax.Array, mesh: Mesh
 ) -> TrainState:
     names = heads.names_in(module)
-    shapes = _assembled.eval_shape(optimizer_spec, names, mesh, *arrays_of(module), key)
+    shapes = jax.eval_shape(
+        functools.partial(_assembled, spec, names, mesh), *arrays_of(module), key
+    )
     return jax.tree.map(_shape_of, shapes, heads.layout(shapes, names, mesh))
 
 
@@ -69,7 +75,7 @@ def free_buffers(state: TrainState) -> TrainState:
 
 
 def _widened(array: jax.Array) -> jax.Array:
-    """In bfloat16, an average's small moves would be rounded away."""
+    """A copy in float32 or wider, since bfloat16 would round an average's small moves away."""
     return (
         jnp.array(array, jnp.promote_types(array.dtype, jnp.float32))
         if is_real(array)
@@ -85,17 +91,16 @@ def _shape_of(array: Any, sharding: Any) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=sharding)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _assembled(
-    optimizer_spec: OptimizerSpec,
+    spec: OptimizerSpec,
     names: tuple[str, ...],
     mesh: Mesh,
     params: Any,
     variables: Any,
     key: jax.Array,
 ) -> TrainState:
-    optimizer, _ = optimizer_spec.at(1.0)
-    average = {"params": params, "variables": variables} if optimizer_spec.ema else {}
+    optimizer, _ = spec.at(1.0)
+    average = {"params": params, "variables": variables} if spec.ema else {}
     arrays = params, variables, optimizer.init(params), jax.tree.map(_widened, average)
     state = TrainState(jnp.zeros((), jnp.int32), key, *arrays)
     # A weakly typed start, such as `jnp.array(0.5)`, would compile the second step anew.

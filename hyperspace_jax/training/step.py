@@ -25,7 +25,7 @@ LossFunction = Callable[[Any, Any, jax.Array, jax.Array], tuple[jax.Array, Metri
 def make_step(
     structure: nnx.GraphDef,
     loss_function: LossFunction,
-    optimizer_spec: OptimizerSpec,
+    spec: OptimizerSpec,
     first_step: int,
     microbatches: int,
     views: int,
@@ -59,20 +59,19 @@ def make_step(
             keys = jax.random.split(key, microbatches)
             (gradients, variables), metrics = jax.lax.scan(add, empty, (parts, keys))
             metrics = jax.tree.map(jnp.mean, metrics)
-        optimizer, schedule = optimizer_spec.at(rate)
+        optimizer, schedule = spec.at(rate)
         updates, optimizer_state = optimizer.update(
             gradients, state.optimizer, state.params, value=metrics["loss"]
         )
         params = optax.apply_updates(state.params, updates)
-        metrics |= {
-            "gradient_norm": optax.tree.norm(gradients),
-            "learning_rate": jnp.asarray(schedule(state.step - first_step)),
-        }
+        metrics["gradient_norm"] = optax.tree.norm(gradients)
+        if spec.peak_rate:
+            metrics["learning_rate"] = jnp.asarray(schedule(state.step - first_step))
         arrays = params, variables, optimizer_state
         average = state.average and _averaged(
             state.average,
             {"params": params, "variables": variables},
-            optimizer_spec.ema,
+            spec.ema,
             state.step - first_step,
         )
         return TrainState(state.step + 1, state.key, *arrays, average), metrics
@@ -81,7 +80,7 @@ def make_step(
 
 
 def _averaged(average: Any, weights: Any, decay: Any, earlier_steps: jax.Array) -> Any:
-    """Debiased, as Adam's moments are, so that the random start has no part in it."""
+    """Updates the moving average. It is debiased, so that the random start has no part in it."""
     pull = (1 - decay) / -jnp.expm1((earlier_steps + 1) * math.log(decay))
 
     def moved(old: jax.Array, new: jax.Array) -> jax.Array:
@@ -143,6 +142,6 @@ def _batch_at(at: Any, feed: Any, mesh: Mesh) -> Any:
 
 
 def _dealt_out(parts: int, views: int, examples: jax.Array) -> jax.Array:
-    """`[parts, examples, ...]`. Dealing them as cards leaves each example on its device."""
+    """`[parts, examples, ...]`. Taking them in turn leaves each example on its device."""
     dealt = examples.reshape(-1, parts, views, *examples.shape[1:]).swapaxes(0, 1)
     return jax.lax.collapse(dealt, 1, 3)

@@ -26,7 +26,7 @@ class Validation(NamedTuple):
 
 @dataclasses.dataclass
 class Validator:
-    """If the examples can live on the devices, one dispatch takes them all, and nothing waits."""
+    """Queues a validation. Examples that fit on the devices take one dispatch, and no wait."""
 
     validation: Validation
     structure: nnx.GraphDef
@@ -40,8 +40,10 @@ class Validator:
             learner = with_state(self.structure, *weights)
             found = inference.map(kernel, learner, examples, spread=meshes.by_example, mesh=mesh)
         else:
-            size = inference.size_beside_classes
-            found = _all_blocks(kernel, self.structure, mesh, size, weights, self._kept)
+            static: dict[str, Any] = {"kernel": kernel, "structure": self.structure, "mesh": mesh}
+            static["size"] = inference.size_beside_classes
+            code = inference.code_of(None, _all_blocks, static, weights, self._kept)
+            found = _all_blocks_compiled(weights, self._kept, code=code, **static)
             for array in jax.tree.leaves(found):
                 array.copy_to_host_async()
         return lambda: metrics(jax.device_get(found))
@@ -55,9 +57,15 @@ class Validator:
         return None
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
 def _all_blocks(
-    kernel: Callable[..., Any], structure: Any, mesh: Mesh, size: int, weights: Any, examples: Any
+    weights: Any,
+    examples: Any,
+    *,
+    kernel: Any,
+    structure: Any,
+    mesh: Mesh,
+    size: int,
+    code: Any = None,
 ) -> Any:
     def apply(weights: Any, block: Any) -> Any:
         block = jax.lax.with_sharding_constraint(block, meshes.by_example(mesh))
@@ -65,3 +73,8 @@ def _all_blocks(
 
     found = blocks.map_rows(apply, weights, examples, size=size)
     return jax.lax.with_sharding_constraint(found, meshes.replicated(mesh))
+
+
+_all_blocks_compiled = jax.jit(
+    _all_blocks, static_argnames=("kernel", "structure", "mesh", "size", "code")
+)

@@ -13,10 +13,11 @@ from hyperspace_jax.errors import UserError
 from hyperspace_jax.io import files, formatting
 from hyperspace_jax.models import weight_files
 from hyperspace_jax.ood.detector import needs_network
-from hyperspace_jax.runs.run import Run, load_run
+from hyperspace_jax.runs.run import Run
 from hyperspace_jax.tables.column_spec import ColumnSpec
 from hyperspace_jax.workflows import backbone, embedding_files
 from hyperspace_jax.workflows.backbone import Backbone, load_backbone
+from hyperspace_jax.workflows.opening import load_run
 
 Columns = dict[str, Sequence[object]]
 
@@ -60,7 +61,7 @@ def embed_rows(
 ) -> str:
     """Writes the data with embeddings in place of inputs, as `ood`, `cluster` and `train` read."""
     path, network = new_file(out, ".npz", ".csv", ".parquet"), model._network
-    tfds_dir = model.config.data.tfds_dir if isinstance(model, Run) else None
+    tfds_dir = model._manifest.data.tfds_dir if isinstance(model, Run) else None
     column_spec = column_spec.after(network.reader.column_spec)
     given = sources.read_source(
         data, tfds_dir=tfds_dir, needs_labels=False, column_spec=column_spec

@@ -18,7 +18,7 @@ from hyperspace_jax.options import checking, recipes
 from hyperspace_jax.options.table import PARTS
 from hyperspace_jax.registry.values import Option, as_flag
 from hyperspace_jax.runs.folder import runs_below
-from hyperspace_jax.runs.run import Run
+from hyperspace_jax.runs.stored_run import StoredRun
 from hyperspace_jax.trees.reading import shipped_names
 
 _LISTED = (
@@ -69,7 +69,7 @@ def describe_library() -> str:
 
 
 def describe_config(config: ConfigDict) -> str:
-    settings = checking.flatten(config)
+    settings = checking.with_regularizers(checking.check(config))
     return "\n".join(f"--config.{name}={as_flag(value)}" for name, value in settings.items())
 
 
@@ -79,9 +79,9 @@ def describe_runs(folder: files.PathLike) -> str:
     for path in runs_below(root):
         row = {"run": "/".join(path.parts[len(root.parts) :]) or "."}
         try:
-            run = Run(path)
+            run = StoredRun(path)
             state = "finished" if run.results else f"saved at step {run.step}"
-            row |= {"loss": run.config.loss.name, "state": state}
+            row |= {"loss": run._manifest.loss.name, "state": state}
             row |= {
                 n: summary.show(n, [v])
                 for n, v in run.results.items()

@@ -5,14 +5,14 @@ import hashlib
 import numpy as np
 
 from hyperspace_jax import metrics
+from hyperspace_jax.data import loading
 from hyperspace_jax.data.dataset import content_of
 from hyperspace_jax.data.images import Images
 from hyperspace_jax.errors import UserError
-from hyperspace_jax.jobs import inputs
 from hyperspace_jax.runs.run import Run
 
 
-def compare_runs(first: Run, second: Run, data: inputs.Data | None) -> str:
+def compare_runs(first: Run, second: Run, data: loading.Data | None) -> str:
     """Returns the report of McNemar's test. Without `data`, it is on the runs' test examples."""
     (*test, ours), (*other_test, theirs) = _outcomes(first, data), _outcomes(second, data)
     if data is None and test != other_test:  # A given table may be read in two column orders.
@@ -31,15 +31,12 @@ def compare_runs(first: Run, second: Run, data: inputs.Data | None) -> str:
     )
 
 
-def _outcomes(run: Run, data: inputs.Data | None) -> tuple[bytes, list[str], np.ndarray]:
+def _outcomes(run: Run, data: loading.Data | None) -> tuple[bytes, list[str], np.ndarray]:
     """A hash of the test inputs, their classes' names, and whether the run gets each right."""
-    if not (supervision := run._supervision).predicts_classes:
+    if not (supervision := run._manifest.supervision).predicts_classes:
         fault = "finds clusters" if supervision.finds_clusters else "predicts no classes"
         raise UserError(f"{run.workdir} {fault}. McNemar's test needs two classifiers.")
-    if data is None:
-        dataset = run._dataset(None)
-    else:
-        dataset = inputs.load_test_split(run._manifest, data, supervision)
+    dataset = run._dataset(None) if data is None else run._test_split(data)
     if (test := dataset.test) is None or dataset.has_unseen_classes(test):
         raise UserError(
             f"{run.workdir} has no test examples of its classes. Pass --data with some."

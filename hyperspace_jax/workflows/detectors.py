@@ -12,31 +12,30 @@ from typing import Any
 import numpy as np
 
 from hyperspace_jax import plots
-from hyperspace_jax.data import arrays, class_splits, sources
+from hyperspace_jax.data import arrays, class_splits, loading, sources
 from hyperspace_jax.data.dataset import Dataset, filled
 from hyperspace_jax.errors import UserError, listing, require
 from hyperspace_jax.evaluation import summary
-from hyperspace_jax.evaluation.detection import Detection, check_near
+from hyperspace_jax.evaluation.detection import Detection, check_near, with_near_and_far
 from hyperspace_jax.evaluation.detectors import Plan, plan
 from hyperspace_jax.evaluation.evaluator import EvalContext
 from hyperspace_jax.io import files, outputs
-from hyperspace_jax.jobs import inputs
 from hyperspace_jax.labels import as_labels
 from hyperspace_jax.ood.detector import check_keep
 from hyperspace_jax.ood.fitting import checked_head, encoded
 from hyperspace_jax.ood.odin import Odin
 from hyperspace_jax.ood.registry import choose
-from hyperspace_jax.options.table import Config
 from hyperspace_jax.plots import canvas
 from hyperspace_jax.runs.run import Run
 from hyperspace_jax.tables.column_spec import ColumnSpec
+from hyperspace_jax.workflows.opening import load_run
 
 _STUDIED_KS = (2, 5, 10, 20, 50, 100, 200)
 _STUDIED_DEVIATIONS = (0.0, 1.0, 2.0, 3.0)
 
 
 def compare_detectors(
-    data: inputs.Data | Run,
+    data: loading.Data | Run,
     out: files.PathLike,
     *,
     detectors: Sequence[str] = ("all",),
@@ -45,7 +44,7 @@ def compare_detectors(
     hold_out_classes: int = 0,
     study_hac: bool = False,
     seed: int = 0,
-    run_data: inputs.Data | None = None,
+    run_data: loading.Data | None = None,
     label_column: str | None = None,
     id_column: str | None = None,
     ignore_columns: Sequence[str] = (),
@@ -116,12 +115,12 @@ def compare_detectors(
     asked |= {"data": dataset.fingerprint(), "head": hashlib.sha256(of_head).hexdigest()}
     context.out = folder = outputs.claimed(out, "comparison", asked)
 
-    detection = Detection(chosen, head=head, near=near)
+    detection = Detection(chosen, head=head)
     results = detection.metrics(context)
     canvas.save_all(detection.plots(context, results), folder.plots_path)
     if trial:
         results |= Detection(trial_plan).metrics(EvalContext(trial))
-    results = detection.summarized(results)
+    results = with_near_and_far(results, near)
     if study_hac and studied:
         figure = plots.hac_sensitivity(_study(studied), title=listing(studied.ood_sets))
         canvas.save_all([("hac_sensitivity", figure)], folder.plots_path)
@@ -130,7 +129,7 @@ def compare_detectors(
 
 
 def _context(
-    data: inputs.Data | Run, run_data: inputs.Data | None, seed: int, column_spec: ColumnSpec
+    data: loading.Data | Run, run_data: loading.Data | None, seed: int, column_spec: ColumnSpec
 ) -> tuple[EvalContext, Any, bool]:
     """The data, its head if it has one, and whether it is that of a run that predicts classes."""
     if sources.is_named(data) and files.any_path(data).is_dir():
@@ -139,7 +138,7 @@ def _context(
                 f"{data} is not a run folder: it has no run.json. If it holds images, make "
                 "embeddings of them first, with `hyperspace embed`."
             )
-        data = Run(data)
+        data = load_run(data)
     elif sources.is_named(data) and sources.is_tfds(str(data)):
         raise UserError(f"There is no file or run folder {data}. Check the path.")
     if isinstance(data, Run):
@@ -147,10 +146,10 @@ def _context(
         if not data.results:
             raise UserError(f"{data.workdir} has not finished. Train it to the end first.")
         context = data._context(data._dataset(run_data))
-        context.fingerprint = data._manifest.fingerprint()
-        return context, data._predictor.head(), data._supervision.predicts_classes
+        context.fingerprint = data._manifest.identity
+        return context, data._predictor.head(), data._manifest.supervision.predicts_classes
     require(run_data is None, "run_data (--data)", run_data, "left out unless a run is given")
-    given, source = inputs.read_arrays(Config(), data, needs_labels=False, column_spec=column_spec)
+    given, source = loading.read_arrays(data, column_spec, needs_labels=False)
     dataset = arrays.build_dataset(
         given, source, validation_fraction=0.1, split_seed=seed, needs_labels=False
     )

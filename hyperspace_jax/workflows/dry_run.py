@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import jax
 from ml_collections import ConfigDict
 
+from hyperspace_jax.build import abstract
 from hyperspace_jax.distributed import meshes
 from hyperspace_jax.distributed.memory import bytes_per_device
-from hyperspace_jax.jobs import abstract
-from hyperspace_jax.options import checking
+from hyperspace_jax.options import checking, effects
 from hyperspace_jax.workflows import topologies
 
 _COLLECTIVE = re.compile(
@@ -54,8 +54,8 @@ def dry_run(
     classes: int | None = None,
     input_shape: tuple[int, ...] | None = None,
 ) -> Estimate:
-    checked = checking.checked(config)
-    checked.refuse_unless_default(["num_devices"], "the topology gives the devices.")
+    idle = ["num_devices"], "the topology gives the devices."
+    checked = effects.settled(checking.check(config), [idle])
     devices, limit, compiler_options = topologies.named(topology)
     mesh = meshes.mesh_of(devices, checked.head.shards)
     traced = abstract.traced(checked, mesh, classes=classes, input_shape=input_shape)

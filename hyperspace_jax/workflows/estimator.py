@@ -14,20 +14,17 @@ from numpy.typing import ArrayLike
 from sklearn import base, utils
 from sklearn.utils import validation
 
-from hyperspace_jax import clustering
+from hyperspace_jax import build, clustering
 from hyperspace_jax.data import given_pairs
 from hyperspace_jax.distributed import meshes
 from hyperspace_jax.errors import UserError
-from hyperspace_jax.evaluation.evaluator import evaluate
 from hyperspace_jax.io import files
-from hyperspace_jax.jobs import evaluators, loading
-from hyperspace_jax.jobs import learner as learners
-from hyperspace_jax.jobs.job import prepare
+from hyperspace_jax.models.inference import Inference
 from hyperspace_jax.options import checking
 from hyperspace_jax.options.recipes import get_config
-from hyperspace_jax.options.table import Config
-from hyperspace_jax.training import loop
-from hyperspace_jax.training.callbacks import ProgressBar
+from hyperspace_jax.options.table import Options
+from hyperspace_jax.registry import values
+from hyperspace_jax.runs.fitting import fit
 from hyperspace_jax.training.state import arrays_of, with_state
 
 _RECIPE = "sphere_pair:vectors"
@@ -141,21 +138,22 @@ class SpherePairClustering(
         """
         data = {"x_train": validation.validate_data(self, x, dtype=np.float32)}
         pairs = given_pairs.from_links(must_link, cannot_link)
-        manifest, dataset = loading.load(self._config(), data, pairs=pairs)
+        options, dataset = build.dataset(self._options(), data, pairs=pairs)
         assert dataset.pairs is not None
-        job = prepare(manifest, dataset)
-        state = loop.run_stages(job.start, job.stages, [ProgressBar()] if self.verbose else [])
-        context = job.context(state)
+        parts, optimizer = (
+            (build.model(options), build.loss(options), dataset),
+            build.optimizer(options),
+        )
+        run = fit(*parts, optimizer=optimizer, **build.keywords(options, dataset))
 
-        self.results_ = evaluate(context, evaluators.after_training(manifest, dataset))
-        self.labels_ = context.predictor.predict(context.train.inputs)
-        self.cluster_centers_ = context.predictor.partition.centers
+        self.results_, self.labels_ = dict(run.results), run.predict(data["x_train"])
+        self.cluster_centers_ = run._predictor.partition.centers
         self.n_clusters_, self._n_features_out = self.cluster_centers_.shape
-        self.count_curve_ = context.predictor.partition.curve
+        self.count_curve_ = run._predictor.partition.curve
         self.contradictions_ = list(dataset.pairs.contradictions)
         # Plain arrays can be copied and pickled, and are tied to no device.
-        encoder = job.setup.learner_at(state).encoder
-        self._manifest, self._arrays = manifest, jax.device_get(arrays_of(encoder))
+        self._built_from = run._manifest.model, run._manifest.task, run._manifest.block_size
+        self._arrays = jax.device_get(arrays_of(run._network.encoder))
         return self
 
     def transform(self, x: ArrayLike) -> np.ndarray:
@@ -170,14 +168,14 @@ class SpherePairClustering(
     def _embed(self, x: ArrayLike) -> np.ndarray:
         validation.check_is_fitted(self, "labels_")
         inputs = validation.validate_data(self, x, dtype=np.float32, reset=False)
-        structure = nnx.graphdef(
-            learners.build_encoder(self._manifest, self._manifest.config.model.chosen().part)
-        )
-        inference = self._manifest.inference(meshes.make_mesh())
+        spec, task, block_size = self._built_from
+        structure = nnx.graphdef(spec.build(task, jax.random.key(0)))
+        check_code = (lambda module: None) if spec.network.is_users else None
+        inference = Inference(meshes.make_mesh(), block_size, check_code=check_code)
         return inference.embed(with_state(structure, *self._arrays), inputs)
 
-    def _config(self) -> Config:
-        overrides = checking.flatten(self.options or {})
+    def _options(self) -> Options:
+        overrides = values.flatten(self.options or {})
         for parameter, option in (_OPTION_OF | {"random_state": "seed"}).items():
             if option in overrides:
                 raise UserError(f"options sets {option}. Use the parameter {parameter} for that.")
@@ -189,6 +187,6 @@ class SpherePairClustering(
         seed = self.random_state
         if not isinstance(seed, numbers.Integral):
             seed = utils.check_random_state(seed).randint(2**31)
-        return checking.checked(
+        return checking.check(
             clustering_config(_RECIPE, self.n_clusters, overrides | {"seed": seed})
         )

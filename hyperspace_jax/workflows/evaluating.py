@@ -11,18 +11,17 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from hyperspace_jax.data import arrays, opening, sources
+from hyperspace_jax.data import arrays, loading, opening, sources
 from hyperspace_jax.data.dataset import Dataset, filled, hold_out
 from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.evaluation import detectors, evaluator, summary
 from hyperspace_jax.evaluation.classification import Classification
 from hyperspace_jax.evaluation.detection import Detection
 from hyperspace_jax.evaluation.evaluator import DISTANCES, EvalContext, Evaluator
+from hyperspace_jax.evaluation.functions import Function
 from hyperspace_jax.evaluation.hierarchy import Hierarchy
 from hyperspace_jax.evaluation.registry import EVALUATORS, build
 from hyperspace_jax.io import files, outputs
-from hyperspace_jax.jobs import inputs
-from hyperspace_jax.options.table import Config, Ood
 from hyperspace_jax.registry import values
 from hyperspace_jax.registry.limits import Positive
 from hyperspace_jax.tables.column_spec import ColumnSpec
@@ -30,15 +29,16 @@ from hyperspace_jax.trees.ball import Ball
 from hyperspace_jax.workflows import reports
 
 _TEST_FRACTION = 0.2
+_KEEP = 0.95
 _OF_LABELS = ("probes", "retrieval", "kmeans")
 _DETECTORS = ("hac", "knn", "mahalanobis", "ssd")
 
 
 def evaluate(
-    data: inputs.Data,
+    data: loading.Data,
     labels: ArrayLike | None = None,
     *,
-    tree: inputs.Tree | None = None,
+    tree: loading.Tree | None = None,
     metric: str = "cosine",
     curvature: float | None = None,
     extra: Sequence[str] = (),
@@ -88,35 +88,33 @@ def evaluate(
     context = EvalContext(dataset, metric=metric, curvature=curvature, reports_validation=False)
     context.whole = whole.test or whole.val or whole.train
     loaded, chosen = (
-        inputs.load_tree(Config(), dataset.classes, tree),
+        loading.load_tree(tree, dataset.classes),
         list[Evaluator]([Classification()]),
     )
     if len(dataset.classes) > 1:
         chosen += [EVALUATORS.built_in[name]() for name in _OF_LABELS]
         chosen += [Hierarchy(loaded, Ball())] if loaded else []
     further = values.coerce("extra", extra, tuple[str, ...])
-    chosen += [build(spec) for spec in further if spec not in _OF_LABELS]
+    chosen += [build(EVALUATORS.choose(spec), spec) for spec in further if spec not in _OF_LABELS]
+    for function in (each for each in chosen if isinstance(each, Function)):
+        function.require(reason="bare embeddings come with no classifier")
     if out is not None:
         of_tree = loaded and hashlib.sha256(repr(dataclasses.astuple(loaded)).encode()).hexdigest()
         asked: dict[str, Any] = {"data": whole.fingerprint(), "tree": of_tree, "metric": metric}
         asked |= {"curvature": curvature} if curvature else {}
         context.out = outputs.claimed(out, "evaluation", asked)
-    results = evaluator.evaluate(
-        context,
-        [*chosen, _quick_detectors(dataset)],
-        earlier=context.out.results() if context.out else None,
-    )
+    results = evaluator.evaluate(context, [*chosen, _quick_detectors(dataset)])
     if out is not None:
         reports.report(out)
     return summary.Results(results)
 
 
 def _read(
-    data: inputs.Data, labels: ArrayLike | None, column_spec: ColumnSpec, needs_labels: bool
+    data: loading.Data, labels: ArrayLike | None, column_spec: ColumnSpec, needs_labels: bool
 ) -> Dataset:
     if sources.is_named(data) and sources.is_tfds(str(data)):
         raise UserError(f"There is no file or run folder {data}. Check the path.")
-    given, source = inputs.read_arrays(Config(), data, needs_labels=False, column_spec=column_spec)
+    given, source = loading.read_arrays(data, column_spec, needs_labels=False)
     if labels is not None:
         if "y_train" in given:
             raise UserError(f"{source} has labels of its own. Leave labels out.")
@@ -164,5 +162,5 @@ def _quick_detectors(dataset: Dataset) -> Detection:
     specs: dict[str, str] = {}
     for name in _DETECTORS if dataset.ood_sets else ():
         with contextlib.suppress(UserError), warnings.catch_warnings(action="ignore"):
-            specs |= detectors.plan([name], dataset, *dataset.input_shape, keep=Ood.keep).specs
-    return Detection(detectors.Plan(specs, needs_head=False, keep=Ood.keep), saves=False)
+            specs |= detectors.plan([name], dataset, *dataset.input_shape, keep=_KEEP).specs
+    return Detection(detectors.Plan(specs, needs_head=False, keep=_KEEP), saves=False)

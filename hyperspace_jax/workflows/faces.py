@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any, cast
 
+from hyperspace_jax.build import faces as benchmarks
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.evaluation.evaluator import EvalContext
 from hyperspace_jax.io import files
-from hyperspace_jax.jobs import face_inputs
-from hyperspace_jax.options import checking
+from hyperspace_jax.options import checking, effects
 from hyperspace_jax.plots import canvas
 from hyperspace_jax.runs.run import Run
 from hyperspace_jax.workflows.backbone import Backbone
@@ -22,8 +22,8 @@ def evaluate_faces(
         raise UserError(f"{folder} is not empty. Choose a new folder.")
     context = EvalContext(cast(Any, None), model._network)  # The benchmarks bring their own data.
     trained_on = model.class_names if isinstance(model, Run) else ()
-    config = checking.checked({"faces": chosen})
-    faces = face_inputs.evaluator(config, model._network.reader, trained_on)
+    options = effects.for_faces(checking.check({"faces": chosen}))
+    faces = benchmarks.evaluator(options, model._network.reader, trained_on)
     assert faces is not None
     results = faces.metrics(context)
     if folder:

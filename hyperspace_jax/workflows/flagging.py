@@ -19,6 +19,7 @@ from hyperspace_jax.runs.folder import RunFolder
 from hyperspace_jax.runs.run import Run
 from hyperspace_jax.tables.column_spec import ColumnSpec
 from hyperspace_jax.workflows.applying import new_file, read_rows, write_rows
+from hyperspace_jax.workflows.opening import load_run
 
 
 def flag_rows(
@@ -99,6 +100,6 @@ def _network(
             f"{path} was fitted on a run's embeddings. Pass --run with that run's folder to embed "
             f"the examples{other}."
         )
-    if origin_of(detector).network not in (None, folder.manifest().fingerprint()):
+    if origin_of(detector).network not in (None, folder.manifest().identity):
         raise UserError(f"{path} was fitted on another run than {folder.path}. Pass its --run.")
-    return Run(folder.path, loss=loss, model=model)
+    return load_run(folder.path, loss=loss, model=model)

@@ -17,12 +17,12 @@ from typing import Any
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.evaluation import summary
 from hyperspace_jax.io import files, formatting, outputs
-from hyperspace_jax.options.manifest import Manifest
-from hyperspace_jax.options.table import DEFAULTS, Settings
+from hyperspace_jax.options.table import DEFAULTS, Flat
 from hyperspace_jax.plots import curves
 from hyperspace_jax.plots.explorer import page, points
 from hyperspace_jax.registry import values
 from hyperspace_jax.runs.folder import RunFolder, runs_below
+from hyperspace_jax.runs.manifest import Manifest
 from hyperspace_jax.runs.run import Run
 from hyperspace_jax.sweeps import sweep_tables
 from hyperspace_jax.sweeps.sweep_runs import FAILURE
@@ -87,6 +87,8 @@ def report(
         'report.html'
     """
     given = [runs] if isinstance(runs, Run | str | os.PathLike) else list(runs)
+    if any(isinstance(run, Run) and run.workdir is None for run in given):
+        raise UserError("A report is made from a run's folder. Give fit a workdir.")
     roots = [files.any_path(run.workdir if isinstance(run, Run) else run) for run in given]
     if not roots:
         raise UserError("No run is given. Name one or more run folders.")
@@ -148,7 +150,7 @@ def _of_one(entry: _Entry) -> Iterator[str]:
     yield from _images(entry.folder.plots_path)
     yield from _explorer(entry.folder.plots_path / points.FILE)
     if manifest := entry.manifest:
-        yield from _options(manifest.config.flat())
+        yield from _options(_settings(manifest))
         if 0 < len(names := manifest.classes.names) <= _MAX_NAMED_CLASSES:
             items = "".join(_tag("li", name) for name in names)
             yield f"<details><summary>{len(names)} classes</summary><ul>{items}</ul></details>"
@@ -179,7 +181,7 @@ def _of_several(entries: Sequence[_Entry]) -> Iterator[str]:
     yield f"<details><summary>All metrics</summary>{_side_by_side(metrics, names, 'metric')}"
     yield "</details>"
     if manifests:
-        settings = {name: _shown(manifest.config.flat()) for name, manifest in manifests.items()}
+        settings = {name: _shown(_settings(manifest)) for name, manifest in manifests.items()}
         counts = collections.Counter(item for own in settings.values() for item in own.items())
         shared = dict(item for item, count in counts.items() if count == len(settings))
         differing = list(dict.fromkeys(name for name, _ in counts if name not in shared))
@@ -211,12 +213,17 @@ def _side_by_side(cells: Mapping[str, Mapping[str, str]], names: Sequence[str], 
     return formatting.as_html(rows)
 
 
-def _options(settings: Settings) -> Iterator[str]:
+def _settings(manifest: Manifest) -> Flat:
+    """A config that is older than an option has it at its default."""
+    return (DEFAULTS if manifest.is_config else {}) | manifest.settings
+
+
+def _options(settings: Flat) -> Iterator[str]:
     changed = {n: v for n, v in settings.items() if n not in DEFAULTS or v != DEFAULTS[n]}
     yield _tag("h2", "Options")
     yield _option_table(_shown(changed))
     yield _folded(
-        "At their defaults", _shown({n: settings[n] for n in DEFAULTS if n not in changed})
+        "At their defaults", _shown({n: settings[n] for n in settings if n not in changed})
     )
 
 

@@ -7,33 +7,30 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from hyperspace_jax.data.dataset import Dataset
+from hyperspace_jax import build
+from hyperspace_jax.data import loading, pair_loading
 from hyperspace_jax.distributed import launch
 from hyperspace_jax.io import files
-from hyperspace_jax.jobs import inputs, loading, pair_inputs
-from hyperspace_jax.jobs.job import prepare
 from hyperspace_jax.options import checking
-from hyperspace_jax.options.manifest import Manifest
-from hyperspace_jax.runs import changed_defaults
-from hyperspace_jax.runs.finishing import Finisher
-from hyperspace_jax.runs.folder import RunFolder
+from hyperspace_jax.runs.fitting import fit
+from hyperspace_jax.runs.folder import RunFolder, preflight
 from hyperspace_jax.runs.run import Run
-from hyperspace_jax.runs.saving import fit
-from hyperspace_jax.runs.starting import preflight
-from hyperspace_jax.runs.weights import origin_of
-from hyperspace_jax.training.callbacks import Callback, UsersCallbacks
+from hyperspace_jax.training.callbacks import checked_functions
+from hyperspace_jax.workflows.opening import load_run
 
 
 def train(
     config: ConfigDict | Mapping[str, Any],
     workdir: files.PathLike,
     *,
-    data: inputs.Data | None = None,
-    tree: inputs.Tree | None = None,
-    pairs: pair_inputs.Given = None,
+    data: loading.Data | None = None,
+    tree: loading.Tree | None = None,
+    pairs: pair_loading.Given = None,
     callbacks: Sequence[Callable[[dict[str, float]], object]] = (),
 ) -> Run:
-    """Trains, evaluates and plots a run, or resumes it. A finished one only gets what it lacks.
+    """Builds the objects that a config describes, and trains them with `fit`.
+
+    An unfinished run is resumed. A finished one is evaluated again if that is asked otherwise.
 
     Args:
         config: As from `get_config`. It is not changed.
@@ -62,22 +59,12 @@ def train(
         (5, 2)
     """
     launch.start()
-    folder, users = RunFolder(workdir), UsersCallbacks(callbacks)
-    checked = changed_defaults.as_started(checking.resolve(config), folder)
-    preflight(checked, folder)
-    origin, stored = origin_of(checked, folder), folder.stored()
-    manifest, dataset = loading.load(checked, data, tree, pairs, origin=origin, stored=stored)
-    folder.check_available(manifest)
-    return train_on(manifest, dataset, folder, users)
+    options, folder = checking.check(config), RunFolder(workdir)
+    callbacks = checked_functions(callbacks)
+    preflight(folder, options.num_devices, options.head.shards)
 
-
-def train_on(manifest: Manifest, dataset: Dataset, folder: RunFolder, users: Callback) -> Run:
-    """For data that is loaded, and a folder that has been found available."""
-    if not folder.has_all_of(manifest):
-        finisher = Finisher(manifest, dataset, folder)
-        job = prepare(manifest, dataset, origin_of(manifest.config, folder))
-        with folder.claimed(manifest):
-            folder.list_contradictions(dataset.pairs)
-            state = fit(job, folder, users)
-            finisher.evaluate(job, state)
-    return Run(folder.path)
+    options, dataset = build.dataset(options, data, tree, pairs, folder=folder)
+    model, loss, optimizer = build.model(options), build.loss(options), build.optimizer(options)
+    keywords = build.keywords(options, dataset)
+    fit(model, loss, dataset, optimizer=optimizer, callbacks=callbacks, workdir=workdir, **keywords)
+    return load_run(workdir)

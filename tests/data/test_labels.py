@@ -177,14 +177,11 @@ def test_a_released_run_keeps_its_reading_of_a_table(tmp_path, monkeypatch):
     config = tiny_config({"checkpoint.every_steps": 10, "checkpoint.keep": 99})
     with monkeypatch.context() as released, warnings.catch_warnings(action="ignore"):
         released.setattr(
-            "hyperspace_jax.jobs.inputs.column_spec_in",
-            lambda *_, **__: ColumnSpec(as_released=True),
+            "hyperspace_jax.build.inputs.ColumnSpec", lambda *_, **__: ColumnSpec(as_released=True)
         )
         whole = hx.train(config, tmp_path / "whole", data=path)
     content = json.loads((whole.workdir / "run.json").read_text())
     assert len(content["feature_names"]) == 3 and content["labels"][0] == f"{0:.18e}"
-    del content["reads_as_released"], content["feature_means"]
-    (whole.workdir / "run.json").write_text(json.dumps(content))
     with pytest.warns(UserWarning, match="never repeat"):
         run = hx.train(config, rewound(whole.workdir, tmp_path / "stopped", 10), data=path)
         assert run.results == whole.results and run.evaluate(path)["accuracy"] > 0.9

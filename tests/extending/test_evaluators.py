@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pytest
 from scipy.spatial.distance import pdist
-from sklearn import preprocessing
+from sklearn import metrics, preprocessing
 
 import hyperspace_jax as hx
 from hyperspace_jax.cli.main import main
@@ -40,6 +40,26 @@ def test_an_evaluator_gets_the_given_labels_and_never_replaces_a_metric(tmp_path
     run = hx.train(config({"evaluation.extra": ["mine"]}), tmp_path, data=DATA)
     assert run.results["accuracy"] == run.results["val/accuracy"] == 1
     assert run.results["mine/accuracy"] == run.results["val/mine/accuracy"] == pytest.approx(1 / 3)
+
+
+def test_an_evaluator_asks_for_its_arrays_by_name(tmp_path):
+    def mine(probabilities, predictions, labels):
+        f1 = metrics.f1_score(labels, predictions, average="macro")
+        return {"f1": f1, "log_loss": metrics.log_loss(labels, probabilities)}
+
+    hx.register_evaluator("mine", mine)
+    data = DATA | {"y_test": np.r_[DATA["y_test"][:30], ["a"] * 9]}
+    run = hx.train(config({"evaluation.extra": ["mine"], "epochs": 1}), tmp_path / "run", data=data)
+    x = data["x_test"]
+    expected = mine(run.predict_proba(x), run.predict(x), data["y_test"])
+    assert expected == pytest.approx({name: run.results[name] for name in expected})
+    assert run.results["macro_f1"] == pytest.approx(expected["f1"]) and expected["f1"] < 0.9
+
+    with pytest.raises(hx.UserError, match='"mine" asks for p'):
+        chosen = config({"evaluation.extra": ["mine"], "loss.name": "triplet"})
+        hx.train(chosen, tmp_path / "other", data=DATA)
+    with pytest.raises(hx.UserError, match='"mine" asks for p'):
+        hx.evaluate(DATA, extra=["mine"])
 
 
 def test_the_command_takes_one_and_opening_a_run_imports_none(tmp_path, capsys):
@@ -80,22 +100,19 @@ def test_a_finished_run_gains_metrics_detectors_sets_and_plots_with_no_training(
 
     first = {"ood.detectors": ["knn(k=3)"], "evaluation.probes": True}
     before, files = train(first).results, trained_files(tmp_path / "run")
-    knn = tmp_path / "run/detectors/knn(k=3).npz"
-    saved = knn.stat().st_mtime_ns
-    more = {"ood.detectors": ["energy"], "ood.sets": [tmp_path / "near.npy"], "logging.plots": True}
-    run = train(more | {"evaluation.retrieval": True})
-    assert trained_files(run.workdir) == files and knn.stat().st_mtime_ns == saved
+    more = first | {"ood.detectors": ["knn(k=3)", "energy"], "evaluation.retrieval": True}
+    more |= {"ood.sets": [tmp_path / "near.npy"], "logging.plots": True}
+    run = train(more)
+    assert trained_files(run.workdir) == files
     assert run.results.items() >= before.items() and (run.workdir / "plots/roc_near.png").exists()
-
-    at_once = first | more | {"ood.detectors": ["knn(k=3)", "energy"], "evaluation.retrieval": True}
-    assert run.results == train(at_once | {"logging.plots": False}, "at_once").results
+    assert run.results == train(more | {"logging.plots": False}, "at_once").results
     assert run.evaluate() == pytest.approx(run.results)
     for name in run.detectors:
         command = ["flag", run.workdir / f"detectors/{name}.npz", tmp_path / "near.npy", "--out"]
         assert main([*map(str, command), str(tmp_path / f"{name}.csv")]) == 0
 
     whole = snapshot(run.workdir)
-    train({}), train(more)
+    train(more)
     assert snapshot(run.workdir) == whole
     assert train(more | {"ood.keep": 0.8}).detectors["energy"].keep == 0.8
 

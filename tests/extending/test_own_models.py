@@ -1,7 +1,3 @@
-import importlib
-import sys
-from unittest import mock
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -148,7 +144,7 @@ def test_opening_its_run_imports_nothing_and_asks_for_the_model(tmp_path, capsys
         run.embed(X)
     assert not MODELS.users
     np.testing.assert_array_equal(hx.load_run(tmp_path / "run", model=Net).embed(X), expected)
-    with pytest.warns(UserWarning, match="model's code is not that of"):
+    with pytest.raises(hx.UserError, match="This model does not fit"):
         hx.load_run(tmp_path / "run", model=Bag)
 
     command = ["embed", str(tmp_path / "run"), str(tmp_path / "x.npy"), f"--out={tmp_path}/e.npz"]
@@ -261,19 +257,3 @@ def test_shared_weights_stay_shared_when_frozen_and_in_the_encoder(tmp_path, fro
     assert before.a.kernel is before.b.kernel and after.a.kernel is after.b.kernel
     np.testing.assert_array_equal(after.a.kernel[...], before.a.kernel[...])
     np.testing.assert_array_equal(after.norm.mean[...], before.norm.mean[...])
-
-
-def test_a_fingerprint_follows_helpers_in_other_files_and_no_unused_global(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr("sys.dont_write_bytecode", True)
-    (tmp_path / "my_net.py").write_text(
-        "import my_layers\ndef net(task, rngs): return my_layers.act(task.table)"
-    )
-
-    def fingerprint(body, **more_globals):
-        (tmp_path / "my_layers.py").write_text(f"def act(x): return {body}")
-        with mock.patch.dict(sys.modules):
-            vars(module := importlib.import_module("my_net")).update(more_globals)
-            return MODELS.fingerprint_of(module.net)
-
-    assert fingerprint("x") == fingerprint("x", table=np.ones(3)) != fingerprint("2 * x")

@@ -16,6 +16,7 @@ from hyperspace_jax.distributed import hosts
 from hyperspace_jax.io import files
 from hyperspace_jax.runs import checkpoints, folder
 from hyperspace_jax.runs.folder import RunFolder
+from hyperspace_jax.runs.request import Request
 from tests.formats import class_folders, face_records
 from tests.helpers import (
     assert_same_bits,
@@ -174,16 +175,17 @@ def test_a_host_on_nfs_sees_the_folder_that_the_writer_has_just_made(
     finished_run, tmp_path, monkeypatch
 ):
     theirs, manifest = RunFolder(tmp_path / "runs/new"), finished_run._manifest
+    request = Request(manifest, {})
     monkeypatch.setattr(folder, "_CACHE_SECONDS", 0.1)
     monkeypatch.setattr(hosts, "is_writer", lambda: False)
     with pytest.raises(hx.UserError, match="does not see the first host's files"):
-        theirs.claimed(manifest).__enter__()
+        theirs.claimed(request).__enter__()
 
     shutil.copytree(finished_run.workdir, tmp_path / "made/new")
     AbsenceCache(monkeypatch)
     monkeypatch.setattr(hosts, "wait", lambda name: (tmp_path / "made").rename(tmp_path / "runs"))
-    theirs.check_available(manifest)
-    with theirs.claimed(manifest):
+    theirs.check_available(request)
+    with theirs.claimed(request):
         assert theirs.manifest() == manifest
 
 

@@ -8,7 +8,6 @@ from PIL import Image
 from safetensors.numpy import load_file, save_file
 
 import hyperspace_jax as hx
-from hyperspace_jax.data.images import ResizeCrop
 from hyperspace_jax.models import weight_files
 from tests.formats import class_folders, picture
 from tests.helpers import stored_arrays
@@ -170,8 +169,3 @@ def test_a_folder_with_no_preprocessor_gets_the_usual_one_and_a_warning(tmp_path
     (saved(tmp_path / "weights", {}, DINOV2, BIT) / "preprocessor_config.json").unlink()
     with pytest.warns(UserWarning, match="no preprocessor_config.json"):
         assert weight_files.find(str(tmp_path / "weights")).resize_crop.keep == 224 / 256
-
-
-def test_a_framings_repr_is_as_stored_runs_hashed_it():
-    stored = "ResizeCrop(height=8, width=8, channels=3, keep=1.0, resample='bilinear')"
-    assert repr(ResizeCrop(8, 8)) == stored

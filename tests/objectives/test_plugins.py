@@ -1,5 +1,4 @@
 import functools
-import json
 import sys
 
 import jax
@@ -10,7 +9,6 @@ from flax import nnx
 
 import hyperspace_jax as hx
 from hyperspace_jax.objectives import registry
-from hyperspace_jax.registry import source
 from tests.helpers import blobs, snapshot, tiny_config
 
 PLUGIN = """
@@ -69,8 +67,8 @@ def test_a_function_named_by_module_trains_and_is_never_imported_on_opening(
     with pytest.raises(hx.UserError, match=r"the code of the loss .* differs"):
         hx.train(tiny_config(overrides), workdir, data=data)
     assert snapshot(workdir) == before
-    with pytest.warns(UserWarning, match="code is not that of"):
-        hx.load_run(workdir, loss="my_losses:nearest")
+    with pytest.raises(hx.UserError, match="computes something else"):
+        hx.load_run(workdir, loss="my_losses:nearest").predict(data["x_test"])
 
 
 class TwoViews(hx.Objective):
@@ -164,17 +162,6 @@ def test_a_wrong_module_or_attribute_is_named(plugin_module, name, message):
         tiny_config({"loss.name": name})
 
 
-def test_the_fingerprint_follows_code_typed_at_a_prompt():
-    def fingerprint(text, **bound):
-        namespace = {"__name__": "typed"}
-        exec(text, namespace)
-        return source.fingerprint(functools.partial(namespace["nearest"], **bound))
-
-    assert fingerprint(PLUGIN) == fingerprint("UNUSED = 1\n" + PLUGIN)
-    assert fingerprint(PLUGIN) != fingerprint(PLUGIN.replace("** 2", "** 4"))
-    assert fingerprint(PLUGIN) != fingerprint(PLUGIN, temperature=1)
-
-
 def test_distarc_warns_when_embeddings_stay_short_of_their_spheres(tmp_path):
     config = tiny_config({"loss.scale": 30, "loss.distance_weight": 0, "model.output_scale": 0.1})
     with pytest.warns(UserWarning, match="have not reached their spheres"):
@@ -182,7 +169,7 @@ def test_distarc_warns_when_embeddings_stay_short_of_their_spheres(tmp_path):
     assert run.results["accuracy"] < 0.5 < run.results["accuracy_by_angle"]
 
 
-def test_one_of_our_losses_under_a_users_name_resumes_after_its_source_has_changed(tmp_path):
+def test_one_of_our_losses_under_a_users_name_is_known_by_what_it_computes(tmp_path):
     hx.register_loss("mine", functools.partial(hx.losses.cosface, scale=8.0))
     config = tiny_config({"loss": {"name": "mine"}, "epochs": 1})
     results = hx.train(config, tmp_path, data=blobs()).results
@@ -191,7 +178,4 @@ def test_one_of_our_losses_under_a_users_name_resumes_after_its_source_has_chang
         hx.train(config, tmp_path, data=blobs())
 
     hx.register_loss("mine", functools.partial(hx.losses.cosface, scale=8.0))
-    content = json.loads((tmp_path / "run.json").read_text())
-    del content["reads_as_released"]
-    (tmp_path / "run.json").write_text(json.dumps(content | {"loss_fingerprint": "of old source"}))
     assert hx.train(config, tmp_path, data=blobs()).results == results

@@ -1,20 +1,11 @@
-"""How release f1d262e wrote the folder of that name. The tests repeat these calls on a copy.
-
-Never run `write` again: the folder is only of use as that release left it.
-"""
-
-import contextlib
-import shutil
-from pathlib import Path
+"""The calls with which release f1d262e wrote the folder of that name. Tests repeat them."""
 
 import numpy as np
 import pandas as pd
 
 import hyperspace_jax as hx
-from hyperspace_jax.cli.main import main
 from tests import own_parts
-from tests.formats import class_folders
-from tests.helpers import PAIR_TINY, blobs, rewound, tiny_config
+from tests.helpers import PAIR_TINY, blobs, tiny_config
 
 DATA = blobs(("cat", "dog", "owl")) | {"x_ood_far": np.random.default_rng(0).normal(size=(20, 6))}
 TABLE = pd.DataFrame(DATA["x_train"], columns=list("abcdef")).assign(kind=DATA["y_train"])
@@ -69,47 +60,3 @@ def sweep(folder, seeds=(0, 1)):
 
 def compared(folder):
     return hx.compare_detectors(DATA, folder, detectors=["energy"], keep=0.9)
-
-
-def write(folder):
-    photos, x = class_folders(folder / "photos"), DATA["x_test"]
-    runs = {"own": own(folder / "own"), "pairs": pairs(folder / "pairs")}
-    detecting(folder / "detecting", ["knn(k=3)", "hac"])
-    runs["detecting"] = detecting(folder / "detecting", ["energy"])  # It was added to the others.
-    runs["tuned"] = tuned(folder / "tuned", folder / "detecting")
-    answers = {f"{name}/embed": run.embed(x) for name, run in runs.items()}
-    answers |= {f"{name}/predict": run.predict(x) for name, run in runs.items()}
-    for name, detector in runs["detecting"].detectors.items():
-        answers[f"detecting/{name}"] = detector.score(answers["detecting/embed"])
-    whole = images(folder / "whole", photos)
-    answers["unfinished/embed"] = whole.embed(sorted(photos.rglob("*.png")))
-    rewound(whole.workdir, folder / "unfinished", 6)
-    shutil.rmtree(whole.workdir)
-
-    answers["sweep/accuracy"] = [row["accuracy"] for row in sweep(folder / "sweep")]
-    with contextlib.suppress(KeyboardInterrupt), _interrupted_at_the_second_evaluation():
-        sweep(folder / "unfinished_sweep")
-    compared(folder / "compared")
-    hx.evaluate(DATA, out=folder / "evaluated")
-    np.savez(folder / "data.npz", **DATA)
-    main(["cluster", str(folder / "data.npz"), "--clusters=3", f"--out={folder / 'clustered'}"])
-    np.savez(folder / "answers.npz", **answers)
-
-
-def _interrupted_at_the_second_evaluation():
-    from unittest import mock
-
-    from hyperspace_jax.runs.finishing import Finisher
-
-    real, calls = Finisher.evaluate, iter([False, True])
-
-    def evaluate(*arguments):
-        if next(calls):
-            raise KeyboardInterrupt
-        real(*arguments)
-
-    return mock.patch.object(Finisher, "evaluate", evaluate)
-
-
-if __name__ == "__main__":
-    write(Path("/stored"))

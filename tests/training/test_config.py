@@ -66,8 +66,8 @@ def test_a_bad_override_is_named(overrides, message):
 def test_naming_another_loss_resets_its_options_before_other_overrides_apply():
     config = hx.get_config("virtual_softmax:digits", {"loss.margin": 0.1, "loss.name": "distarc"})
     assert (config.loss.margin, config.loss.scale) == (0.1, 1.0)
-    same = checking.override(checking.resolve(config), {"loss.name": "distarc"})
-    assert same["loss.margin"] == 0.1
+    same = checking.override(checking.check(config), {"loss.name": "distarc"})
+    assert same.flat["loss.margin"] == 0.1
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ def scored(results):
 
 
 def recorded(workdir):
-    return {name.rpartition("/")[2] for name in RunFolder(workdir).manifest().config.ood.sets}
+    return {name.rpartition("/")[2] for name in RunFolder(workdir).manifest().data.ood_sets}
 
 
 def test_every_download_is_announced_before_the_first(attempts):
@@ -87,7 +87,7 @@ def test_a_mistake_is_an_error_before_any_download(attempts, wrong, fault):
 def test_without_tensorflow_a_set_is_left_out_and_no_download_is_announced(monkeypatch, capsys):
     monkeypatch.setattr(tfds_preparing, "_is_installed", lambda module: False)
     with pytest.warns(UserWarning, match=r"(?s)without the OOD sets dtd\..*needs tensorflow"):
-        assert loaded(config("dtd"), None)[0].config.ood.sets == ()
+        assert loaded(config("dtd"), None)[1].spec.ood_sets == ()
     assert "download" not in capsys.readouterr().err
 
 
@@ -144,7 +144,7 @@ def test_a_folder_of_the_first_release_needs_all_its_sets(tmp_path):
     hx.sweep(asked, "sweep", seeds=[0])
     (path,) = tmp_path.glob("sweep/**/run.json")
     content = json.loads(path.read_text())
-    del content["splits_fingerprint"]
+    content["splits_fingerprint"] = None  # As it is after the migration.
     path.write_text(json.dumps(content))
     assert scored(hx.train(asked, path.parent).results) == {"LSUN", "iSUN"}
     shutil.rmtree(tmp_path / "data/LSUN")
@@ -184,8 +184,8 @@ def gather(values, real=multihost_utils.process_allgather):
     return real(values)
 
 multihost_utils.process_allgather = gather
-manifest, dataset = loaded(tiny_config({OPTIONS} | {{"ood.sets": "dtd,data/LSUN,data/iSUN"}}), None)
-print(sorted(dataset.ood_sets), os.path.exists("tfds/dtd"), manifest.fingerprint())
+request, dataset = loaded(tiny_config({OPTIONS} | {{"ood.sets": "dtd,data/LSUN,data/iSUN"}}), None)
+print(sorted(dataset.ood_sets), os.path.exists("tfds/dtd"), request.manifest.identity)
 """
     commands = [[sys.executable, "-c", code, host] for host in "01"]
     with started(*commands, env=TWO_DEVICES, cwd=ROOT) as both:

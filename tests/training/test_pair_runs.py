@@ -9,8 +9,8 @@ import pytest
 
 import hyperspace_jax as hx
 from hyperspace_jax.cli.main import main
+from hyperspace_jax.data import augmenting
 from hyperspace_jax.evaluation.evaluator import evaluate
-from hyperspace_jax.jobs import augmenting, evaluators, job
 from hyperspace_jax.objectives import registry
 from hyperspace_jax.training import loop
 from tests.helpers import (
@@ -81,7 +81,7 @@ def test_each_baseline_finds_the_blobs_from_sampled_pairs(loss):
     work = prepared(config(overrides), DATA)
     state = loop.run_stages(work.start, work.stages)
     context, learner = work.context(state), work.setup.learner_at(state)
-    assert evaluate(context, evaluators.of_splits(work.manifest))["cluster_accuracy"] == 1
+    assert evaluate(context, work.evaluators)["cluster_accuracy"] == 1
 
     # Examples of two blobs cost more as a linked pair, and equal ones as an unlinked one.
     first, second = context.network.embed(DATA["x_test"][[0, 0, 0, 1]]).reshape(2, 2, -1)
@@ -135,8 +135,8 @@ def test_one_device_and_eight_take_the_same_step():
 def test_an_epoch_is_a_pass_over_the_pairs_and_one_over_the_training_rows():
     data = {"x_train": np.arange(120.0)[:, None], "y_train": DATA["y_train"]}
     overrides = {"pairs.examples_per_pair": None, "pairs.count": 32}
-    manifest, dataset = loaded(config(overrides), data)
-    picks = job.prepare(manifest, dataset).stages[0].feed(0)(2)
+    work = prepared(config(overrides), data)
+    dataset, picks = work.plan.dataset, work.stages[0].feed(0)(2)
     seen = np.concatenate(np.asarray(picks.tables["inputs"])[picks.positions["inputs"][:2], 0])
     assert len(np.unique(seen[:, :2], axis=0)) == 32 and len(dataset.pairs.held_out) == 3
     assert set(seen[:, 2:].ravel()) == set(dataset.train.inputs.ravel()) >= set(seen.ravel())
@@ -218,10 +218,10 @@ def test_pairs_are_not_matched_to_doubtful_ids(tmp_path, header, last, message):
 def test_held_out_rows_keep_their_ids_and_test_rows_may_have_new_labels():
     data = DATA | {"id_train": 500 + np.arange(120), "y_test": DATA["y_test"] + 1}
     settings = config({"pairs.count": 99})
-    manifest, dataset = loaded(settings, data)
+    request, dataset = loaded(settings, data)
     assert (dataset.val.ids == 500 + dataset.val.rows).all() and len(dataset.classes) == 4
     renamed, _ = loaded(settings, data | {"id_train": np.arange(120)})
-    assert "ids" in renamed.differences(manifest)[0]
+    assert "ids" in renamed.differences(request.manifest)[0]
 
 
 def test_spacing_is_the_step_of_a_grid_whatever_its_repeats():

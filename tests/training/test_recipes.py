@@ -8,9 +8,9 @@ import pytest
 from tensorflow_datasets.core.utils import gcs_utils
 
 import hyperspace_jax as hx
+from hyperspace_jax.build import abstract
 from hyperspace_jax.data import tfds_source
 from hyperspace_jax.distributed import meshes
-from hyperspace_jax.jobs import abstract
 from hyperspace_jax.options import checking, recipes
 from hyperspace_jax.trees.reading import leaves
 from tests import formats
@@ -44,7 +44,7 @@ def slow_unless_new(names):
 
 @pytest.mark.parametrize("name", list(slow_unless_new(FULL)))
 def test_every_recipe_traces_at_its_full_size(name):
-    settings = checking.checked(hx.get_config(name))
+    settings = checking.check(hx.get_config(name))
     sizes = {"input_shape": (2000,)} if name.startswith("sphere_pair") else {}
     sizes |= {"input_shape": (112, 112, 3), "classes": 2100} if "d_lord" in name else {}
     state, metrics = abstract.traced(settings, meshes.make_mesh(), **sizes).out_info

@@ -142,11 +142,11 @@ def test_classes_are_parted_into_training_validation_and_test(has_test):
     data = {name: part for name, part in DATA.items() if has_test or "train" in name}
     data |= {"x_val": DATA["x_test"], "y_val": DATA["y_test"]}
     options = {"test_class_fraction": 0.25, "validation_by_class": True, "validation_fraction": 0.3}
-    manifest, dataset = loaded(config({"data": options, "loss.name": "arcface"}), data)
+    request, dataset = loaded(config({"data": options, "loss.name": "arcface"}), data)
     splits = dataset.train, dataset.val, dataset.test
     train, val, test = ({*dataset.all_classes.decode(split.labels)} for split in splits)
     assert test == {"g", "h"} and len(val) == 2 and train == {*"abcdef"} - val
-    assert {*manifest.classes.names} == train and manifest.validates_unseen
+    assert {*dataset.classes.names} == train and request.manifest.selection_metric == "val/map@r"
     label_of = {
         x.astype("f").tobytes(): y
         for s in ("train", "test")
@@ -257,9 +257,12 @@ def test_small_classes_are_repeated_and_that_is_said_once(recwarn):
         ({"loss.learn_curvature": True}, "learn_curvature has no effect"),
         ({"loss.metric": "poincare"}, "loss.base is 0.5, but must be below 0"),
         ({"loss.name": "circle", "loss.metric": "euclidean"}, "sphere for the circle loss"),
-        ({"loss.name": "ntxent", "loss.use_labels": False}, "per_class has no effect"),
+        (
+            {"loss": {"name": "ntxent", "use_labels": False}, "sampler.per_class": 2},
+            "per_class has no effect",
+        ),
         ({"loss": {"name": "ntxent", "use_labels": False}, "sampler.per_class": None}, "differ"),
-        ({"loss.name": "sphere_pair"}, "per_class has no effect"),
+        ({"loss.name": "sphere_pair", "sampler.per_class": 2}, "per_class has no effect"),
         ({"data.validation_by_class": True}, "takes 1 of the 8 training classes"),
         ({"evaluation.curvature": 2.0}, "curvature has no effect"),
         ({"data.test_class_fraction": 0.5, "ood.detectors": ("knn",)}, "data.ood_classes"),

@@ -193,7 +193,7 @@ def test_a_damaged_checkpoint_is_named(copied):
 
 
 def test_a_checkpoint_of_other_shapes_is_never_loaded_in_part(copied):
-    edit_manifest(copied, lambda content: content["config"]["model"].update(hidden=[8]))
+    edit_manifest(copied, lambda content: content["model"]["network"]["options"].update(hidden=[8]))
     with pytest.raises(hx.UserError, match="does not fit"):
         hx.load_run(copied).embed(blobs()["x_test"])
 

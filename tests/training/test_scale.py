@@ -9,9 +9,9 @@ import pytest
 from flax import nnx
 
 import hyperspace_jax as hx
+from hyperspace_jax.build import abstract
 from hyperspace_jax.distributed import meshes
 from hyperspace_jax.io import locks
-from hyperspace_jax.jobs import abstract
 from hyperspace_jax.objectives import heads
 from hyperspace_jax.objectives.radial import DistArc
 from hyperspace_jax.options import checking
@@ -60,7 +60,7 @@ def test_blocks_change_nothing_in_a_sharded_or_sampled_head(share):
 @pytest.mark.parametrize("share", [1.0, 0.1])
 def test_no_device_holds_a_value_per_row_and_class_or_all_the_weights(share, blocks):
     chosen = {"head.shards": 8, "head.sample_fraction": share, "model.embedding_dim": 32}
-    settings = checking.checked(tiny_config(chosen))
+    settings = checking.check(tiny_config(chosen))
     with blocks():
         traced = abstract.traced(settings, meshes.make_mesh(8, 8), classes=80_001, input_shape=(6,))
     shapes = re.findall(r"\[(\d[\d,]*)\]", traced.lower().compile().as_text())
@@ -112,7 +112,7 @@ def test_rematerializing_changes_nothing_but_the_program():
     data, recipe = blobs(shape=(8, 8, 1)), "distarc:images"
     found = [first_gradients({"model.rematerialize": on}, data, recipe) for on in (True, False)]
     jax.tree.map(assert_close, *found)
-    settings = checking.checked(tiny_config({"model.rematerialize": True}, recipe))
+    settings = checking.check(tiny_config({"model.rematerialize": True}, recipe))
     traced = abstract.traced(settings, meshes.make_mesh(1), classes=3, input_shape=(8, 8, 1))
     assert "optimization_barrier" in traced.lower().as_text()
 
@@ -128,7 +128,7 @@ def test_the_rate_follows_the_batch(name, factor):
 @pytest.mark.parametrize("recipe", ["distarc:ms1mv2", "hypstructure:cifar10", "sphere_pair:mnist"])
 def test_steps_lower_for_tpu_and_cuda_with_the_geometrys_precision(recipe):
     sharded = {"head.shards": 8, "head.sample_fraction": 0.1} if "distarc" in recipe else {}
-    settings = checking.checked(hx.get_config(recipe, sharded | {"compute_dtype": "float32"}))
+    settings = checking.check(hx.get_config(recipe, sharded | {"compute_dtype": "float32"}))
     traced = abstract.traced(settings, meshes.make_mesh(8, settings.head.shards))
     program = traced.lower(lowering_platforms=("tpu", "cuda")).as_text()
     products = [line for line in program.splitlines() if "dot_general %" in line]
@@ -139,7 +139,7 @@ def test_steps_lower_for_tpu_and_cuda_with_the_geometrys_precision(recipe):
 
 @pytest.mark.parametrize("loss", ["distarc", "arcface", "sphereface2", "sphereface", "supcon"])
 def test_a_bfloat16_run_has_its_large_products_in_bfloat16(loss):
-    settings = checking.checked(tiny_config({"loss.name": loss, "compute_dtype": "bfloat16"}))
+    settings = checking.check(tiny_config({"loss.name": loss, "compute_dtype": "bfloat16"}))
     traced = abstract.traced(settings, meshes.make_mesh(1), classes=997, input_shape=(6,))
     program = traced.lower(lowering_platforms=("tpu", "cuda")).as_text()
     products = [line for line in program.splitlines() if "dot_general %" in line]

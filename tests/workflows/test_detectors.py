@@ -73,7 +73,7 @@ def test_near_and_far_sets_get_means_of_their_own_that_change_no_other(tmp_path,
     assert main(command) == 2 and "its near differs" in capsys.readouterr().err
 
 
-def test_a_finished_run_gains_keeps_and_regroups_its_near_and_far_means(tmp_path):
+def test_a_finished_run_gains_and_regroups_its_near_and_far_means(tmp_path):
     data = blobs()
     np.savez("data.npz", **data, x_ood_a=data["x_test"] + 0.5, x_ood_b=-data["x_test"])
 
@@ -84,12 +84,12 @@ def test_a_finished_run_gains_keeps_and_regroups_its_near_and_far_means(tmp_path
     plain = train("energy").results
     assert not [name for name in plain if "near" in name or "far" in name]
     assert train("energy", "a").results.items() > plain.items()
-    run = train("msp")
+    run = train("energy,msp", "a")
     for name in ("energy", "msp"):
         assert run.results[f"ood/{name}/near_auroc"] == run.results[f"ood/{name}/a/auroc"]
         assert run.results[f"ood/{name}/far_flagged"] == run.results[f"ood/{name}/b/flagged"]
     assert run.evaluate() == pytest.approx(run.results, abs=1e-5)
-    results = train("msp", "a,b").results
+    results = train("energy", "a,b").results
     mean = (plain["ood/energy/a/auroc"] + plain["ood/energy/b/auroc"]) / 2
     assert results["ood/energy/near_auroc"] == mean and "ood/energy/far_auroc" not in results
     assert (
@@ -100,7 +100,7 @@ def test_a_finished_run_gains_keeps_and_regroups_its_near_and_far_means(tmp_path
 def test_a_near_set_that_is_not_at_hand_yet_stops_no_run():
     chosen = {"ood.detectors": "energy", "ood.sets": "data/LSUN", "ood.near": "LSUN"}
     with pytest.warns(UserWarning, match="without the OOD sets LSUN"):
-        assert loaded(tiny_config(chosen), blobs())[0].config.ood.near == ("LSUN",)
+        assert loaded(tiny_config(chosen), blobs())[0].manifest.evaluation.near == ("LSUN",)
 
 
 def test_a_files_head_follows_its_class_names_and_is_part_of_the_comparison():

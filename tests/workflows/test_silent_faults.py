@@ -58,7 +58,7 @@ def test_an_ood_table_is_matched_to_the_training_table(tmp_path):
 def test_columns_with_other_names_are_other_data():
     table = FRAME.assign(label=Y)
     first, second = (loaded(tiny_config(), t)[0] for t in (table, table.rename(columns={"a": "z"})))
-    assert first.differences(second) == ["the columns have other names"]
+    assert first.differences(second.manifest) == ["the columns have other names"]
 
 
 def test_a_folders_name_is_no_pattern(tmp_path):

@@ -53,7 +53,7 @@ def test_a_fault_anywhere_in_the_grid_stops_the_sweep_before_it_starts(tmp_path,
 
 def test_values_that_look_alike_get_folders_of_their_own_inside_the_sweep():
     names = ["../a.npz", "..-a.npz", "A.npz", "a.npz", "x" * 300 + ".npz"]
-    base = sweep_plan.Base(checking.resolve(tiny_config()))
+    base = sweep_plan.Base(checking.check(tiny_config()))
     points = sweep_plan.plan(base, sweep_plan.Study(grid={"data.name": names}))
     folders = [folder for point in points for folder in point.trials[0].runs([0])]
     assert len({folder.lower() for folder in folders}) == 5
@@ -73,7 +73,8 @@ def test_an_array_tunes_on_validation_rows_survives_a_failure_and_refits(tmp_pat
 
     with pytest.warns(UserWarning, match="failed, and the sweep goes on"):
         hx.sweep(config, tmp_path, job=(1, 2), **asked)
-    assert [path.name for path in tmp_path.iterdir()] == [next(tmp_path.glob("optimizer*")).name]
+    assert [*tmp_path.glob("*=*")] == [next(tmp_path.glob("optimizer*"))]
+    assert not (tmp_path / "sweep.json").exists()
     (row,) = hx.sweep(config, tmp_path, job=(0, 2), **asked)
     assert (row["chosen/loss.weight"], row["accuracy"], "val/accuracy" in row) == (1, 0, False)
     final = hx.load_run(tmp_path / "data.validation_fraction=0.0,loss.weight=1.0" / "seed=0")
@@ -85,9 +86,9 @@ def test_an_array_tunes_on_validation_rows_survives_a_failure_and_refits(tmp_pat
 
 
 def test_shared_options_reach_every_loss_and_no_file_of_the_users_is_replaced(tmp_path):
-    base = sweep_plan.Base(checking.resolve(tiny_config()), {"loss.scale": 7})
+    base = sweep_plan.Base(checking.check(tiny_config()), {"loss.scale": 7})
     points = sweep_plan.plan(base, sweep_plan.Study(grid={"loss.name": ["distarc", "arcface"]}))
-    assert [point.trials[0].settings["loss.scale"] for point in points] == [7, 7]
+    assert [point.trials[0].options.flat["loss.scale"] for point in points] == [7, 7]
     points = sweep_plan.plan(base, sweep_plan.Study(grid={"data.name": ["a/e.npz", "b/e.npz"]}))
     assert [point.labels["data.name"] for point in points] == ["a/e.npz", "b/e.npz"]
     (tmp_path / "summary.md").write_text("notes")

@@ -13,7 +13,7 @@ import hyperspace_jax as hx
 from hyperspace_jax.cli.main import main
 from hyperspace_jax.sweeps import sweep_tables
 from hyperspace_jax.sweeps.sweep_plan import Study
-from tests.helpers import blobs, snapshot, tiny_config
+from tests.helpers import ROOT, blobs, snapshot, tiny_config
 
 NASTY = r"<b>x</b> $a_b$ 50% \input{x} & θ"
 ACCURACIES = {
@@ -35,6 +35,7 @@ def stored_sweep(root, accuracies=ACCURACIES, tables=("summary",)):
         runs = [f"{at}/seed={seed}" for seed in range(3)]
         for seed, found in results.items():
             (root / runs[seed]).mkdir(parents=True)
+            shutil.copy(ROOT / "tests/stored/f1d262e/tuned/run.json", root / runs[seed])
             (root / runs[seed] / "results.json").write_text(json.dumps(found))
         labels = {"case": case, "model.embedding_dim": dim}
         groups.append(sweep_tables.Group(labels, results, runs[len(values) :], runs=runs))

@@ -1,0 +1,149 @@
+"""The data set, with its tree and its pairs, that options name or a caller passes."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from flax import nnx
+
+from hyperspace_jax.build import faces, fetching, parts
+from hyperspace_jax.data import loading, opening, pair_loading, sources
+from hyperspace_jax.data.dataset import Dataset
+from hyperspace_jax.data.pair_loading import PairSpec
+from hyperspace_jax.data.spec import DataSpec
+from hyperspace_jax.distributed import meeting
+from hyperspace_jax.errors import UserError
+from hyperspace_jax.evaluation.detection import check_near
+from hyperspace_jax.io import files
+from hyperspace_jax.models import weight_files
+from hyperspace_jax.objectives.supervision import Supervision
+from hyperspace_jax.options import effects
+from hyperspace_jax.options.table import DEFAULTS, Options
+from hyperspace_jax.registry import values
+from hyperspace_jax.runs import arguments
+from hyperspace_jax.runs.folder import RunFolder
+from hyperspace_jax.runs.manifest import Manifest
+from hyperspace_jax.runs.warm_start import WarmStart
+from hyperspace_jax.tables.column_spec import ColumnSpec
+from hyperspace_jax.trees import LabelTree
+
+
+@dataclasses.dataclass
+class Shared:
+    """What the runs of a sweep have in common, so that nothing is read or tried twice."""
+
+    missing: fetching.Missing = dataclasses.field(default_factory=dict)
+    _last: tuple[Any, Dataset] | None = None
+
+    def loaded(self, data: loading.Data, name: str | None, spec: DataSpec) -> Dataset:
+        """Keeps one data set in memory, for as long as consecutive runs share it."""
+        if self._last is None or self._last[0] != (name, spec):
+            self._last = None  # Before the next is read.
+            self._last = (name, spec), loading.load_dataset(name or data, spec)
+        return self._last[1]
+
+
+def dataset(
+    options: Options,
+    data: loading.Data | None = None,
+    tree: loading.Tree | None = None,
+    pairs: pair_loading.Given = None,
+    *,
+    folder: RunFolder | None = None,
+    shared: Shared | None = None,
+) -> tuple[Options, Dataset]:
+    """Also returns the options as the data settles them, such as with only the OOD sets at hand.
+
+    A run that is resumed in `folder` reads its files as it did before.
+    """
+    shared, stored = shared or Shared(), folder.stored() if folder else None
+    tree = options.tree.name if tree is None else tree
+    pairs = options.pairs.name if pairs is None else pairs
+    options = faces.with_whole_paths(options.with_(_names(options, data, tree, pairs)))
+    earlier = WarmStart.of(options.init_from, folder)
+    options = _inheriting(options, earlier.manifest) if earlier else options
+    supervision = Supervision.of(parts.loss(options), has_pairs=pairs is not None)
+    options = effects.before_data(options, supervision, has_tree=tree is not None)
+
+    asked_sets = [*map(sources.short_name, options.ood.sets)]
+    options = fetching.with_sets_at_hand(options, stored, shared.missing)
+    spec = _spec(options, supervision, earlier, stored)
+    found = shared.loaded(data, options.data.name, spec)
+    check_near(options.ood.near, [*found.ood_sets, *asked_sets], "ood.near")
+    found = dataclasses.replace(
+        found,
+        tree=loading.load_tree(tree, found.classes, as_released=spec.columns.as_released),
+        missing_sets=tuple(name for name in asked_sets if name not in found.ood_sets),
+    )
+    if supervision.finds_clusters:
+        drawing = {n: value for n, value in vars(options.pairs).items() if hasattr(PairSpec, n)}
+        found = pair_loading.with_pairs(found, pairs, PairSpec(**drawing, seed=options.seed))
+
+    options = effects.with_data(options, supervision, found, lambda: _loss_learns(options, found))
+    meeting.from_each(None)  # A collective would not wait for a slow disk.
+    return fitted_to_weights(options, found.train.inputs), found
+
+
+def fitted_to_weights(options: Options, inputs: np.ndarray) -> Options:
+    """Arrays are resized to pretrained weights' own size, unless the options name another."""
+    if options.model.pretrained is None or options.init_from:
+        return options
+    opening.require_pixels(inputs, "model.pretrained", "The data")
+    side = weight_files.find(options.model.pretrained).resize_crop.height
+    is_sized = (
+        options.model.input_size or options.data.image_size or inputs.shape[1:3] == (side, side)
+    )
+    return options if is_sized else options.with_({"model.input_size": side})
+
+
+def _spec(
+    options: Options, supervision: Supervision, earlier: WarmStart | None, stored: Manifest | None
+) -> DataSpec:
+    data, resize_crop = options.data, earlier and earlier.manifest.data.resize_crop
+    if options.model.pretrained and not earlier:
+        resize_crop = weight_files.find(options.model.pretrained).resize_crop
+    columns = data.label_column, data.id_column, data.ignore_columns, data.empty_cells
+    return arguments.data_spec(
+        supervision,
+        parts.evaluators(options),
+        **{name: value for name, value in vars(data).items() if hasattr(DataSpec, name)},
+        keeps_integers=options.model.chosen().is_users,
+        ood_sets=options.ood.sets,
+        columns=ColumnSpec(*columns, as_released=bool(stored and stored.data.columns.as_released)),
+        resize_crop=resize_crop,
+    )
+
+
+def _names(options: Options, data: Any, tree: Any, pairs: Any) -> dict[str, Any]:
+    """Where each input can be found again, if anywhere."""
+    data = options.data.name if data is None else data
+    return {
+        "data.name": sources.portable_name(data) if sources.is_named(data) else None,
+        "tree.name": None
+        if isinstance(tree, LabelTree)
+        else values.coerce("tree", tree, str | None),
+        "pairs.name": str(files.any_path(pairs)) if sources.is_named(pairs) else None,
+        "ood.sets": tuple(map(sources.portable_name, options.ood.sets)),
+        "init_from": options.init_from and str(files.any_path(options.init_from)),
+    }
+
+
+def _inheriting(options: Options, earlier: Manifest) -> Options:
+    """The options, with the inputs prepared as they were for the run in `init_from`."""
+    model = earlier.model
+    taken = {"model.pretrained": model.pretrained, "model.input_size": model.input_size}
+    taken |= {"data.standardize": model.standardize}
+    clashes = {name: then for name, then in taken.items() if options.flat[name] != DEFAULTS[name]}
+    # A module that was given to `fit` has no registered name.
+    named = {"model.name": model.network.name} if earlier.is_config else {}
+    for name, then in (named | clashes).items():
+        if (now := options.flat[name]) != then:
+            raise UserError(
+                f"{name} is {now!r}, but the run in init_from has {then!r}. Use that run's."
+            )
+    return options.with_(taken)
+
+
+def _loss_learns(options: Options, found: Dataset) -> bool:
+    learner = parts.plan(options, found).learner_shapes()
+    return bool(nnx.state((learner.objective, learner.regularizers), nnx.Param))

@@ -1,0 +1,187 @@
+"""From data in any form that a user may give it to a checked and split data set."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from hyperspace_jax.data import arrays, class_splits, opening, sources
+from hyperspace_jax.data.dataset import NO_CLASSES, Dataset, filled, with_validation
+from hyperspace_jax.data.images import Images, Listed, ResizeCrop
+from hyperspace_jax.data.spec import DataSpec
+from hyperspace_jax.errors import UserError, listing, require, suggest
+from hyperspace_jax.io import files
+from hyperspace_jax.labels import Classes, as_labels
+from hyperspace_jax.tables.column_spec import DEFAULT_COLUMNS, ColumnSpec
+from hyperspace_jax.trees import LabelTree, layout, reading
+
+Data = Any  # A name, a path, arrays named as in an .npz file, a data frame, `(x, y)`, or an array.
+Tree = files.PathLike | LabelTree  # A shipped tree's name, a path, or the tree itself.
+
+
+def read_arrays(
+    data: Data, columns: ColumnSpec, *, needs_labels: bool, tfds_dir: str | None = None
+) -> tuple[arrays.Arrays, str]:
+    """Returns the unchecked arrays, and what to call them in messages."""
+    if data is None:
+        raise UserError(f"No data is named. Pass --data (in Python, data=) with {sources.KINDS}.")
+    if not sources.is_named(data):
+        return sources.read_memory(data, needs_labels=needs_labels, column_spec=columns), "The data"
+    name = sources.portable_name(data)
+    given = sources.read_source(
+        name, tfds_dir=tfds_dir, needs_labels=needs_labels, column_spec=columns
+    )
+    return given, name
+
+
+def load_dataset(data: Data, spec: DataSpec) -> Dataset:
+    given, source = read_arrays(
+        data, spec.columns, needs_labels=spec.needs_labels, tfds_dir=spec.tfds_dir
+    )
+    integers = spec.keeps_integers and arrays.holds_integers(given.get("x_train"))
+    if "x_val" in given and (spec.validation_by_class or spec.validation_fraction == 0):
+        given = arrays.with_validation_in_training(given, source, integers)
+    extras = arrays.read_extras(given, source)
+    given = _with_images_and_ood_sets(given, source, spec)
+    if spec.group_by:
+        groups = spec.groups or _groups(given, spec.group_by, source)
+        given, spec = grouped(given, groups, source), dataclasses.replace(spec, groups=groups)
+    classes = arrays.classes_in(given, arrays.LABELS, source) if spec.finds_clusters else None
+    if not (spec.needs_labels or spec.finds_clusters or "y_train" in given):
+        classes = NO_CLASSES
+    splits_classes = classes is None and bool(spec.test_class_fraction or spec.validation_by_class)
+    dataset = arrays.build_dataset(
+        given,
+        source,
+        validation_fraction=0 if splits_classes else spec.validation_fraction or 0,
+        split_seed=spec.split_seed,
+        needs_labels=spec.needs_labels,
+        classes=classes,
+        integers=integers,
+        allows_unseen=spec.allows_unseen,
+    )
+    if dataset.gallery and not spec.allows_unseen:
+        raise UserError(f"{source} has a gallery, for retrieval. Set evaluation.retrieval=true.")
+    dataset = _with_classes_apart(dataset, spec) if splits_classes else dataset
+    dataset = filled(_with_ood_classes(dataset, spec.ood_classes, source))
+    return dataclasses.replace(
+        dataset,
+        extras={name: values[dataset.train.rows] for name, values in extras.items()},
+        spec=spec,
+        has_own_validation="x_val" in given,
+    )
+
+
+def load_tree(
+    tree: Tree | None, classes: Classes, *, as_released: bool = False
+) -> LabelTree | None:
+    """The tree, with its classes in the data's order."""
+    if tree is None:
+        return None
+    if not len(classes):
+        raise UserError("The tree has no effect, since the data has no labels. Leave it out.")
+    if not isinstance(tree, LabelTree):
+        return LabelTree(**reading.read(tree, classes.names, as_released=as_released))
+    node_of = dict(zip(tree.class_names, tree.class_nodes, strict=True))
+    if missing := [name for name in classes.names if name not in node_of]:
+        raise UserError(
+            f"The tree lacks the classes {listing(missing)}. Build it with the data's class names."
+        )
+    nodes = tuple(node_of[name] for name in classes.names)
+    return dataclasses.replace(tree, class_names=classes.names, class_nodes=nodes)
+
+
+def _with_images_and_ood_sets(given: arrays.Arrays, source: str, spec: DataSpec) -> dict[str, Any]:
+    """The arrays with the spec's OOD sets, and with all stored images in one shape."""
+    resize_crop = shape = None
+    if opening.has_images(given):
+        resize_crop = _resize_crop(given, source, spec)
+    elif spec.ood_sets and "x_train" in given and "feature_names" not in given:
+        inputs = arrays.as_inputs(given["x_train"], f"{source}: x_train")
+        resize_crop, shape = opening.resize_crop_of(inputs), inputs.shape[1:]
+    given, names = dict(given), tuple(map(str, given.get("feature_names", ())))
+    columns = dataclasses.replace(spec.columns, features=names)
+    for name in spec.ood_sets:
+        if (key := f"x_ood_{sources.short_name(name)}") in given:
+            raise UserError(f'ood.sets: two OOD sets are named "{key[6:]}". Rename one.')
+        inputs = sources.read_unseen(
+            name, spec.tfds_dir, DEFAULT_COLUMNS if columns.as_released else columns
+        )
+        given[key] = _like_the_data(inputs, name, are_images=resize_crop is not None)
+    if resize_crop is None or not opening.has_images(given):
+        return given
+    return opening.framed_arrays(given, resize_crop, shape, skip=spec.skip_unreadable)
+
+
+def _resize_crop(given: arrays.Arrays, source: str, spec: DataSpec) -> ResizeCrop:
+    side, start = spec.image_size, spec.resize_crop
+    start = start or (ResizeCrop(side, side) if side else opening.own_resize_crop(given, source))
+    height, width = side or start.height, side or start.width
+    return dataclasses.replace(
+        start, height=height, width=width, keep=spec.center_crop or start.keep
+    )
+
+
+def _like_the_data(ood_set: Any, name: str, *, are_images: bool) -> Any:
+    if isinstance(ood_set, Images) and not are_images:
+        raise UserError(f"ood.sets: {name} holds images, and the data does not. Leave it out.")
+    if isinstance(ood_set, Images) or not are_images:
+        return ood_set
+    opening.require_pixels(pixels := arrays.as_inputs(ood_set, name), "ood.sets", name)
+    return Images.of(Listed(pixels, name))
+
+
+def _with_classes_apart(dataset: Dataset, spec: DataSpec) -> Dataset:
+    fraction = spec.validation_fraction or 0
+    if spec.test_class_fraction:
+        dataset = class_splits.for_testing(dataset, spec.test_class_fraction)
+    if spec.validation_by_class:
+        return class_splits.for_validation(dataset, fraction, spec.split_seed)
+    return with_validation(dataset, fraction, spec.split_seed)
+
+
+def _with_ood_classes(dataset: Dataset, held: tuple[str, ...], source: str) -> Dataset:
+    if not held:
+        return dataset
+    names = dataset.classes.names
+    for name in (name for name in held if name not in names):
+        raise UserError(f'data.ood_classes: {source} has no class "{name}". {suggest(name, names)}')
+    leaves_enough = len(set(held)) <= len(names) - 2
+    require(leaves_enough, "data.ood_classes", held, "such that two classes remain")
+    return class_splits.as_ood(dataset, np.array([names.index(name) for name in held]))
+
+
+def _groups(given: arrays.Arrays, tree_name: str, source: str) -> dict[str, str]:
+    """The top group of each class, by name."""
+    names = arrays.classes_in(given, arrays.LABELS, source).names
+    if not names:
+        raise UserError(f"data.group_by has no effect: {source} has no labels. Set it to none.")
+    try:
+        tree = LabelTree.load(tree_name, names)
+    except UserError as error:
+        raise UserError(f"data.group_by: {error} To keep the labels, set it to none.") from error
+    return dict(zip(names, (tree.names[at] for at in layout.groups_at(tree, 1)), strict=True))
+
+
+def grouped(given: arrays.Arrays, groups: Mapping[str, str], source: str) -> dict[str, Any]:
+    """The arrays, with each label replaced by the name of its group."""
+    classes = arrays.classes_in(given, arrays.LABELS, source)
+    if stray := [name for name in classes.names if name not in groups]:
+        raise UserError(
+            f"{source} has the classes {listing(stray)}, which are in none of the run's groups. "
+            "Label it as the run's own data was."
+        )
+    renamed = dataclasses.replace(classes, names=tuple(groups[name] for name in classes.names))
+    return by_name(given, renamed, source)
+
+
+def by_name(given: arrays.Arrays, classes: Classes, source: str) -> dict[str, Any]:
+    """The arrays, with each label replaced by its class's name."""
+    names = np.array(classes.names)
+    labels = {
+        name: names[classes.encode(as_labels(given[name], source), f"{source}: {name}")]
+        for name in arrays.LABELS
+        if name in given
+    }
+    return {name: part for name, part in given.items() if name != "class_names"} | labels
