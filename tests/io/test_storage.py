@@ -26,7 +26,7 @@ from tests.helpers import (
     stored_arrays,
     tiny_config,
 )
-from tests.launching.bucket import installed
+from tests.io.bucket import installed
 
 OFTEN = tiny_config({"checkpoint.every_steps": 20, "checkpoint.keep": 9})
 
