@@ -35,24 +35,7 @@ from hyperspace_jax.ood.registry import DETECTORS
 from hyperspace_jax.options.table import PARTS
 from tests.helpers import blobs, tiny_config
 
-# The folders and files that `make test` runs. It leaves the others to `make test-slow`.
-_QUICK = (
-    *("clustering/", "experiments/", "io/", "metrics/", "objectives/", "trees/"),
-    *("data/test_batches", "data/test_labels", "data/test_sources", "data/test_tabular"),
-    *("geometry/test_euclidean", "geometry/test_sphere", "ood/test_hypercones"),
-    *("losses/test_margins", "losses/test_pairs", "losses/test_reference"),
-    *("plots/test_canvas", "plots/test_plots", "stored/", "geometry/test_lorentz"),
-    *("losses/test_metric_formulas", "training/test_step", "training/test_resume"),
-    *("training/test_config", "training/test_runs", "test_docs", "test_package"),
-    *("workflows/test_spreadsheets", "workflows/test_sweeps", "workflows/test_tabulate"),
-)
 _MAX_MAPPINGS = 40_000  # Linux allows a process 65,530.
-
-
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if not item.path.relative_to(Path(__file__).parent).as_posix().startswith(_QUICK):
-            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)

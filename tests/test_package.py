@@ -69,6 +69,13 @@ print(run.step, [name for name in {later} if name in sys.modules])
     assert printed.split() == ["11", "[]"]
 
 
+def test_the_tests_folders_mirror_the_packages():
+    tested, layers = (
+        {p.parent.name for p in root.glob("*/*.py")} for root in (ROOT / "tests", PACKAGE)
+    )
+    assert tested - layers == {"experiments", "stored"} and layers - tested == {"registry"}
+
+
 def test_training_knows_no_file_plot_or_paper():
     for path in (PACKAGE / "training").glob("*.py"):
         unwanted = {"io", "tables", "plots", "losses", "trees", "ood", "clustering"}

@@ -15,6 +15,8 @@ from hyperspace_jax.runs.folder import RunFolder
 from tests import formats
 from tests.helpers import ROOT, TWO_DEVICES, free_address, loaded, rewound, started, tiny_config
 
+pytestmark = pytest.mark.slow
+
 OPTIONS = {"epochs": 2, "batch_size": 4, "data.validation_fraction": 0.25, "data.tfds_dir": "tfds"}
 OPTIONS |= {"data.name": "photos", "ood.detectors": "energy", "ood.keep": 0.5}
 REAL_PREPARE = tfds.core.DatasetBuilder.download_and_prepare

@@ -9,6 +9,8 @@ import hyperspace_jax as hx
 from hyperspace_jax.cli.main import main
 from tests.helpers import COMMAND, ONE_DEVICE, blobs, run_python, tiny_flags
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):

@@ -12,6 +12,8 @@ from hyperspace_jax.cli.main import main
 from hyperspace_jax.configs import distarc
 from tests.helpers import assert_same_bits, blobs, rewound, snapshot, stored_arrays, tiny_flags
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def flags(tmp_path):

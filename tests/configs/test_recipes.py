@@ -16,6 +16,8 @@ from hyperspace_jax.trees.reading import leaves
 from tests import formats
 from tests.helpers import blobs, cached_weights, labelled_dataset
 
+pytestmark = pytest.mark.slow
+
 FULL = [
     f"{paper}:{name}"
     for paper, named in recipes.papers().items()

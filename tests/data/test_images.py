@@ -18,6 +18,8 @@ from tests import formats
 from tests.formats import class_folders, picture, write_image
 from tests.helpers import ROOT, labelled_dataset
 
+pytestmark = pytest.mark.slow
+
 PLAIN = {"shift": 0, "flip": False, "noise": 0.0, "unit": 1.0}
 
 

@@ -13,8 +13,8 @@ from hyperspace_jax.data import arrays, sources
 from hyperspace_jax.labels import Classes, as_labels
 from hyperspace_jax.tables.column_spec import ColumnSpec
 from hyperspace_jax.workflows import embedding_files
-from tests.tables.test_tabular import workbook
 from tests.helpers import blobs, rewound, tiny_config
+from tests.tables.test_tabular import workbook
 
 WORDS = ["<b>x</b>", "a,b", 'say "hi"', "50%", "猫", "café", "007", "1.5", "x y", "None", "1e5"]
 WORDS += ["+", "-", "=1+1"]

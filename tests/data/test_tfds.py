@@ -23,6 +23,8 @@ from hyperspace_jax.data import sources, tfds_preparing, tfds_source
 from hyperspace_jax.io import locks
 from tests.helpers import run_python, tiny_config
 
+pytestmark = pytest.mark.slow
+
 RANDOM = np.random.default_rng(0)
 LABELS = {"train": np.arange(40, dtype=np.uint8) % 10, "t10k": np.arange(10, dtype=np.uint8)}
 IMAGES = {s: RANDOM.integers(0, 256, (len(y), 28, 28, 1), np.uint8) for s, y in LABELS.items()}

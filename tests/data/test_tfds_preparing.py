@@ -21,6 +21,8 @@ from hyperspace_jax.io import locks
 from hyperspace_jax.options import recipes
 from tests.helpers import ONE_DEVICE, ROOT, run_python, started
 
+pytestmark = pytest.mark.slow
+
 # As documented: the first operation takes the visible devices, which then cannot be changed.
 TENSORFLOW = """
 import types

@@ -11,6 +11,8 @@ from hyperspace_jax.cli.main import main
 from hyperspace_jax.distributed import launch
 from tests.helpers import blobs, needs_eight_devices, tiny_config
 
+pytestmark = pytest.mark.slow
+
 BATCH = {"SLURM_JOB_ID": "7", "SLURM_NTASKS": "2", "SLURM_PROCID": "0", "SLURM_LOCALID": "0"}
 STEP = BATCH | {"SLURM_STEP_NODELIST": "localhost", "SLURM_STEP_NUM_TASKS": "2"}
 ARRAY_TASK = STEP | {"SLURM_NTASKS": "1", "SLURM_STEP_NUM_TASKS": "1", "SLURM_ARRAY_TASK_ID": "3"}

@@ -30,6 +30,8 @@ from tests.helpers import (
     tiny_flags,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def losses(run):
     return [record["loss"] for record in run.history]

@@ -20,6 +20,8 @@ from tests.helpers import (
     tiny_config,
 )
 
+pytestmark = pytest.mark.slow
+
 # It cannot import the helpers, which start JAX's backend.
 START = f"""
 import os, signal, sys, time

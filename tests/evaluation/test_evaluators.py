@@ -11,6 +11,8 @@ from hyperspace_jax.evaluation.registry import EVALUATORS
 from tests.helpers import PAIR_TINY, blobs, rewound, snapshot, tiny_config
 from tests.own_parts import config, norms
 
+pytestmark = pytest.mark.slow
+
 DATA = blobs(labels=("a", "b", "c")) | {"x_ood_far": np.random.default_rng(0).normal(size=(30, 6))}
 ROOMY = {"data.validation_fraction": 0.2, "epochs": 2}
 

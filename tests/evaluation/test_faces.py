@@ -15,6 +15,8 @@ from hyperspace_jax.data.faces import benchmarks, bins, pair_lists
 from tests.formats import class_folders
 from tests.helpers import real_data, tiny_config
 
+pytestmark = pytest.mark.slow
+
 LFW = "2\t1\nann\t1\t2\nann\t1\tbob\t2\nbob\t1\t3\nbob\t3\tcy\t1\n"
 ENDS = [
     ("ann", 1),

@@ -10,7 +10,7 @@ from hyperspace_jax.geometry import neighbors
 from tests.geometry.exact import ball_distances
 from tests.helpers import assert_close, on_a_small_device
 
-pytestmark = pytest.mark.backend
+pytestmark = [pytest.mark.slow, pytest.mark.backend]
 BY_PRODUCT = ["euclidean", "cosine", "inner_product"]
 RANDOM = np.random.default_rng(0)
 

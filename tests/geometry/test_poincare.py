@@ -16,6 +16,8 @@ from tests.helpers import (
     reference,
 )
 
+pytestmark = pytest.mark.slow
+
 REFERENCE = reference("poincare")
 CURVATURES = [0.1, 1.0, 2.0]
 paired = jax.jit(poincare.distance_from_tangents)

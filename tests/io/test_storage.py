@@ -28,6 +28,8 @@ from tests.helpers import (
 )
 from tests.io.bucket import installed
 
+pytestmark = pytest.mark.slow
+
 OFTEN = tiny_config({"checkpoint.every_steps": 20, "checkpoint.keep": 9})
 
 

@@ -22,6 +22,8 @@ from tests.helpers import (
     reference,
 )
 
+pytestmark = pytest.mark.slow
+
 REFERENCE = reference("hierarchy")
 X, Y = REFERENCE["embeddings"].astype(np.float32), REFERENCE["labels"]
 TREE = hx.LabelTree.from_edges(REFERENCE["edges"], REFERENCE["class_names"])

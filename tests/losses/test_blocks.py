@@ -16,7 +16,7 @@ from scipy.spatial import distance
 from hyperspace_jax import losses
 from tests.helpers import assert_close, assert_finite, in_small_blocks, needs_eight_devices
 
-pytestmark = pytest.mark.backend
+pytestmark = [pytest.mark.slow, pytest.mark.backend]
 
 
 def cross_entropy(embeddings, weights, labels, **options):

@@ -27,7 +27,10 @@ LOSSES = {
     "distarc_paper": losses.distarc,
     "distarc_softmax": functools.partial(losses.distarc, form="softmax"),
 }
-pytestmark = pytest.mark.parametrize("loss", [*map(jax.jit, LOSSES.values())], ids=LOSSES)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.parametrize("loss", [*map(jax.jit, LOSSES.values())], ids=LOSSES),
+]
 
 RANDOM = np.random.default_rng(0)
 X = (5 * RANDOM.normal(size=(16, 6))).astype(np.float32)

@@ -20,7 +20,7 @@ from tests.helpers import (
     reference,
 )
 
-pytestmark = pytest.mark.backend
+pytestmark = [pytest.mark.slow, pytest.mark.backend]
 
 REFERENCE = reference("pairs")
 X, Y, CENTERS = REFERENCE["embeddings"], REFERENCE["labels"], REFERENCE["subcenters"]

@@ -8,6 +8,8 @@ import pytest
 import hyperspace_jax as hx
 from hyperspace_jax.models import weight_files
 
+pytestmark = pytest.mark.slow
+
 NAME, REVISION = "someone/network", "a" * 40
 CONFIG, PREPROCESSOR, WEIGHTS = "config.json", "preprocessor_config.json", "model.safetensors"
 INPUTS = {"input_size": [3, 8, 8], "crop_pct": 0.95, "interpolation": "bicubic"}

@@ -13,6 +13,8 @@ from hyperspace_jax.models.iresnet import IResNet50
 from tests import helpers
 from tests.helpers import assert_close
 
+pytestmark = pytest.mark.slow
+
 
 def encoder(name, shape, **options):
     return Encoder(helpers.model(name, shape, 5, **options), shape, 1.0)

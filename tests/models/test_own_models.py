@@ -19,6 +19,8 @@ from tests.helpers import (
 )
 from tests.own_parts import Bag, Net, bare_linen, bridged_linen, config, tokens
 
+pytestmark = pytest.mark.slow
+
 DATA = blobs()
 X = DATA["x_test"].astype("f")
 

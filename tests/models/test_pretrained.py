@@ -22,6 +22,8 @@ from tests.helpers import (
     tiny_config,
 )
 
+pytestmark = pytest.mark.slow
+
 RESNET18, VIT = "timm/resnet18.a1_in1k", "google/vit-base-patch16-224"
 DINOV2, RESNET50 = "facebook/dinov2-small", "microsoft/resnet-50"
 

@@ -12,6 +12,8 @@ from hyperspace_jax.models import weight_files
 from tests.formats import class_folders, picture
 from tests.helpers import stored_arrays
 
+pytestmark = pytest.mark.slow
+
 SCALING = {"image_mean": [0.4, 0.5, 0.6], "image_std": [0.2, 0.3, 0.4], "resample": 3}
 BIT = {"image_processor_type": "BitImageProcessor", "size": {"shortest_edge": 10}, "crop_size": 8}
 CONVNEXT = {"feature_extractor_type": "ConvNextFeatureExtractor", "size": 8, "crop_pct": 0.8}

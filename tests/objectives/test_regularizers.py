@@ -6,6 +6,8 @@ import hyperspace_jax as hx
 from tests.helpers import PAIR_TINY, assert_close, blobs, first_step, prepared, stored_arrays
 from tests.own_parts import config
 
+pytestmark = pytest.mark.slow
+
 DATA = blobs(labels=(0, 1, 2, 3))
 TREE = hx.LabelTree.from_paths(["a/0", "a/1", "b/2", "b/3"], ["0", "1", "2", "3"])
 PAIRS = PAIR_TINY | {"pairs.count": 99, "clusters.count": 4}

@@ -27,9 +27,12 @@ DATA, MORE = reference("ood"), reference("more_ood")
 X, Y, QUERIES = DATA["features"], DATA["labels"], DATA["queries"]
 HEAD = DATA["weights"], DATA["bias"]
 NAMES = hx.ood.names()
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:ReAct, ASH and SCALE", "ignore:.*in no cone", "ignore:The head gets"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings(
+        "ignore:ReAct, ASH and SCALE", "ignore:.*in no cone", "ignore:The head gets"
+    ),
+]
 
 
 def with_k(name, k):

@@ -1,9 +1,12 @@
 """jaxlib 0.10.2 gets a reduction over many narrow rows wrong on a CPU (jax-ml/jax#39103)."""
 
+import pytest
 from packaging.requirements import Requirement
 from setuptools.config import setupcfg
 
 from tests.helpers import ROOT, run_python
+
+pytestmark = pytest.mark.slow
 
 PROGRAM = """
 import jax, numpy as np, hyperspace_jax as hx

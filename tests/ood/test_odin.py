@@ -20,6 +20,8 @@ from tests.helpers import (
     tiny_config,
 )
 
+pytestmark = pytest.mark.slow
+
 UNITS = np.array([1, 10, 100, 0.1, 1, 1])
 DATA = {name: x * UNITS if name[0] == "x" else x for name, x in blobs(range(4)).items()}
 DATA["x_val"], DATA["y_val"] = DATA["x_train"][:40] + 0.2 * UNITS, DATA["y_train"][:40]

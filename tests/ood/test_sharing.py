@@ -22,7 +22,7 @@ from tests.helpers import ROOT, assert_close, blobs, labelled_dataset, reference
 STORED = ROOT / "tests" / "stored" / "detectors_2"
 BULKY = ["hac", "hac_react", "hac_ash", "hac_she", "knn", "nnguide", "gmm"]
 DATA = reference("ood")
-pytestmark = pytest.mark.filterwarnings("ignore:A threshold needs")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:A threshold needs")]
 
 
 def write(folder):

@@ -21,6 +21,8 @@ from tests.helpers import (
 )
 from tests.own_parts import Net, config
 
+pytestmark = pytest.mark.slow
+
 DATA = blobs()
 START = {
     "kernel": jnp.arange(1.0, 7).reshape(2, 3),

@@ -15,6 +15,8 @@ from sklearn.neighbors import NearestNeighbors
 import hyperspace_jax as hx
 from tests.helpers import tiny_config
 
+pytestmark = pytest.mark.slow
+
 NAMES = ["<b>x</b>", "</script><img src=x onerror=document.title='ran'>", "$a_b$ & 猫"]
 MISLABELLED = 7
 # Chromium would otherwise look up its maker's hosts.

@@ -6,6 +6,8 @@ import pytest
 import hyperspace_jax as hx
 from tests.helpers import blobs, snapshot, tiny_config
 
+pytestmark = pytest.mark.slow
+
 DATA = blobs()
 
 

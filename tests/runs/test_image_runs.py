@@ -9,6 +9,8 @@ from hyperspace_jax.data.images import Images, ResizeCrop
 from tests.formats import class_folders, picture, write_image
 from tests.helpers import assert_same_bits, rewound, stored_arrays, tiny_config
 
+pytestmark = pytest.mark.slow
+
 SAVING = {"checkpoint.every_steps": 3, "checkpoint.keep": 9, "epochs": 6}
 
 

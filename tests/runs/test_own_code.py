@@ -14,6 +14,8 @@ from hyperspace_jax.runs.readings import Probe
 from tests import own_parts
 from tests.helpers import ROOT, assert_close, blobs, loaded, rewound, snapshot
 
+pytestmark = pytest.mark.slow
+
 DATA = blobs()
 X = DATA["x_test"]
 activation = nnx.relu

@@ -27,6 +27,8 @@ from tests.helpers import (
     tiny_config,
 )
 
+pytestmark = pytest.mark.slow
+
 DATA = blobs()
 PAIRS = hx.clustering.sample_pairs(DATA["y_train"], 300)
 PAIR_LOSSES = [name for name, loss in registry.BUILT_IN.items() if registry.takes_pairs(loss)]

@@ -24,6 +24,8 @@ from tests.helpers import (
     tiny_config,
 )
 
+pytestmark = pytest.mark.slow
+
 DATA = blobs(tuple("abcdefgh"))
 SEEN, UNSEEN = np.isin(DATA["y_train"], [*"abcde"]), np.isin(DATA["y_test"], [*"fgh"])
 APART = {name: part[SEEN if "train" in name else UNSEEN] for name, part in DATA.items()}

@@ -26,6 +26,8 @@ from tests.helpers import (
     tiny_config,
 )
 
+pytestmark = pytest.mark.slow
+
 SGD = {"optimizer.name": "sgd"}
 
 

@@ -23,6 +23,8 @@ from tests.helpers import (
 )
 from tests.own_parts import Bag, Net, bare_linen, config, tokens
 
+pytestmark = pytest.mark.slow
+
 DATA, OTHER = blobs(), blobs(labels=("w", "x", "y", "z"), seed=1)
 X = DATA["x_test"].astype("f")
 KEPT = {"checkpoint.every_steps": 30, "checkpoint.keep": 9}

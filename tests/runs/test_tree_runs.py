@@ -18,6 +18,8 @@ from tests.helpers import (
     train_at_full_speed,
 )
 
+pytestmark = pytest.mark.slow
+
 CLASSES = ["cat", "dog", "$oak_$", "elm"]
 DATA = blobs(CLASSES)
 TABLE = "parent,child\npet,cat\npet,dog\ntree,$oak_$\ntree,elm\n"

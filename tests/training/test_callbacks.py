@@ -17,6 +17,8 @@ from tests.helpers import (
 )
 from tests.own_parts import config, norms
 
+pytestmark = pytest.mark.slow
+
 DATA = blobs()
 OFTEN = {"logging.every_steps": 10, "logging.validate_every_epochs": 1}
 

@@ -27,7 +27,7 @@ from tests.helpers import (
     tiny_config,
 )
 
-pytestmark = pytest.mark.backend
+pytestmark = [pytest.mark.slow, pytest.mark.backend]
 RANDOM_PARTS = {"augment.noise": 0.1, "model.dropout": 0.2}
 
 

@@ -8,6 +8,8 @@ import hyperspace_jax as hx
 from hyperspace_jax.cli.main import main
 from tests.helpers import assert_close, blobs, tiny_config
 
+pytestmark = pytest.mark.slow
+
 NAMES = ("=cat", "NA", "猫")
 DATA = blobs(NAMES)
 

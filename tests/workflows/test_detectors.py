@@ -9,6 +9,8 @@ import hyperspace_jax as hx
 from hyperspace_jax.cli.main import main
 from tests.helpers import blobs, loaded, reference, snapshot, tiny_config
 
+pytestmark = pytest.mark.slow
+
 REFERENCE = reference("ood")
 IS_OOD = REFERENCE["query_is_ood"]
 DATA = {

@@ -7,6 +7,8 @@ from hyperspace_jax.cli.main import main
 from hyperspace_jax.workflows import dry_run
 from tests.helpers import COMMAND, ONE_DEVICE
 
+pytestmark = pytest.mark.slow
+
 HAS_GPU_COMPILER = importlib.util.find_spec("jax_plugins") is not None
 MILLION = ["dry-run", "--config=distarc:vectors", "--classes=1000003", "--input-shape=512"]
 MILLION += ["--config.model.embedding_dim=512", "--config.batch_size=4096"]

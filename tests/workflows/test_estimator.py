@@ -8,6 +8,8 @@ from sklearn.utils import estimator_checks
 import hyperspace_jax as hx
 from tests.helpers import PAIR_TINY, blobs
 
+pytestmark = pytest.mark.slow
+
 DATA = blobs()
 PAIRS = hx.clustering.sample_pairs(DATA["y_train"], 300)
 LINKS = {"must_link": PAIRS[PAIRS[:, 2] == 1, :2], "cannot_link": PAIRS[PAIRS[:, 2] == 0, :2]}

@@ -11,6 +11,8 @@ import hyperspace_jax as hx
 from hyperspace_jax.cli.main import main
 from tests.helpers import blobs, tiny_flags
 
+pytestmark = pytest.mark.slow
+
 NAMES = ["<b>x</b>", "=1+1", "$a_b$", "50%", "NA", "猫"]
 
 

@@ -17,6 +17,8 @@ from hyperspace_jax.data import sources
 from hyperspace_jax.io import files
 from tests.helpers import blobs, loaded, rewound, tiny_config
 
+pytestmark = pytest.mark.slow
+
 DATA = blobs(shape=(4,))
 Y = DATA["y_train"]
 FRAME = pd.DataFrame(DATA["x_train"] * [1, 2, 5, 10], columns=list("abcd"))
