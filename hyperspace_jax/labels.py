@@ -149,7 +149,7 @@ def whole_number(cell: str) -> int | None:
 
 
 def spelling(label: Any) -> str:
-    """The same for labels that differ only in letter case, spaces or the form of a number."""
+    """A key that is equal for labels that differ only in case, spaces or the form of a number."""
     text = " ".join(unicodedata.normalize("NFC", str(label)).split()).casefold()
     if _NUMBER.fullmatch(text) and (number := decimal.Decimal(text)) == int(number):
         return str(int(number))

@@ -52,7 +52,7 @@ def dataset(
     folder: RunFolder | None = None,
     shared: Shared | None = None,
 ) -> tuple[Options, Dataset]:
-    """Also returns the options as the data settles them, such as with only the OOD sets at hand.
+    """Loads the data set, and returns it with the options that apply to it.
 
     A run that is resumed in `folder` reads its files as it did before.
     """
@@ -115,7 +115,7 @@ def _spec(
 
 
 def _names(options: Options, data: Any, tree: Any, pairs: Any) -> dict[str, Any]:
-    """Where each input can be found again, if anywhere."""
+    """The options that name each input's file, which are None for an input in memory."""
     data = options.data.name if data is None else data
     return {
         "data.name": sources.portable_name(data) if sources.is_named(data) else None,

@@ -60,7 +60,7 @@ def optimizer(options: Options) -> OptimizerSpec:
 
 
 def keywords(options: Options, dataset: Dataset) -> dict[str, Any]:
-    """All further keywords of `fit`."""
+    """The keywords of `fit`, apart from the optimiser and the folder."""
     tree, logging, checkpoint = options.tree, options.logging, options.checkpoint
     resize_crop = opening.resize_crop_of(dataset.train.inputs)
     return {
@@ -108,7 +108,7 @@ def evaluators(options: Options) -> list[str]:
 
 
 def plan(options: Options, dataset: Dataset, **more: Any) -> Plan:
-    """What `fit` makes of these objects, for a caller that only checks or traces them."""
+    """The plan that `fit` would make of these options, for a caller that only checks or traces."""
     given = keywords(options, dataset) | more
     return make_plan(model(options), loss(options), dataset, optimizer=optimizer(options), **given)
 

@@ -201,7 +201,7 @@ def sweep(flags: Namespace) -> str:
 
 
 def _finish_runs(flags: Namespace, study: Study) -> str:
-    """For a sweep that has stored no plan: each run that it has begun knows its own config."""
+    """Finishes the begun runs of a sweep that has no stored plan, each with its own config."""
     if not (paths := list(runs_below(files.any_path(flags.workdir)))):
         raise UserError("Give a sweep file, or --config. See `hyperspace sweep --help`.")
     lacks = f"{flags.workdir} has no {stored_plan.FILE}, so its rows and seeds are not known"
@@ -290,7 +290,7 @@ def _config(flags: Namespace) -> ConfigDict:
 
 
 def _overrides(flags: Namespace) -> dict[str, object]:
-    """With the options that have flags of their own."""
+    """The `--config.NAME` values, and the options that have flags of their own."""
     names = {"profile": "logging.profile_steps"} | {name: f"data.{name}" for name in _OF_TABLES}
     own = vars(flags) | _of_tables(flags)
     given = {option: own.get(flag) for flag, option in names.items()}

@@ -102,7 +102,7 @@ def build_dataset(
 
 
 def with_validation_in_training(arrays: Arrays, source: str, integers: bool) -> Arrays:
-    """For a final refit. Stored images cannot be joined, and stay as they are."""
+    """Moves the validation examples into training, for a refit. Stored images stay as they are."""
     if "x_train" not in arrays or isinstance(arrays["x_train"], Images):
         return arrays
     train = _inputs_in(arrays, "x_train", source, None, integers)
@@ -212,7 +212,7 @@ def read_split(
 
 
 def holds_integers(values: Any) -> bool:
-    """Such as token ids. 8-bit images do not count."""
+    """Whether the inputs are integers, such as token ids. 8-bit images do not count."""
     if isinstance(values, Images):
         return False
     with contextlib.suppress(TypeError, ValueError):  # `as_inputs` says what is wrong.

@@ -49,7 +49,7 @@ class Augmentation:
 
     @classmethod
     def of(cls, given: Any) -> Self:
-        """From nothing, a function of (key, inputs), its registered name, or fields by name."""
+        """Takes None, a function of (key, inputs), its registered name, or a dict of fields."""
         if given is None or isinstance(given, cls):
             return given or cls()
         fields = dict(given) if isinstance(given, Mapping) else {"own": given}
@@ -78,7 +78,7 @@ class Augmentation:
         require(self.shift < side, "augment.shift", self.shift, wanted)
 
     def augmenter(self, inputs: np.ndarray, unit: np.ndarray, *, integers: bool) -> Augmenter:
-        """All but the mixing, for training `inputs` whose noise is measured in `unit`."""
+        """The function that augments a batch, apart from mixing. Noise is measured in `unit`."""
         noise = self.noise
         if self.neighbor_noise:
             noise = math.hypot(noise, self.neighbor_noise * spacing(inputs, unit))

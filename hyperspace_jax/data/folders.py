@@ -111,7 +111,7 @@ def is_image(name: str) -> bool:
 
 
 def image_paths(root: Path) -> list[str]:
-    """In one order on every system. Hidden files and folders are passed over."""
+    """Lists the images in the same order on every system, without hidden files and folders."""
     with files.reading(root):
         paths = sorted(_walk(root, "", frozenset()), key=lambda path: as_name(path).split("/"))
     if not paths:
@@ -149,7 +149,7 @@ def _class_depth(inside: list[str]) -> int:
 def _splits_in_names(
     below: Mapping[str, list[str]], depths: Mapping[str, int]
 ) -> dict[str, str | None]:
-    """For names such as seg_train and seg_test. It is empty unless those hold class folders."""
+    """Finds splits in folders named like seg_train and seg_test, if those hold class folders."""
     splits = {}
     for top in below:
         found = _SPLIT_LIKE.search(top.lower())
@@ -203,7 +203,7 @@ def _split(
 
 
 def _tiny_imagenet(root: Path) -> dict[str, Any]:
-    """Its test labels are withheld, so its `val` images serve as the test examples."""
+    """Reads Tiny ImageNet. Its test labels are withheld, so its `val` images are the test set."""
     train = [f"train/{path}" for path in image_paths(root / "train")]
     test = [f"val/{path}" for path in image_paths(root / "val")]
     arrays = _split(root, "train", train, 1, True) | _split(root, "test", test, 1, True)

@@ -45,7 +45,7 @@ def read(path: files.PathLike) -> GivenPairs:
 
 
 def from_table(values: Any) -> GivenPairs:
-    """From `[pairs, 3]` values, or a data frame with the three columns."""
+    """Reads pairs from `[pairs, 3]` values, or from a data frame with the three columns."""
     named = {str(name).strip().casefold(): name for name in getattr(values, "columns", ())}
     if set(COLUMNS) <= set(named):
         # Column by column, since one blank verdict would turn all ids into floats.

@@ -174,7 +174,7 @@ def is_streamed(inputs: np.ndarray | Images) -> bool:
 
 
 def as_array(inputs: np.ndarray | Images) -> np.ndarray:
-    """For one batch, in a thread that is already reading ahead."""
+    """Decodes one batch, in a thread that is already reading ahead."""
     return inputs.read() if isinstance(inputs, Images) else inputs
 
 

@@ -22,7 +22,7 @@ def load_test_split(
     takes_any_labels: bool = False,
     columns: ColumnSpec = DEFAULT_COLUMNS,
 ) -> Dataset:
-    """Its test and OOD examples, checked against a run's spec, reader and classes.
+    """Loads test and OOD examples, and checks them against a run's spec, reader and classes.
 
     The data set has no training examples.
     """

@@ -43,7 +43,7 @@ class Constraints:
     are_given: bool = False  # Or else they were drawn from labels.
 
     def fingerprint(self, ids: np.ndarray | None) -> str:
-        """With the examples' ids, since the run's tables repeat them."""
+        """Hashes the pairs and the examples' ids, since the run's tables repeat those."""
         parts = [self.train.table().tobytes(), self.held_out.table().tobytes()]
         parts += [] if ids is None else [json.dumps(ids.astype(str).tolist()).encode()]
         return hashlib.sha256(b"|".join(parts)).hexdigest()

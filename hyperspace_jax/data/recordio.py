@@ -88,7 +88,7 @@ def is_there(path: Path) -> bool:
 
 
 def read(path: Path) -> dict[str, Any]:
-    """One file as training examples, or a folder's `train.rec`, `val.rec` and `test.rec`."""
+    """Reads one file as training examples, or a folder's `train.rec`, `val.rec` and `test.rec`."""
     if not path.is_dir():
         return _split(path, "train")
     found = [rec for rec in (path / f"{s}.rec" for s in ("train", "val", "test")) if rec.is_file()]

@@ -166,7 +166,7 @@ def portable_name(source: files.PathLike) -> str:
 
 
 def short_name(source: str) -> str:
-    """What metrics call this source as an OOD set."""
+    """The name that this source has in the metrics, as an OOD set."""
     return source.partition(":")[0] if is_tfds(source) else Path(source).stem
 
 

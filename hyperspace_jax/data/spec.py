@@ -8,7 +8,7 @@ from hyperspace_jax.tables.column_spec import DEFAULT_COLUMNS, ColumnSpec
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DataSpec:
-    """The same data and spec always give the same data set. A run stores its own."""
+    """How data is read and split. The same data and spec always give the same data set."""
 
     # What the loss and the model can take.
     needs_labels: bool = True

@@ -141,7 +141,7 @@ def _is_image(feature: Any) -> bool:
 
 
 def _test_split(builder: Any) -> str:
-    """Where test labels are withheld, as ImageNet's are, papers report the validation split."""
+    """The split to test on: `validation` where test labels are withheld, as ImageNet's are."""
     info = builder.info
     if "test" in info.splits:
         key = (info.supervised_keys or ("image", "label"))[1]

@@ -39,7 +39,7 @@ class Examples:
         return repr([_size_and_time(path)[0] for path in self._shards()]).encode()
 
     def labels(self, key: str) -> np.ndarray:
-        """They lie between the images, so those of a large split are read once and cached."""
+        """Reads the labels. They lie between the images, so a large split's are cached."""
         stamps = [(str(path), _size_and_time(path)[1]) for path in self._shards()]
         name = repr((key, stamps)).encode() + self.signature()
         if (known := cache.recall(name)) is not None:
@@ -64,7 +64,7 @@ def _size_and_time(path: Path) -> tuple[int, int]:
 
 
 def _allow_open_files(shards: int) -> None:
-    """Each shard stays open, and ImageNet has as many as a process may usually open."""
+    """Raises the limit on open files, since each shard stays open and ImageNet has 1,024."""
     with contextlib.suppress(ImportError, ValueError):  # Windows has no such limit.
         import resource
 

@@ -43,7 +43,7 @@ def announced(value: float) -> Callable[[], float]:
 
 
 def largest(value: float) -> Callable[[], float]:
-    """Of all hosts' numbers, to be read later. It is queued, and waits for no device."""
+    """Queues the maximum of all hosts' numbers, to be read later. It waits for no device."""
     if count() == 1:
         return lambda: value
     sharding = NamedSharding(Mesh(jax.devices(), ("all",)), PartitionSpec("all"))

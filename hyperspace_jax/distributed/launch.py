@@ -15,7 +15,7 @@ _SILENCE_SECONDS = 60  # After which a host counts as dead, and the others stop.
 
 
 def connect(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
-    """With no coordinator, JAX detects Cloud TPU, Slurm or another cluster that it knows."""
+    """Joins the hosts. With no coordinator, JAX detects Cloud TPU, Slurm or another cluster."""
     given: dict[str, Any] = {"local_device_ids": own_gpus()}
     if coordinator is not None:
         host, _, port = coordinator.rpartition(":")

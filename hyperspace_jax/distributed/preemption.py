@@ -61,6 +61,6 @@ def watched() -> Iterator[Callable[[], bool]]:
 
 @functools.cache
 def _came_before_listening() -> bool:
-    """Such a signal has JAX stop at the step after the last that it was asked about."""
+    """Whether the signal came early, in which case JAX stops one step after it was last asked."""
     is_on = jax.config.values["jax_enable_preemption_service"]
     return is_on and any(map(multihost_utils.reached_preemption_sync_point, (0, 1)))

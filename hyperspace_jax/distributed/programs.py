@@ -45,7 +45,7 @@ def identity_by_text(jitted: Any, *arguments: Any) -> Hashable:
 
 
 def operations(program: Any) -> Iterator[Any]:
-    """Those of a jaxpr, and of all the jaxprs inside it."""
+    """The equations of a jaxpr, and of all the jaxprs inside it."""
     for inner in _programs(program):
         yield from inner.eqns
 

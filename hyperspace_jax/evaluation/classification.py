@@ -76,7 +76,7 @@ class Classifier(Predictor):
 
 @dataclasses.dataclass(frozen=True)
 class Embedder(Predictor):
-    """For a loss that predicts no classes."""
+    """The predictor of a loss that predicts no classes."""
 
     objective: Callable[[], Objective]
     loss: str

@@ -103,14 +103,14 @@ def parts_of(key: str) -> tuple[str, str, str]:
 
 
 def with_near_and_far(results: Mapping[str, float], near: Collection[str]) -> Metrics:
-    """With means such as `ood/knn/near_auroc`, which no set's name can be mistaken for."""
+    """Adds means such as `ood/knn/near_auroc`, which no set's name can be mistaken for."""
     if not near:
         return dict(results)
     return _with_means(results, lambda source, metric: "near" if source in near else "far")
 
 
 def with_means(results: Mapping[str, float]) -> Metrics:
-    """With each detector's `mean_auroc` and `mean_fpr95` over the OOD sets."""
+    """Adds each detector's `mean_auroc` and `mean_fpr95` over the OOD sets."""
     return _with_means(results, lambda source, metric: "mean" * (metric in ("auroc", "fpr95")))
 
 

@@ -93,12 +93,12 @@ def plan(
 
 
 def name_of(spec: str) -> str:
-    """What a detector's file and metrics are called."""
+    """The name of a detector's file and metrics."""
     return re.sub(r"[^\w.,=()-]", "-", "".join(spec.split()))
 
 
 def fit_each(chosen: Plan, context: EvalContext, head: Any) -> Iterator[tuple[str, ood.Detector]]:
-    """With no head, a logistic regression is fitted for the detectors that need one."""
+    """Fits each detector. With no head, it fits a logistic regression for those that need one."""
     dataset, network = context.embedded, context.fingerprint
     train, decode = dataset.train, dataset.classes.decode
     if head is None and chosen.needs_head:

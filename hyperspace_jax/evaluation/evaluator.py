@@ -32,7 +32,7 @@ CURVATURE_SAMPLE = 4096
 
 
 class Predictor:
-    """What a trained objective makes of embeddings: classes or clusters."""
+    """Turns embeddings into classes or clusters."""
 
     def fitted_to(self, context: "EvalContext") -> Self:
         """A copy with its temperature or its clusters fitted, unless it has those already."""
@@ -45,7 +45,7 @@ class Predictor:
         raise UserError("This run finds clusters, which have no probabilities. Use predict.")
 
     def columns(self, embeddings: np.ndarray) -> dict[str, Sequence[object]]:
-        """All that it can say of each example, for a table."""
+        """The predictions for each example, as the columns of a table."""
         raise NotImplementedError
 
     def classes_of(self, embeddings: np.ndarray) -> np.ndarray | None:
@@ -62,7 +62,7 @@ class Predictor:
 
 @dataclasses.dataclass
 class EvalContext:
-    """What is evaluated. Each split is embedded once, and only if it is needed."""
+    """The data and the model that are evaluated. Each split is embedded once, when it is needed."""
 
     dataset: Dataset
     network: Network | None = None  # Without one, the data set holds embeddings.
@@ -113,7 +113,7 @@ class EvalContext:
 
     @functools.cached_property
     def linear_probe(self) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
-        """Its classes, weights and bias, unless the classes are too many."""
+        """A linear probe's classes, weights and bias, unless there are too many classes."""
         if len(np.unique(self.train.labels)) > MAX_CLASSES:
             return None
         few = self.train.take(sample(len(self.train), _MAX_PROBED, seed=0))
@@ -127,7 +127,7 @@ class EvalContext:
         return classes[np.argmax(split.inputs @ weights.T + bias, axis=1)]
 
     def splits(self) -> dict[str, Split]:
-        """Those that get metrics, by the prefix of their names. The first is the main one."""
+        """The splits that get metrics, by the prefix of their names. The first is the main one."""
         named = {"": self.test, VALIDATION: self.val if self.reports_validation else None}
         return {prefix: split for prefix, split in named.items() if split is not None}
 
@@ -181,7 +181,7 @@ class Evaluator:
         return iter(())
 
     def explored(self, context: EvalContext, split: Split) -> dict[str, Any]:
-        """What it adds to the explorer of the split that plots show, as `explore`'s arguments."""
+        """The arguments that this evaluator adds to `explore`, for the split that plots show."""
         return {}
 
     def advice(self, context: EvalContext, results: Mapping[str, float]) -> str | None:

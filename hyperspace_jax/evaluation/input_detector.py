@@ -21,7 +21,7 @@ _STORED = [field.name for field in dataclasses.fields(Detector)]
 
 
 class InputDetector(Detector):
-    """Its file holds the options and the threshold, and the run holds the weights."""
+    """A detector that scores raw inputs. Its file has the threshold, and the run the weights."""
 
     _network: Any = struct.field(pytree_node=False, default=None)
     _modules: Any = struct.field(pytree_node=False, default=None)  # The encoder and the objective.
@@ -54,7 +54,7 @@ class InputDetector(Detector):
 
 
 def joined(detector: Detector, network: Network | None, trained: Predictor | None) -> Detector:
-    """For a detector that `needs_network`."""
+    """Gives the run's network to a detector that `needs_network`."""
     if not (network and isinstance(trained, Classifier)):
         raise UserError(NEEDS_A_RUN)
     modules = nnx.List([network.encoder, trained.objective])

@@ -20,7 +20,7 @@ Best = tuple[jax.Array, jax.Array]  # The closeness and index of each query's ca
 
 
 def by_products(queries: jax.Array, stored: jax.Array, count: int, metric: str) -> Best:
-    """For the metrics in which closeness is one inner product."""
+    """Finds candidates for the metrics in which closeness is one inner product."""
     size = _block_size(stored, count, max(_MIN_QUERIES, stored.shape[1]))
     # Centring keeps a common offset from swamping the products.
     centre = stored[:: -(-len(stored) // 1024)].mean(axis=0) * (metric == "euclidean")
@@ -35,7 +35,7 @@ def by_products(queries: jax.Array, stored: jax.Array, count: int, metric: str) 
 
 
 def in_the_ball(queries: jax.Array, stored: jax.Array, count: int, c: jax.Array, k: int) -> Best:
-    """For tangent vectors. The `k` nearest are sure to be among the candidates.
+    """Finds candidates among tangent vectors. The `k` nearest are sure to be among them.
 
     The ball multiplies an error in a direction by sinh 2√c |v|, so no number of spare candidates
     is enough. Products give lower bounds instead. A query whose k-th candidate is farther than the

@@ -22,7 +22,7 @@ def as_floats(*arrays: ArrayLike) -> list[jax.Array]:
 
 
 def checked_rows(values: object, name: str) -> np.ndarray:
-    """For host drivers: finite `[examples, dim]` values, in float32."""
+    """Checks on the host for finite `[examples, dim]` values, and returns them in float32."""
     try:
         with np.errstate(over="ignore"):
             array = np.asarray(values, np.float32)
@@ -35,7 +35,7 @@ def checked_rows(values: object, name: str) -> np.ndarray:
 
 
 def warn_of_rounding(values: Any, name: str) -> None:
-    """For a column whose offset leaves float32 only a few steps for what varies in it."""
+    """Warns of a column whose offset leaves float32 only a few steps for what varies in it."""
     if isinstance(values, jax.Array) or np.ndim(values := np.asarray(values)) != 2:
         return
     if values.dtype.kind not in "iuf" or values.itemsize <= 4 or len(values) < _MIN_STEPS:

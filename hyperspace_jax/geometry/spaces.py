@@ -11,7 +11,7 @@ from hyperspace_jax.errors import UserError, listing, require
 
 
 def checked_metric(metric: str, allowed: Sequence[str]) -> str:
-    """One of `allowed`. The pair losses' "sphere" orders points as "cosine" does."""
+    """Checks that it is one of `allowed`. "sphere" orders points as "cosine" does."""
     name = "cosine" if metric == "sphere" else metric
     require(name in allowed, "metric", metric, f"one of {listing(allowed)}")
     return name

@@ -103,7 +103,7 @@ def staged(folder: Path, *, last: str = "") -> Iterator[Path]:
 
 
 def move(source: Path, target: Path) -> None:
-    """From this machine to a bucket, or within one disk."""
+    """Moves a file from this machine to a bucket, or within one disk."""
     make_folder(target.parent)
     with writing(target):
         if is_local(target):
@@ -128,7 +128,7 @@ def read_bytes(path: PathLike) -> bytes:
 
 
 def opened(path: PathLike) -> BinaryIO:
-    """For reading. A bucket's object is fetched whole, since its readers seek."""
+    """Opens a file for reading. A bucket's object is fetched whole, since its readers seek."""
     with reading(path):
         if is_local(path):
             return Path(path).open("rb")
@@ -149,7 +149,7 @@ def reading(path: PathLike) -> Iterator[None]:
 
 
 class WriteError(OSError):
-    """Its message names the file, which the system's own often does not."""
+    """A failed write. Its message names the file, which the system's own often does not."""
 
     def __str__(self) -> str:
         return f"Cannot write {self.filename}: {self.strerror}. Make room, or choose another place."

@@ -32,7 +32,7 @@ class OutputFolder:
 
 
 def refuse_taken(folder: Path, names: Iterable[str], owner: str) -> None:
-    """For a folder with no record that makes it `owner`'s."""
+    """Refuses to overwrite these files in a folder that has no record of being `owner`'s."""
     if taken := [name for name in names if (folder / name).exists()]:
         raise UserError(
             f"{folder} is not {owner} folder, but already has {listing(taken)}. Choose a new one."

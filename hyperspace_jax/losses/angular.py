@@ -300,7 +300,7 @@ def _margin_softmax(
     *,
     unit_weights: bool = False,
 ) -> jax.Array:
-    """Only the true class needs an angle, so the work on all classes is one product.
+    """Softmax with ψ for the true class. Only that needs an angle, so the rest is one product.
 
     A `scale` takes the place of the embeddings' lengths.
     """

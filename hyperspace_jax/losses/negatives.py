@@ -46,7 +46,7 @@ class Negatives(NamedTuple):
 
 
 class _Classes(NamedTuple):
-    """What is cut into blocks."""
+    """The arrays with a row per class, which are cut into blocks."""
 
     weights: jax.Array
     gain: jax.Array

@@ -14,7 +14,7 @@ METRICS = ("sphere", "euclidean", "poincare")
 
 
 class Space(NamedTuple):
-    """Its comparisons take `[n, dim]` and `[m, dim]` `points`, and give `[n, m]`."""
+    """A metric space, whose comparisons take `[n, dim]` and `[m, dim]` points and give `[n, m]`."""
 
     metric: str
     c: ArrayLike

@@ -37,7 +37,7 @@ def _by_visiting(
     positives: jax.Array,
     negatives: jax.Array,
 ) -> jax.Array:
-    """Each pass takes every anchor's next positive."""
+    """Counts in passes, each of which takes every anchor's next positive."""
     columns, last = jnp.arange(distances.shape[1]), distances.shape[1]
     to_negatives = jnp.where(negatives, distances, jnp.inf)
 
@@ -60,7 +60,7 @@ def _by_sorting(
     positives: jax.Array,
     negatives: jax.Array,
 ) -> jax.Array:
-    """Each pair looks up its place among the anchor's sorted pairs of the other kind."""
+    """Counts by looking up each pair among the anchor's sorted pairs of the other kind."""
 
     def places(ordered: jax.Array, values: jax.Array, side: str) -> jax.Array:
         return jax.vmap(functools.partial(jnp.searchsorted, side=side))(ordered, values)

@@ -105,7 +105,7 @@ def _checked_gallery(
 
 
 def _searched(gallery: Any, queries: Any, metric: str, most: int) -> Any:
-    """What `_scored` gives, for all queries. None has more than `most` matches."""
+    """Searches and scores all queries, none of which has more than `most` matches."""
     count = len(queries[0])
     size = blocks.size_for(count, max(gallery[0].shape))
     if jax.default_backend() == "cpu":  # There, NumPy sorts ten times as fast as XLA.

@@ -81,7 +81,7 @@ class Inference:
         static: dict[str, Any],
         *arrays: Any,
     ) -> Hashable:
-        """What `kernel(*arrays, **static)` computes, as a further static argument for `jit`.
+        """Identifies what `kernel(*arrays, **static)` computes, as a static argument for `jit`.
 
         JAX would otherwise reuse a program for the same graph definition, although a helper that
         the user's module calls has been edited since. It is None for our own modules.

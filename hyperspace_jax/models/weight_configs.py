@@ -190,7 +190,7 @@ def _shorter_side(name: str, preprocessor: Json) -> int:
 
 
 def _crop(name: str, preprocessor: Json) -> tuple[int, float]:
-    """Its side, and the fraction of the image's shorter side that it keeps."""
+    """The crop's side, and the fraction of the image's shorter side that it keeps."""
     crop, shorter = preprocessor["crop_size"], _shorter_side(name, preprocessor)
     side, width = (crop["height"], crop["width"]) if isinstance(crop, dict) else (crop, crop)
     if side != width:

@@ -16,7 +16,7 @@ _STANDARDIZING_SAMPLE = 10_000
 
 
 class Combined(FeatureBankScorer):
-    """It has `hac`'s options. A subclass adds one field, for the other scorer."""
+    """`hac` joined with another scorer. A subclass adds one field, for that scorer."""
 
     needs: ClassVar[tuple[str, ...]] = ("labels", "head")
     partner_type: ClassVar[type[WithHead]]

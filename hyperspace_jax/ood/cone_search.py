@@ -46,7 +46,7 @@ class Cones(NamedTuple):
 
 
 class Best(NamedTuple):
-    """For each query. In no cone, the score is infinite and the others are −1."""
+    """Each query's best cone. In no cone, the score is infinite and the others are −1."""
 
     scores: jax.Array
     classes: jax.Array

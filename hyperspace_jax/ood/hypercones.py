@@ -148,7 +148,7 @@ class Hypercones(FeatureBankScorer):
         return self.matches(x).scores
 
     def matches(self, x: jax.Array) -> ConeMatches:
-        """With class indices for labels, and −1 for none."""
+        """Each query's cone, with class indices for labels, and −1 for none."""
         best = cone_search.search(self._cones, sphere.normalize(x) if self.normalize else x)
         in_none = (best.classes < 0) | lengths.is_beyond(x, self.accepted_lengths)
         return ConeMatches(

@@ -21,7 +21,7 @@ def aligned_rows(count: int, dim: int) -> np.ndarray:
 
 
 def spans(count: int) -> Iterator[slice]:
-    """For work on the host, in float64."""
+    """Slices of rows that are small enough for work on the host, in float64."""
     return blocks.spans(count, _HOST_BLOCK)
 
 

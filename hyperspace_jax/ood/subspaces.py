@@ -111,7 +111,7 @@ class UnitMahalanobis(DeviceScorer):
 
 
 class SSD(UnitMahalanobis):
-    """The same with no labels, to the mean or to k-means centres (Sehwag et al., 2021)."""
+    """Mahalanobis with no labels, to the mean or to k-means centres (Sehwag et al., 2021)."""
 
     needs: ClassVar[tuple[str, ...]] = ()
 

@@ -65,7 +65,7 @@ def sgdr_schedule(steps: int, *, cycles: Count = 3) -> optax.Schedule:
 
 
 def _of_optax(name: str) -> Callable[..., optax.Schedule]:
-    """With a default for each option. Its values are multiples of the peak rate."""
+    """Wraps an Optax schedule with a default for each option, in multiples of the peak rate."""
     theirs = getattr(optax.schedules, name)
     named = inspect.signature(theirs).parameters
 

@@ -32,7 +32,7 @@ class OptimizerSpec:
 
     @classmethod
     def of(cls, optimizer: Any) -> Self:
-        """From a spec, or from an Optax transformation, which brings its own rate."""
+        """Takes a spec, or an Optax transformation, which brings its own rate."""
         if isinstance(optimizer, cls):
             return optimizer
         if isinstance(optimizer, optax.MultiSteps):
@@ -76,7 +76,7 @@ class OptimizerSpec:
         return optax.GradientTransformationExtraArgs(init, update), schedule
 
     def _with_decay(self, schedule: optax.Schedule) -> tuple[Any, optax.GradientTransformation]:
-        """What is done to the gradient first, and the optimiser."""
+        """The transformation that precedes the optimiser, and the optimiser, with weight decay."""
         takes, decay = inspect.signature(self.optimizer.part).parameters, self.weight_decay
         decays, masks = ([name for name in names if name in takes] for names in (DECAYS, MASKS))
         mask = _is_matrix if self.decay_on == "matrices" and decay else None

@@ -161,7 +161,7 @@ def _for_data(options: Options, supervision: Supervision, dataset: Dataset) -> I
 
 
 def _warn_without_held_out_examples(options: Options, dataset: Dataset) -> None:
-    """These are not refused, since a sweep's refit holds nothing out under the same options."""
+    """Warns of options that need held-out examples. A sweep's refit has none, so they may stay."""
     if dataset.val or (dataset.pairs and len(dataset.pairs.held_out)):
         names, lacking = [], ""
     else:

@@ -282,7 +282,7 @@ class Options:
 
     @classmethod
     def of(cls, flat: Mapping[str, Any], **notes: Any) -> Self:
-        """From values that are checked or stored. Any that are missing take their defaults."""
+        """Builds the options from checked or stored values. Missing ones take their defaults."""
         given: dict[str, dict[str, Any]] = {section: {} for section in ("", *SECTIONS)}
         for name, value in flat.items():
             section, _, field = name.rpartition(".")
@@ -304,7 +304,7 @@ class Options:
         return flat
 
     def with_(self, changes: Mapping[str, Any]) -> Self:
-        """For values that are checked already."""
+        """A copy with these values, which must be checked already."""
         return self.of({**self.flat, **changes}, inherited=self.inherited, ignored=self.ignored)
 
 

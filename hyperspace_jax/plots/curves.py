@@ -30,7 +30,9 @@ def training_curves(history: History, *, title: str = "") -> Figure:
     history = [record for record in history if "pretraining" not in record]
     names = dict.fromkeys(name for record in history for name in record)
     losses = [name for name in names if name.startswith(("loss", "val/loss"))]
-    accuracies = [name for name in names if name.startswith("val/") and "accuracy" in name]
+    accuracies = [
+        n for n in names if n.startswith("val/") and "accuracy" in n and "balanced" not in n
+    ]
     kind = "accuracy" if accuracies else "retrieval"
     accuracies = accuracies or [name for name in ("val/recall@1", "val/map@r") if name in names]
     count = 1 + bool(before) + bool(accuracies)

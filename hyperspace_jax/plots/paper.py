@@ -26,7 +26,7 @@ def lines(
     up: str,
     width: float,
 ) -> Figure:
-    """Each series has means and the half-widths of their bars. With no `places`, none is joined."""
+    """Draws each series' means with error bars. With no `places`, the points are not joined."""
     room = width * _LETTERS_PER_INCH
     per_line = max(1, min(len(series), int(room / (max(map(len, series)) + 6))))
     figure = Canvas(width, 0.66 * width + 0.16 * -(-len(series) // per_line))

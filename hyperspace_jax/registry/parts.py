@@ -95,7 +95,7 @@ class Registry:
         return Choice(name, self.find(name), tuple(chosen.items()), self.is_users(name))
 
     def take(self, given: Any) -> Choice:
-        """From a spec, or from a part that is not registered. A `partial` may set its options."""
+        """Chooses by a spec, or takes a part that is not registered. A `partial` sets options."""
         if isinstance(given, Choice | str):
             return given if isinstance(given, Choice) else self.choose(given)
         inner = given.func if isinstance(given, functools.partial) else given
@@ -140,7 +140,7 @@ class Registry:
 
 
 def described(value: Any) -> str:
-    """What a part returned, for a message."""
+    """Describes a value that a part returned, for a message."""
     if hasattr(value, "shape") and hasattr(value, "dtype"):
         return f"{value.dtype} values of shape {value.shape}"
     return "None" if value is None else f"a value of type {type(value).__name__}"

@@ -43,7 +43,7 @@ def parameters(component: Callable[..., Any]) -> list[inspect.Parameter]:
 
 
 def parameters_after(component: Any, count: int) -> list[inspect.Parameter] | None:
-    """Those that follow `count` positional arguments, or None if it cannot take so many."""
+    """The parameters after `count` positional ones, or None if it cannot take so many."""
     named = parameters(component) if callable(component) else []
     fits = len(named) >= count and all(p.kind is not p.KEYWORD_ONLY for p in named[:count])
     return named[count:] if fits else None
@@ -108,7 +108,7 @@ def coerce(option: str, value: Any, kind: Any) -> Any:
 
 @functools.cache
 def _bare(kind: Any) -> Any:
-    """Without its limits."""
+    """The type without its limits."""
     return typing.get_type_hints(types.SimpleNamespace(__annotations__={"": kind}))[""]
 
 

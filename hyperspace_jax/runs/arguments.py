@@ -35,7 +35,7 @@ _OF_FOLDERS = ("keep_best", "tensorboard", "profile_steps", "save_every_steps")
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _Keywords(Settings):
-    """With those that say how raw data is read, and a raw module is wrapped."""
+    """The settings, and the keywords that say how raw data is read and scaled."""
 
     standardize: Annotated[str, one_of(*STANDARDIZATIONS)] = "feature"
     validation_fraction: BelowOne | None = None
@@ -165,7 +165,7 @@ def _loss(loss: Any) -> Choice:
 
 
 def _evaluators(given: Any) -> dict[str, Choice]:
-    """By the name that they are given, or by their spec, or else by their function's."""
+    """Names each evaluator by its key in a dict, by its spec, or else by its function's name."""
     if isinstance(given, Mapping):
         return {name: EVALUATORS.take(evaluator) for name, evaluator in given.items()}
     named: dict[str, Choice] = {}

@@ -23,7 +23,7 @@ from hyperspace_jax.training.state import arrays_of
 
 
 def describe(plan: Plan, folder: RunFolder | None) -> tuple[Request, WarmStart | None]:
-    """What the plan asks for, and any run that it starts from. It refuses another run's folder."""
+    """Returns the plan's request and any warm start. It refuses another run's folder."""
     warm_start = WarmStart.of(plan.settings.init_from, folder)
     request = _request(plan, warm_start.mark if warm_start else None)
     if warm_start:
@@ -122,7 +122,7 @@ def _probes_of_evaluation(plan: Plan) -> Iterator[tuple[str, Probe]]:
 
 
 def _description(plan: Plan) -> Description:
-    """Of a run from `fit`. A user's parts go by their probes, so they may be renamed."""
+    """Describes a run from `fit`. A user's parts go by their probes, so they may be renamed."""
 
     def named(part: Choice) -> str:
         return "your own" if part.is_users else part.name

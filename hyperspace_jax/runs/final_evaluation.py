@@ -22,7 +22,7 @@ from hyperspace_jax.training.state import TrainState
 
 
 def checked_evaluators(plan: Plan, manifest: Manifest) -> list[Evaluator]:
-    """All of the run's, each of which has refused what it could not do after training."""
+    """Builds the run's evaluators, and lets each refuse what it could not do after training."""
     dataset, settings, dim = plan.dataset, plan.settings, plan.model.embedding_dim
     if settings.detectors and len(dataset.classes) and len(dataset.unseen):
         raise UserError(

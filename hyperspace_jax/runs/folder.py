@@ -156,7 +156,7 @@ class RunFolder(OutputFolder):
             files.move(scratch / name, self.path / name)
 
     def _remove(self, patterns: tuple[str, ...]) -> None:
-        """Only an evaluation's own files go. Any that a user has put beside them stay."""
+        """Removes an evaluation's own files, and leaves any that a user has put beside them."""
         names = [name for name in CLUSTER_OUTPUTS if (self.path / name).exists()]
         folders = [folder for folder in (self.plots_path, self.detectors_path) if folder.is_dir()]
         names += [

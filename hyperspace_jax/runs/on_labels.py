@@ -38,7 +38,7 @@ def stages(plan: Plan, learner: Learner, setup: TrainSetup) -> list[Stage]:
 
 
 def _wrapping(plan: Plan, mesh: Mesh) -> Any:
-    """What goes around the objective. It keeps no data alive, as cached programs would."""
+    """A function that wraps the objective. It holds no data, which cached programs would keep."""
     settings, task, mixing = plan.settings.learning, plan.task, plan.augmentation
     if settings.label_smoothing and not plan.supervision.predicts_classes:
         raise UserError(

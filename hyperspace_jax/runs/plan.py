@@ -92,7 +92,7 @@ class Plan:
 
     @property
     def steps(self) -> int:
-        """Those after any pretraining. With no `epochs`, a small data set gets more passes."""
+        """The steps after any pretraining. With no `epochs`, a small data set gets more passes."""
         settings, size, least = self.settings, len(self.dataset.train), _MIN_STEPS
         if self.supervision.finds_clusters and self.dataset.pairs:
             passes = _MIN_EPOCHS * size // (settings.batch_size * self.examples_per_pair)
@@ -126,7 +126,7 @@ class Plan:
         return Learner(self._started(self._encoder()), objective, self._regularizers())
 
     def learner_shapes(self, *, even_users: bool = False) -> Learner:
-        """The same with shapes for arrays. A user's part is built, as it may compute on its own."""
+        """The learner with shapes for arrays. A user's part is built, as it may need values."""
 
         def like(build: Any, *parts: Choice) -> Any:
             is_built = any(part.is_users for part in parts) and not even_users
@@ -142,7 +142,7 @@ class Plan:
         return self.model.build(self.task, self.key("encoder"))
 
     def _started(self, encoder: Encoder) -> Encoder:
-        """With its pretrained weights, or else scaled to the training inputs."""
+        """Loads the encoder's pretrained weights, or else scales it to the training inputs."""
         model, inputs = self.model, self.dataset.train.inputs
         if self.settings.init_from:  # That run brings both.
             return encoder

@@ -79,7 +79,7 @@ def _check_head(plan: Plan, learner: Learner) -> None:
 
 
 def _identity(plan: Plan, manifest: Manifest, unit: np.ndarray, mesh: Mesh) -> Hashable | None:
-    """All that the steps are traced from, unless a user's code has a part in them.
+    """A key for reusing the compiled steps, or None if a user's code has a part in them.
 
     The seed is in the state and the rate is an argument, so a sweep over those compiles once.
     """

@@ -41,7 +41,7 @@ _MAX_DETECTED = 512
 
 @dataclasses.dataclass(frozen=True)
 class Inputs:
-    """What a run's examples are like, so that it can be probed without them."""
+    """The type and range of a run's examples, so that it can be probed without them."""
 
     dtype: str
     low: float = 0.0
@@ -186,7 +186,7 @@ def of_schedule(spec: OptimizerSpec) -> Probe:
 
 
 def of_evaluator(evaluator: Function, dataset: Dataset, dim: int) -> Probe:
-    """On noisy clusters with the labels of a real split, which also shows its faults early."""
+    """Probes it on noisy clusters with a real split's labels, which also shows its faults early."""
     split = dataset.val or dataset.test
     assert split is not None
     count, classes, known = len(split), dataset.all_classes, max(len(dataset.classes), 1)
@@ -212,7 +212,7 @@ def of_evaluator(evaluator: Function, dataset: Dataset, dim: int) -> Probe:
 
 
 def of_detector(spec: str, dataset: Dataset, dim: int) -> Probe:
-    """One that cannot be fitted to so few examples has no readings, and is always run again."""
+    """Probes a detector. One that needs more examples has no readings, and is always run again."""
     count = min(len(dataset.train), _MAX_DETECTED)
     labels = np.arange(count) % min(max(len(dataset.classes), 2), _FEW)
     head = drawn("head", (labels.max() + 1, dim)), drawn("bias", (labels.max() + 1,))
@@ -311,7 +311,7 @@ def _on_batches(
 
 
 def _small(task: Task) -> Task:
-    """In float32, unsharded, and with no more classes than one device can hold."""
+    """The task in float32, unsharded, and with no more classes than one device can hold."""
     most = _MAX_CLASS_VALUES // task.embedding_dim
     names, counts = task.class_names[:most], task.counts[:most]
     return dataclasses.replace(

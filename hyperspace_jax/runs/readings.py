@@ -78,7 +78,7 @@ def of_program(function: Callable[..., Mapping[str, Any]], calls: Mapping[str, A
 def of_call(
     function: Callable[..., Mapping[str, Any]], *arguments: Any, least: float = 0
 ) -> Readings:
-    """Each tolerance follows how far the result moves when the arguments are nudged."""
+    """Reads a function's results. Each tolerance follows how far a nudge moves that result."""
     exact = function(*arguments)
     nudged, readings = function(*jax.tree.map_with_path(_nudged, arguments)), {}
     for name, result in exact.items():
@@ -125,6 +125,6 @@ def _summary(result: Any) -> tuple[float, ...]:
 
 
 def _distance(first: tuple[float, ...], second: tuple[float, ...]) -> float:
-    """Of two summaries, as a fraction of their length."""
+    """The distance between two summaries, as a fraction of their length."""
     length = max(first[0], second[0], 1e-30)
     return max(abs(a - b) for a, b in zip(first, second, strict=True)) / length

@@ -64,7 +64,7 @@ class Request:
         return same_sets or at_hand == asked.ood_sets != has.ood_sets
 
     def continuing(self, stored: Manifest | None) -> Self:
-        """For the run in the folder, which keeps its identity and knows the files that it has."""
+        """This request for a stored run, which keeps its identity and its list of files."""
         if stored is None:
             return self
         # Data that is now given in memory is still where it was.

@@ -36,7 +36,7 @@ class Description(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Learning:
-    """With the parts and the data, these decide the trained weights."""
+    """The settings that decide the trained weights, together with the parts and the data."""
 
     seed: Seed = 0
     epochs: Count | None = None

@@ -87,7 +87,7 @@ def _options(stored: Mapping[str, Any]) -> Options:
 
 
 def _plain(value: Any) -> Any:
-    """What JSON lacks, such as a path, a range or an array."""
+    """Converts a value that JSON lacks, such as a path, a range or an array."""
     if hasattr(value, "keys"):
         return dict(value.items())
     return str(value) if sources.is_named(value) else np.asarray(value).tolist()

@@ -38,7 +38,7 @@ class Study:
 
 @dataclasses.dataclass(frozen=True)
 class Base:
-    """What all of a sweep's runs start from, and so no folder's name repeats."""
+    """The config that all of a sweep's runs start from. No folder's name repeats its options."""
 
     config: Options | None
     overrides: Mapping[str, Any] = dataclasses.field(default_factory=dict)
@@ -55,14 +55,14 @@ class Base:
 
 
 class Setting(NamedTuple):
-    """What runs share that differ only in their seed."""
+    """The options of runs that differ only in their seed."""
 
     chosen: dict[str, Any]
     tuned: dict[str, Any]
     options: Options
 
     def runs(self, seeds: Sequence[int]) -> dict[str, Options]:
-        """By folder, relative to the sweep's."""
+        """Each seed's options by its folder, relative to the sweep's."""
         name = folder_name(self.chosen)
         return {f"{name}/seed={seed}": self.options.with_({"seed": seed}) for seed in seeds}
 

@@ -240,7 +240,7 @@ def _note(tables: Sequence[Table]) -> str:
 
 
 def _trials(table: Table) -> list[dict[str, Any]]:
-    """Without their test metrics, which must not tempt a choice."""
+    """A row per trial, without its test metrics, which must not tempt a choice."""
     return [
         {**group.labels, **tuned, "chosen": int(bool(results) and tuned == group.chosen)}
         | {name: v for name, v in (results or {}).items() if name.startswith(VALIDATION)}

@@ -187,7 +187,7 @@ class _Row:
 
     @functools.cached_property
     def first_runs(self) -> dict[str, Options]:
-        """Those that wait for no other."""
+        """The runs that wait for no other: the trials, or else the final runs."""
         if not self.point.is_tuned:
             return self.final_runs(self.point.trials[0])
         return dict(self._trial_run(trial) for trial in self.point.trials)

@@ -31,7 +31,7 @@ class ColumnSpec:
         )
 
     def after(self, earlier: "ColumnSpec") -> "ColumnSpec":
-        """These choices, with those of the training table, `earlier`, where none is made."""
+        """Fills in any choice that is not made here from the training table's, `earlier`."""
         if self.empty_cells == "fill" and not earlier.means:
             raise UserError(
                 "Empty cells cannot be filled, since no means of a training table were kept. Pass "
@@ -48,7 +48,7 @@ class ColumnSpec:
         )
 
     def keeping_rows(self) -> "ColumnSpec":
-        """For a caller that counts on every row. Empty cells are then refused, not dropped."""
+        """A copy that refuses empty cells and drops no row, for a caller that needs every row."""
         return dataclasses.replace(self, empty_cells=None) if self.empty_cells == "drop" else self
 
     @property

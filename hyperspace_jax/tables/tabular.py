@@ -170,5 +170,5 @@ def _labels(table: tables.Table, at: int, column_spec: ColumnSpec) -> np.ndarray
 
 
 def _unescaped(cells: list[str]) -> list[str]:
-    """Without the apostrophe that we write before text that looks like a formula."""
+    """Removes the apostrophe that we write before text that looks like a formula."""
     return [cell[1:] if cell.startswith(_ESCAPED) else cell for cell in cells]

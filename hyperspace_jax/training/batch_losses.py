@@ -53,7 +53,7 @@ def on_labels(
 
 
 def on_pairs(name: str, task: Task, augment: Augmenter) -> LossFunction:
-    """Each pair comes with further examples, for the terms that are not on pairs."""
+    """The loss on pairs. Each comes with further examples, for the terms that are not on pairs."""
 
     def loss(learner: Learner, fed: Fed, key: jax.Array, step: jax.Array) -> tuple[Any, Metrics]:
         augment_key, model_key, loss_key = jax.random.split(key, 3)

@@ -37,7 +37,7 @@ class Callback:
     pauses: Collection[int] = ()  # Steps with which a dispatch must end.
 
     def on_stage(self, steps: range, finished: int) -> None:
-        """As a stage begins or resumes."""
+        """Called as a stage begins or resumes."""
 
     def before_steps(self, first: int, state: TrainState) -> None:
         """Before a dispatch is queued."""
@@ -54,10 +54,10 @@ class Callback:
         return False
 
     def on_stop(self, step: int) -> None:
-        """If any callback has said so, before the step's record."""
+        """Called before the step's record, if any callback has asked to stop."""
 
     def on_record(self, record: Record, state: TrainState | None) -> None:
-        """With each line of the log, a little after its step."""
+        """Called with each line of the log, a little after its step."""
 
     def close(self) -> None:
         """However the loop ends."""

@@ -47,5 +47,5 @@ def of_validation(results: Mapping[str, float]) -> dict[str, float]:
 
 
 def fitted_value(name: str, results: Mapping[str, float] | None) -> float | None:
-    """Such as the temperature, which a run with no test split reports as validation's."""
+    """A fitted value such as the temperature, from the test results or else validation's."""
     return (results or {}).get(name, (results or {}).get(VALIDATION + name))

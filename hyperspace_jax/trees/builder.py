@@ -196,7 +196,7 @@ class TreeBuilder:
                     warnings.warn(f"{message} If they are one, spell them alike.", stacklevel=4)
 
     def _lineage(self, node: int, known: Container[int] = ()) -> list[int]:
-        """From the top down, without those of its ancestors that are `known`."""
+        """A node's ancestors from the top down, without those that are `known`."""
         lineage = [node]
         while (node := self._parents[node]) != TOP and node not in known:
             lineage.append(node)

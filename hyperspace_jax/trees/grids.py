@@ -90,7 +90,7 @@ def _add_edges(builder: TreeBuilder, rows: Rows, firsts: set[str], seconds: set[
 
 
 def _add_lineages(builder: TreeBuilder, rows: Rows) -> None:
-    """Each row has a class, and then its groups from the top or from the bottom."""
+    """Adds rows that have a class, and then its groups from the top or from the bottom."""
     paths = [tuple(filter(None, cells[1:])) for _, cells in rows]
     if len({path[:1] for path in paths}) > len({path[-1:] for path in paths}):
         paths = [path[::-1] for path in paths]

@@ -72,7 +72,7 @@ def read(
 
 
 def _are_paths(lines: list[str]) -> bool:
-    """In a table, most lines have a delimiter before any separator."""
+    """Whether the lines are paths. In a table, most have a delimiter before any separator."""
     has_separator = any("/" in line or ">" in line for line in lines)
     # Between arrows, a name such as "Food, Beverages & Tobacco" is usual.
     tidied = (line.replace(", ", " ") if " > " in line else line for line in lines)

@@ -180,7 +180,7 @@ def _given_head(given: arrays.Arrays, dataset: Dataset) -> tuple[np.ndarray, np.
 
 
 def _with_classes_held_out(dataset: Dataset, count: int, seed: int) -> Dataset:
-    """For choosing a detector, so it has no test examples."""
+    """Holds classes out as OOD examples for choosing a detector, and drops the test examples."""
     most = len(dataset.classes) - 2
     if not 0 < count <= most:
         raise UserError(

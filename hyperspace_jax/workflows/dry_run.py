@@ -84,7 +84,7 @@ def collectives(program: str) -> dict[str, tuple[int, int]]:
 
 
 def bytes_of(shapes: str) -> int:
-    """Of the arrays in a compiled program's text, such as `(f32[8,4], pred[2])`."""
+    """The bytes of the arrays in a compiled program's text, such as `(f32[8,4], pred[2])`."""
     arrays = _SHAPE.findall(shapes)
     return (
         sum(int(b or 8) * math.prod(map(int, filter(None, n.split(",")))) for b, n in arrays) // 8

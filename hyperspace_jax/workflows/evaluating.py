@@ -158,7 +158,7 @@ def _with_test_split(dataset: Dataset) -> Dataset:
 
 
 def _quick_detectors(dataset: Dataset) -> Detection:
-    """As far as the examples and labels suit them."""
+    """The quick detectors that suit these examples and labels."""
     specs: dict[str, str] = {}
     for name in _DETECTORS if dataset.ood_sets else ():
         with contextlib.suppress(UserError), warnings.catch_warnings(action="ignore"):

@@ -73,7 +73,7 @@ def cluster_rows(
 
 
 def _silhouette(points: np.ndarray, clusters: clustering.Clusters) -> float:
-    """It is 0 where it is undefined."""
+    """The silhouette score, or 0 where it is undefined."""
     found = clusters.assign(points)
     is_defined = 1 < len(np.unique(found)) < len(points)
     return float(metrics.silhouette_score(points, found)) if is_defined else 0.0

@@ -61,7 +61,7 @@ def list_neighbors(
 
 
 def _read(name: str, split: str, model: Run | Backbone | None, column_spec: ColumnSpec) -> Dataset:
-    """As the training examples: a source's only ones, or else those of `split`."""
+    """Reads a source's only examples, or else those of `split`, as training examples."""
     given = sources.read_source(name, needs_labels=False, column_spec=column_spec)
     if not (chosen := next((s for s in (split, "train", "test") if f"x_{s}" in given), None)):
         raise UserError(f"{name} has neither x_train nor x_test. Save its examples as one of them.")

@@ -69,7 +69,7 @@ def stored_config(workdir: files.PathLike, overrides: Mapping[str, Any]) -> Conf
 
 
 class _ConfiguredRun(StoredRun):
-    """If it has a config, it knows where its data and its benchmarks are."""
+    """A stored run that finds its data and its benchmarks through its config, if it has one."""
 
     @property
     def config(self) -> ConfigDict | None:

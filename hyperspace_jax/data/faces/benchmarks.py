@@ -34,7 +34,7 @@ class People:
 
 
 def read_pairs(path: Path, folder: Path | None, frame: Frame) -> Pairs:
-    """From a `.bin` file, or from a list whose images are in `folder`, or else beside it."""
+    """Reads a `.bin` file, or a list whose images are in `folder` or else beside it."""
     _require(path)
     if path.suffix.lower() == ".bin":
         encoded, same = bins.read(path)
