@@ -5,7 +5,6 @@ import decimal
 import functools
 import re
 import unicodedata
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
@@ -28,7 +27,7 @@ class Classes:
     @classmethod
     def find(cls, labels: np.ndarray, names: np.ndarray | None, source: str) -> Self:
         """The classes of the checked training labels, named by the optional `class_names`."""
-        warn_of_slips(found := np.unique(labels).tolist(), source)
+        found = np.unique(labels).tolist()
         if names is None:
             return cls(tuple(found), tuple(map(str, found)))
 
@@ -156,23 +155,23 @@ def spelling(label: Any) -> str:
     return text
 
 
-def warn_of_slips(distinct: Iterable[Any], where: str) -> None:
-    """Names the classes that are likely not meant as classes of their own."""
+def refuse_slips(distinct: Iterable[Any], where: str, option: str | None = None) -> None:
+    """Refuses classes that may not be meant as classes of their own. `option` would settle it."""
     alike = defaultdict(list)
     for label in distinct:
         if isinstance(label, str):
             alike[spelling(label)].append(f'"{label}"')
+    keep = f"set {option}=keep" if option else "give the labels as numbers"
     if split := [" and ".join(group) for group in alike.values() if len(group) > 1]:
-        warnings.warn(
-            f"{where} has {listing(split, 3)} as separate classes. If they are one, spell them "
-            "alike.",
-            stacklevel=3,
+        merge = f"set {option}=merge" if option else "spell them alike"
+        raise UserError(
+            f"{where} has both {listing(split, 3)}. If they are one class, {merge}. If they "
+            f"are separate classes, {keep}."
         )
     if marks := [label for mark in MISSING for label in alike.get(mark, ()) if label != '"none"']:
-        warnings.warn(
-            f"{where} has the class {listing(marks)}. If that marks a missing label, remove those "
-            "rows, or blank their cells and pass --empty-cells drop.",
-            stacklevel=3,
+        raise UserError(
+            f"{where} has the label {listing(marks)}. If that marks a missing label, remove those "
+            f"rows, or blank their cells and pass --empty-cells drop. If it is a class, {keep}."
         )
 
 

@@ -12,14 +12,15 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from hyperspace_jax.distributed.meshes import on_any_mesh
+from hyperspace_jax.losses.conventions import with_checks
 from hyperspace_jax.losses.pairing import Pairing, References
 from hyperspace_jax.losses.spaces import Space
+from hyperspace_jax.registry.limits import NotNegative, Positive
 
 __all__ = ["batch_hard", "distance_weighted", "multi_similarity"]
 
 
-@on_any_mesh
+@with_checks
 def batch_hard(
     embeddings: ArrayLike,
     labels: ArrayLike,
@@ -67,12 +68,12 @@ def batch_hard(
     return largest(-similarities, positives), largest(similarities, negatives)
 
 
-@on_any_mesh
+@with_checks
 def multi_similarity(
     embeddings: ArrayLike,
     labels: ArrayLike,
     *,
-    epsilon: ArrayLike = 0.1,
+    epsilon: NotNegative | jax.Array = 0.1,
     references: References | None = None,
     metric: str = "sphere",
     c: ArrayLike | None = None,
@@ -117,14 +118,14 @@ def multi_similarity(
     )
 
 
-@on_any_mesh
+@with_checks
 def distance_weighted(
     embeddings: ArrayLike,
     labels: ArrayLike,
     *,
     key: jax.Array,
-    min_distance: float = 0.5,
-    max_distance: float = 1.4,
+    min_distance: Positive = 0.5,
+    max_distance: Positive = 1.4,
     references: References | None = None,
     where: ArrayLike | None = None,
     axis_name: Hashable | None = None,

@@ -11,6 +11,7 @@ from hyperspace_jax.data import loading, opening, pair_loading, sources
 from hyperspace_jax.data.dataset import Dataset
 from hyperspace_jax.data.pair_loading import PairSpec
 from hyperspace_jax.data.spec import DataSpec
+from hyperspace_jax.data.trained_on import digest_of
 from hyperspace_jax.distributed import meeting
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.evaluation.detection import check_near
@@ -35,11 +36,15 @@ class Shared:
     missing: fetching.Missing = dataclasses.field(default_factory=dict)
     _last: tuple[Any, Dataset] | None = None
 
-    def loaded(self, data: loading.Data, name: str | None, spec: DataSpec) -> Dataset:
+    def loaded(
+        self, data: loading.Data, name: str | None, spec: DataSpec, earlier: WarmStart | None
+    ) -> Dataset:
         """Keeps one data set in memory, for as long as consecutive runs share it."""
-        if self._last is None or self._last[0] != (name, spec):
+        keys = earlier.trained_on if earlier else None
+        asked = name, spec, None if keys is None else digest_of(keys)
+        if self._last is None or self._last[0] != asked:
             self._last = None  # Before the next is read.
-            self._last = (name, spec), loading.load_dataset(name or data, spec)
+            self._last = asked, loading.load_dataset(name or data, spec, keys)
         return self._last[1]
 
 
@@ -68,7 +73,7 @@ def dataset(
     asked_sets = [*map(sources.short_name, options.ood.sets)]
     options = fetching.with_sets_at_hand(options, stored, shared.missing)
     spec = _spec(options, supervision, earlier, stored)
-    found = shared.loaded(data, options.data.name, spec)
+    found = shared.loaded(data, options.data.name, spec, earlier)
     check_near(options.ood.near, [*found.ood_sets, *asked_sets], "ood.near")
     found = dataclasses.replace(
         found,
@@ -106,10 +111,15 @@ def _spec(
     return arguments.data_spec(
         supervision,
         parts.evaluators(options),
+        earlier,
+        stored,
         **{name: value for name, value in vars(data).items() if hasattr(DataSpec, name)},
         keeps_integers=options.model.chosen().is_users,
+        fold=options.seed % (data.folds or 1),
+        stops_early=bool(options.early_stopping.patience),
+        calibrates=bool(options.ood.detectors),
         ood_sets=options.ood.sets,
-        columns=ColumnSpec(*columns, as_released=bool(stored and stored.data.columns.as_released)),
+        columns=ColumnSpec(*columns),
         resize_crop=resize_crop,
     )
 

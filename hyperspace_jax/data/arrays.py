@@ -1,6 +1,7 @@
 """Checks named arrays (`x_train`, `y_train`, ...) and turns them into a data set."""
 
 import contextlib
+import dataclasses
 import os
 import re
 import warnings
@@ -9,19 +10,20 @@ from typing import Any, cast
 
 import numpy as np
 
-from hyperspace_jax.data.dataset import NO_CLASSES, SPLITS, Dataset, Split, with_validation
+from hyperspace_jax.data.dataset import NO_CLASSES, SPLITS, Dataset, Split
 from hyperspace_jax.data.images import Images
+from hyperspace_jax.data.trained_on import TrainedOn
 from hyperspace_jax.errors import UserError, listing, suggest
-from hyperspace_jax.geometry.numerics import warn_of_rounding
-from hyperspace_jax.labels import Classes, as_labels
+from hyperspace_jax.geometry.numerics import offsets_of, refuse_rounding
+from hyperspace_jax.labels import Classes, as_labels, refuse_slips
 
 Arrays = Mapping[str, Any]
 
 _NAMES = (*(f"{kind}_{split}" for split in SPLITS for kind in "xy"), "class_names")
-_OPTIONAL = ("head_weights", "head_bias", *(f"id_{split}" for split in SPLITS))
+_OPTIONAL = ("head_weights", "head_bias", *(f"{k}_{s}" for s in SPLITS for k in ("id", "trained")))
 LABELS = ("y_train", "y_test", "y_val", "y_gallery")
 _OOD, _EXTRA = "x_ood_", "extra_"
-_OF_A_TABLES_ROWS = ("row_train", "carried_train")
+_BY_ROW = ("row_train", "carried_train", "row_val", "carried_val")
 
 
 def select(arrays: Arrays, source: str) -> dict[str, Any]:
@@ -56,22 +58,25 @@ def build_dataset(
     arrays: Arrays,
     source: str,
     *,
-    validation_fraction: float,
-    split_seed: int,
     needs_labels: bool = True,
     classes: Classes | None = None,
     integers: bool = False,
     allows_unseen: bool = False,
+    is_settled: bool = False,
 ) -> Dataset:
-    """Checks selected arrays, and holds out validation examples if they have none."""
+    """Checks selected arrays. `is_settled` if the caller has seen to offsets and spellings."""
     if classes is None:
         classes = classes_in(arrays, [name for name in LABELS if name in arrays][:1], source)
+    if not is_settled:
+        refuse_slips(() if "class_names" in arrays else classes.labels, source)
     train = _split(arrays, "train", source, classes, None, needs_labels, integers)
     if needs_labels and len(np.unique(train.labels)) < 2:
         raise UserError(
             f"{source}: every training example has the label {classes.labels[train.labels[0]]!r}. "
             "Training needs at least two classes."
         )
+    if not (is_settled or isinstance(train.inputs, Images)):
+        refuse_rounding(arrays["x_train"], source)
     shape = train.inputs.shape[1:]
     unseen = unseen_in(arrays, classes, source) if allows_unseen else NO_CLASSES
     val, test = (
@@ -98,7 +103,48 @@ def build_dataset(
         gallery=gallery,
         unseen=unseen,
     )
-    return with_validation(dataset, validation_fraction, split_seed)
+    return dataclasses.replace(dataset, trained_on=_marked_as_trained(arrays, dataset, source))
+
+
+def _marked_as_trained(arrays: Arrays, dataset: Dataset, source: str) -> TrainedOn:
+    """The embeddings of a network's training examples, as `hyperspace embed` marks them."""
+    keys = [TrainedOn().inherited]
+    for name in (name for name in SPLITS if f"trained_{name}" in arrays):
+        split, marks = getattr(dataset, name), np.asarray(arrays[f"trained_{name}"], bool)
+        if marks.shape != (len(split or ()),):
+            raise UserError(f"{source}: trained_{name} must mark each row of x_{name}. Correct it.")
+        keys.append(split.hashes[marks])
+    return TrainedOn(inherited=np.unique(np.concatenate(keys)))
+
+
+def by_split(arrays: Arrays) -> Arrays:
+    """Parts a table's rows as its column of splits says."""
+    if (splits := arrays.get("split_train")) is None:
+        return arrays
+    parted = {name: part for name, part in arrays.items() if not name.endswith("_train")}
+    for split in dict.fromkeys(splits.tolist()):
+        rows = splits == split
+        for kind in ("x",) if split.startswith("ood_") else ("x", "y", "id", "row", "trained"):
+            if f"{kind}_train" in arrays:
+                parted[f"{kind}_{split}"] = arrays[f"{kind}_train"][rows]
+        carried = arrays["carried_train"].items()
+        parted[f"carried_{split}"] = {name: cells[rows] for name, cells in carried}
+    return parted
+
+
+def centred(arrays: Arrays, offsets: Sequence[float] | None) -> tuple[Arrays, tuple[float, ...]]:
+    """Subtracts offsets that float32 would lose digits to. With None, it finds them first."""
+    if offsets is None and not isinstance(x := arrays.get("x_train", ()), Images):
+        with contextlib.suppress(TypeError, ValueError):  # `as_inputs` says what is wrong.
+            offsets = offsets_of(x).tolist()
+    if not (offsets and any(offsets)):
+        return arrays, ()
+    moved = {}
+    for name in (name for name in arrays if name.startswith("x_")):
+        with contextlib.suppress(TypeError, ValueError):
+            if (values := np.asarray(arrays[name], float)).shape[1:] == (len(offsets),):
+                moved[name] = values - offsets
+    return {**arrays, **moved}, tuple(offsets)
 
 
 def with_validation_in_training(arrays: Arrays, source: str, integers: bool) -> Arrays:
@@ -107,9 +153,9 @@ def with_validation_in_training(arrays: Arrays, source: str, integers: bool) -> 
         return arrays
     train = _inputs_in(arrays, "x_train", source, None, integers)
     val = _inputs_in(arrays, "x_val", source, train.shape[1:], integers)
-    joined = {n: part for n, part in arrays.items() if n not in ("x_val", *_OF_A_TABLES_ROWS)}
+    joined = {n: part for n, part in arrays.items() if n not in ("x_val", *_BY_ROW)}
     joined["x_train"] = np.concatenate([train, val])
-    for kind in ("y", "id"):
+    for kind in ("y", "id", "trained"):
         names = [name for name in (f"{kind}_train", f"{kind}_val") if name in arrays]
         parts = [as_labels(joined.pop(name), f"{source}: {name}") for name in names]
         if [len(part) for part in parts] == [len(train), len(val)]:
@@ -270,7 +316,6 @@ def as_inputs(
                 f"{where}, row {bad[0]}: a value is NaN, infinite or too large for float32 "
                 f"({bad.size} of {len(inputs)} rows have one). Remove or fill in those rows."
             )
-        warn_of_rounding(given, where)
     return inputs
 
 

@@ -1,6 +1,8 @@
 """Keeps whole classes from training, as OOD examples or for validation and testing by retrieval."""
 
 import dataclasses
+import re
+from typing import Any
 
 import numpy as np
 
@@ -8,20 +10,24 @@ from hyperspace_jax.data.dataset import SPLITS, Dataset, Split
 from hyperspace_jax.errors import UserError
 
 HELD_OUT = "held_out_classes"  # The name of the OOD set that such classes make.
+_ALL = (*SPLITS, "calibration")
 
 
 def as_ood(dataset: Dataset, held: np.ndarray) -> Dataset:
     """Drops the classes of these indices. Their test examples, or else all, become OOD."""
-    sources = [dataset.test] if dataset.test else filter(None, (dataset.train, dataset.val))
+    others = filter(None, (dataset.train, dataset.val, dataset.calibration))
+    sources = [dataset.test] if dataset.test else others
     inputs = np.concatenate([split.inputs[np.isin(split.labels, held)] for split in sources])
-    rest = _made_unseen(_only(dataset, SPLITS, held, invert=True), held)
+    rest = _made_unseen(_only(dataset, _ALL, held, invert=True), held)
     ood_sets = dataset.ood_sets | ({HELD_OUT: inputs} if len(inputs) else {})
     return dataclasses.replace(rest, unseen=dataset.unseen, ood_sets=ood_sets)
 
 
 def for_testing(dataset: Dataset, fraction: float) -> Dataset:
     """Tests on the last classes alone: on their test examples, or else on their training ones."""
-    present = np.unique(dataset.train.labels)
+    present, names = np.unique(dataset.train.labels), dataset.classes.labels
+    if not dataset.spec.columns.is_legacy:
+        present = np.array(sorted(present, key=lambda at: _in_natural_order(names[at])))
     held = present[len(present) - _count(present, fraction, "data.test_class_fraction") :]
     dataset = dataclasses.replace(dataset, test=dataset.test or dataset.train)
     parted = _only(_only(dataset, ("test", "gallery"), held), ("train", "val"), held, invert=True)
@@ -40,6 +46,12 @@ def for_validation(dataset: Dataset, fraction: float, seed: int) -> Dataset:
     held = np.sort(np.random.RandomState(seed).permutation(present)[:count])
     parted = _only(dataclasses.replace(dataset, val=dataset.train), ("val",), held)
     return _made_unseen(_only(parted, ("train",), held, invert=True), held)
+
+
+def _in_natural_order(label: Any) -> list[Any]:
+    """A key that puts class 9 before class 10, as in folders' names."""
+    parts = re.split(r"([0-9]+)", label) if isinstance(label, str) else [label]
+    return [int(part) if at % 2 else part for at, part in enumerate(parts)]
 
 
 def _count(classes: np.ndarray, fraction: float, option: str) -> int:
@@ -70,7 +82,7 @@ def _made_unseen(dataset: Dataset, held: np.ndarray) -> Dataset:
     index[np.concatenate([kept, unseen])] = np.arange(len(everything))
     renumbered = {
         name: dataclasses.replace(split, labels=index[split.labels])
-        for name in SPLITS
+        for name in _ALL
         if (split := getattr(dataset, name))
     }
     classes = {"classes": everything.take(kept), "unseen": everything.take(unseen)}

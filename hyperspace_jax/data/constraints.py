@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from hyperspace_jax.data import given_pairs
-from hyperspace_jax.data.dataset import hold_out
+from hyperspace_jax.data.holding_out import hold_out
 from hyperspace_jax.data.pairs import Constraints, Pairs
 from hyperspace_jax.errors import UserError, listing
 

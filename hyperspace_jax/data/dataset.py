@@ -1,6 +1,7 @@
 """A checked data set."""
 
 import dataclasses
+import functools
 import hashlib
 import json
 from collections.abc import Container, Mapping
@@ -11,6 +12,7 @@ import numpy as np
 from hyperspace_jax.data.images import Images
 from hyperspace_jax.data.pairs import Constraints
 from hyperspace_jax.data.spec import DataSpec
+from hyperspace_jax.data.trained_on import TrainedOn, keys_of
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.labels import Classes
 from hyperspace_jax.trees import LabelTree
@@ -27,14 +29,20 @@ class Split:
     ids: np.ndarray | None = None  # [examples], if the data names them.
     # A table's ignored columns, by their own names, which outputs repeat.
     carried: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    keys: np.ndarray | None = None  # [examples]: a hash of each as it was given, once it is needed.
 
     def __len__(self) -> int:
         return len(self.inputs)
 
     def take(self, indices: np.ndarray) -> "Split":
-        rows, ids = (None if part is None else part[indices] for part in (self.rows, self.ids))
+        optional = self.rows, self.ids, self.keys
+        rows, ids, keys = (None if part is None else part[indices] for part in optional)
         carried = {name: cells[indices] for name, cells in self.carried.items()}
-        return Split(self.inputs[indices], self.labels[indices], rows, ids, carried)
+        return Split(self.inputs[indices], self.labels[indices], rows, ids, carried, keys)
+
+    @functools.cached_property
+    def hashes(self) -> np.ndarray:
+        return keys_of(self.inputs) if self.keys is None else self.keys
 
     @property
     def is_labelled(self) -> bool:
@@ -60,7 +68,15 @@ class Dataset:
     tree: LabelTree | None = None
     spec: DataSpec = DataSpec()  # noqa: RUF009 (it is frozen)
     has_own_validation: bool = False  # Whether `val` came as x_val.
+    has_own_test: bool = False
     missing_sets: tuple[str, ...] = ()  # OOD sets that were asked for, and are not to be had.
+    calibration: Split | None = None  # Held out for thresholds alone.
+    trained_on: TrainedOn = dataclasses.field(default_factory=TrainedOn)
+    left_out: Mapping[str, int] = dataclasses.field(default_factory=dict)  # Repeats, by split.
+
+    @property
+    def for_thresholds(self) -> Split | None:
+        return self.calibration if self.spec.stops_early else self.val
 
     @property
     def all_classes(self) -> Classes:
@@ -101,14 +117,6 @@ def content_of(inputs: np.ndarray | Images) -> bytes | memoryview:
     return inputs.digest() if isinstance(inputs, Images) else np.ascontiguousarray(inputs).data
 
 
-def with_validation(dataset: Dataset, fraction: float, seed: int) -> Dataset:
-    """Holds out training examples, unless there are validation examples already."""
-    train = dataset.train
-    if dataset.val or not (held := hold_out(train.labels, fraction, seed)).any():
-        return dataset
-    return dataclasses.replace(dataset, train=train.take(~held), val=train.take(held))
-
-
 def filled(dataset: Dataset, given: tuple[float, ...] = ()) -> Dataset:
     """A table's data with its `means`, in its empty cells too. The splits must be final."""
     if not dataset.feature_names:
@@ -126,25 +134,8 @@ def filled(dataset: Dataset, given: tuple[float, ...] = ()) -> Dataset:
 
     splits: dict[str, Any] = {
         name: dataclasses.replace(split, inputs=whole(split.inputs))
-        for name in SPLITS
+        for name in (*SPLITS, "calibration")
         if (split := getattr(dataset, name))
     }
     ood_sets = {name: whole(inputs) for name, inputs in dataset.ood_sets.items()}
     return dataclasses.replace(dataset, **splits, ood_sets=ood_sets, means=tuple(means.tolist()))
-
-
-def hold_out(labels: np.ndarray, fraction: float, seed: int) -> np.ndarray:
-    """Marks about `fraction` of each class's examples, and always leaves a class one."""
-    random = np.random.RandomState(seed)  # Its stream is frozen across NumPy versions.
-    shuffled = random.permutation(len(labels))
-    order = shuffled[np.argsort(labels[shuffled], kind="stable")]
-    _, starts, sizes = np.unique(labels[order], return_index=True, return_counts=True)
-    class_size = np.repeat(sizes, sizes)
-    rank = np.arange(len(labels)) - np.repeat(starts, sizes)
-    # A random offset per class shares the rounding fairly among small classes.
-    position = (rank + np.repeat(random.uniform(size=len(sizes)), sizes)) / class_size
-    candidates = np.flatnonzero(rank < class_size - 1)
-    by_position = candidates[np.argsort(position[candidates], kind="stable")]
-    held = np.zeros(len(labels), bool)
-    held[order[by_position[: round(fraction * len(labels))]]] = True
-    return held

@@ -1,5 +1,6 @@
 """Folders of image files, with or without labels and splits."""
 
+import functools
 import os
 import re
 import unicodedata
@@ -48,9 +49,19 @@ class Files:
     def name(self, position: int) -> str:
         return str(self._path(position))
 
+    def key(self, position: int) -> bytes:
+        """train/cat/1.png and test/cat/1.png may have one size, so a split's name counts too."""
+        *above, _, _ = parts = ("", *self._path(position).parts)
+        split = next((name for name in above[:-4:-1] if _SPLIT_LIKE.search(name.lower())), "")
+        return as_name("/".join([split, *parts[-2:], str(self._sizes[position])])).encode()
+
     def signature(self) -> bytes:
+        return self._sizes.tobytes()
+
+    @functools.cached_property
+    def _sizes(self) -> np.ndarray:
         paths = map(self._path, range(len(self)))
-        return np.array([files.size_of(path) if path.exists() else -1 for path in paths]).tobytes()
+        return np.array([files.size_of(path) if path.exists() else -1 for path in paths])
 
     def _path(self, position: int) -> Path:
         path = self._paths[position]

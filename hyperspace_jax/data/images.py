@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import io
 import math
-import warnings
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
@@ -19,12 +19,6 @@ CHUNK = 64
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
 _HASHED_IMAGES = 512
-_DIMMEST = 4096  # A 12-bit camera's counts leave 16 of the 256 levels.
-_TOO_DIM = (
-    f"Some 16-bit images have no count above {_DIMMEST - 1}. Read in 8 bits, they are nearly "
-    "black. Stretch all images by one factor to fill 16 bits, or give them as an array of real "
-    "numbers."
-)
 
 
 class UnreadableImageError(UserError):
@@ -41,6 +35,9 @@ class Store(Protocol):
     def name(self, position: int) -> str:
         """Where a user finds the image."""
 
+    def key(self, position: int) -> bytes:
+        """Tells the image from others, wherever its data set is moved. Runs store its hash."""
+
     def signature(self) -> bytes:
         """What can be known of all the images without reading them, such as their sizes."""
 
@@ -56,6 +53,7 @@ class ResizeCrop:
     resample: str = "bilinear"
     # Whether a crop that cannot be central starts earlier, as in transformers.
     rounds_down: bool = False
+    white: int | None = None  # The count of a 16-bit image that becomes 255. None is 65,535.
 
     def __post_init__(self) -> None:
         require(self.resample in _FILTERS, "interpolation", self.resample, "bilinear or bicubic")
@@ -138,9 +136,19 @@ class Images:
         return np.array(pixels).reshape(-1, *self.shape_of_row)
 
     def open(self, at: int) -> Image.Image:
+        """Upright and in RGB, with anything transparent laid on white."""
+        return self._opened(at, lambda image: _in_rgb(image, self.resize_crop.white or 65535))
+
+    def brightest(self, at: int) -> int | None:
+        """The largest count of a 16-bit image, or None for another kind."""
+        return self._opened(
+            at, lambda im: np.asarray(im).max().item() if im.mode[0] == "I" else None
+        )
+
+    def _opened(self, at: int, read: Callable[[Image.Image], Any]) -> Any:
         position = int(self.positions[at])
         try:
-            return _decoded(self.store[position])
+            return read(_decoded(self.store[position]))
         except UserError:
             raise
         except Exception as error:  # Each of Pillow's decoders fails in its own way.
@@ -193,22 +201,25 @@ class Listed:
     def name(self, position: int) -> str:
         return f"{position} of {self._source}"
 
+    def key(self, position: int) -> bytes:
+        return bytes(self[position])
+
     def signature(self) -> bytes:
         return b""
 
 
 def _decoded(stored: bytes | np.ndarray) -> Image.Image:
-    """Upright and in RGB, with anything transparent laid on white."""
     if isinstance(stored, np.ndarray):
-        image = Image.fromarray(stored[..., 0] if stored.shape[2:] == (1,) else stored)
-    else:
-        image = ImageOps.exif_transpose(Image.open(io.BytesIO(stored), formats=_FORMATS))
+        return Image.fromarray(stored[..., 0] if stored.shape[2:] == (1,) else stored)
+    return ImageOps.exif_transpose(Image.open(io.BytesIO(stored), formats=_FORMATS))
+
+
+def _in_rgb(image: Image.Image, white: int) -> Image.Image:
     if image.mode == "F":
         raise ValueError("its pixels are real numbers of unknown range")
     if image.mode.startswith("I"):  # Pillow would clip 16 bits to white.
-        if 0 < (counts := np.asarray(image).clip(0, 65535)).max() < _DIMMEST:
-            warnings.warn(_TOO_DIM, stacklevel=1)  # One text and place, so that it shows once.
-        image = Image.fromarray((counts / 257).round().astype(np.uint8))
+        counts = np.asarray(image).clip(0, white)
+        image = Image.fromarray((counts / (white / 255)).round().astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from hyperspace_jax.data import arrays, class_splits, opening, sources
-from hyperspace_jax.data.dataset import NO_CLASSES, Dataset, filled, with_validation
+from hyperspace_jax.data import arrays, class_splits, holding_out, opening, sources
+from hyperspace_jax.data.dataset import NO_CLASSES, Dataset, filled
 from hyperspace_jax.data.images import Images, Listed, ResizeCrop
 from hyperspace_jax.data.spec import DataSpec
+from hyperspace_jax.data.trained_on import TrainedOn, digest_of, keys_of
 from hyperspace_jax.errors import UserError, listing, require, suggest
 from hyperspace_jax.io import files
-from hyperspace_jax.labels import Classes, as_labels
+from hyperspace_jax.labels import Classes, as_labels, refuse_slips, spelling
 from hyperspace_jax.tables.column_spec import DEFAULT_COLUMNS, ColumnSpec
 from hyperspace_jax.trees import LabelTree, layout, reading
 
@@ -27,23 +28,28 @@ def read_arrays(
     if data is None:
         raise UserError(f"No data is named. Pass --data (in Python, data=) with {sources.KINDS}.")
     if not sources.is_named(data):
-        return sources.read_memory(data, needs_labels=needs_labels, column_spec=columns), "The data"
+        given = sources.read_memory(data, needs_labels=needs_labels, column_spec=columns)
+        return arrays.by_split(given), "The data"
     name = sources.portable_name(data)
     given = sources.read_source(
         name, tfds_dir=tfds_dir, needs_labels=needs_labels, column_spec=columns
     )
-    return given, name
+    return arrays.by_split(given), name
 
 
-def load_dataset(data: Data, spec: DataSpec) -> Dataset:
+def load_dataset(data: Data, spec: DataSpec, inherited: np.ndarray | None = None) -> Dataset:
+    """`inherited` has the keys of any examples that the starting weights have trained on."""
     given, source = read_arrays(
         data, spec.columns, needs_labels=spec.needs_labels, tfds_dir=spec.tfds_dir
     )
     integers = spec.keeps_integers and arrays.holds_integers(given.get("x_train"))
+    offsets = () if integers or spec.columns.is_legacy else spec.offsets
+    given, offsets = arrays.centred(given, offsets)
+    spec = dataclasses.replace(spec, offsets=offsets)
     if "x_val" in given and (spec.validation_by_class or spec.validation_fraction == 0):
         given = arrays.with_validation_in_training(given, source, integers)
     extras = arrays.read_extras(given, source)
-    given = _with_images_and_ood_sets(given, source, spec)
+    given = _with_one_spelling(_with_images_and_ood_sets(given, source, spec), source, spec)
     if spec.group_by:
         groups = spec.groups or _groups(given, spec.group_by, source)
         given, spec = grouped(given, groups, source), dataclasses.replace(spec, groups=groups)
@@ -54,22 +60,24 @@ def load_dataset(data: Data, spec: DataSpec) -> Dataset:
     dataset = arrays.build_dataset(
         given,
         source,
-        validation_fraction=0 if splits_classes else spec.validation_fraction or 0,
-        split_seed=spec.split_seed,
         needs_labels=spec.needs_labels,
         classes=classes,
         integers=integers,
         allows_unseen=spec.allows_unseen,
+        is_settled=True,
     )
     if dataset.gallery and not spec.allows_unseen:
         raise UserError(f"{source} has a gallery, for retrieval. Set evaluation.retrieval=true.")
-    dataset = _with_classes_apart(dataset, spec) if splits_classes else dataset
-    dataset = filled(_with_ood_classes(dataset, spec.ood_classes, source))
+    marked = dataset.trained_on.inherited
+    earlier = TrainedOn(inherited=marked if inherited is None else np.union1d(marked, inherited))
+    dataset = dataclasses.replace(dataset, spec=spec, trained_on=earlier)
+    dataset = _with_ood_classes(_parted(dataset, splits_classes), spec.ood_classes, source)
+    dataset = _with_record(dataset)
     return dataclasses.replace(
         dataset,
         extras={name: values[dataset.train.rows] for name, values in extras.items()},
-        spec=spec,
         has_own_validation="x_val" in given,
+        has_own_test="x_test" in given,
     )
 
 
@@ -108,7 +116,8 @@ def _with_images_and_ood_sets(given: arrays.Arrays, source: str, spec: DataSpec)
         inputs = sources.read_unseen(
             name, spec.tfds_dir, DEFAULT_COLUMNS if columns.as_released else columns
         )
-        given[key] = _like_the_data(inputs, name, are_images=resize_crop is not None)
+        inputs = _like_the_data(inputs, name, are_images=resize_crop is not None)
+        given |= arrays.centred({key: inputs}, spec.offsets)[0]
     if resize_crop is None or not opening.has_images(given):
         return given
     return opening.framed_arrays(given, resize_crop, shape, skip=spec.skip_unreadable)
@@ -118,9 +127,10 @@ def _resize_crop(given: arrays.Arrays, source: str, spec: DataSpec) -> ResizeCro
     side, start = spec.image_size, spec.resize_crop
     start = start or (ResizeCrop(side, side) if side else opening.own_resize_crop(given, source))
     height, width = side or start.height, side or start.width
-    return dataclasses.replace(
-        start, height=height, width=width, keep=spec.center_crop or start.keep
-    )
+    images = next(p for p in (given.get("x_train"), *given.values()) if isinstance(p, Images))
+    white = start.white or (65535 if spec.columns.is_legacy else opening.white_of(images))
+    keep = spec.center_crop or start.keep
+    return dataclasses.replace(start, height=height, width=width, keep=keep, white=white)
 
 
 def _like_the_data(ood_set: Any, name: str, *, are_images: bool) -> Any:
@@ -132,13 +142,48 @@ def _like_the_data(ood_set: Any, name: str, *, are_images: bool) -> Any:
     return Images.of(Listed(pixels, name))
 
 
-def _with_classes_apart(dataset: Dataset, spec: DataSpec) -> Dataset:
-    fraction = spec.validation_fraction or 0
-    if spec.test_class_fraction:
+def _with_one_spelling(given: dict[str, Any], source: str, spec: DataSpec) -> dict[str, Any]:
+    """Refuses labels such as cat and Cat, or else merges or keeps them as the spec says."""
+    if spec.similar_labels == "keep" or spec.columns.is_legacy or "class_names" in given:
+        return given
+    names = [name for name in arrays.LABELS if name in given]
+    labels = {name: as_labels(given[name], f"{source}: {name}") for name in names}
+    labels = {name: column for name, column in labels.items() if column.dtype.kind == "U"}
+    if spec.similar_labels == "merge" and labels:
+        found, counts = np.unique(np.concatenate([*labels.values()]), return_counts=True)
+        commonest = {spelling(label): label for label in found[np.argsort(counts, kind="stable")]}
+        merged = np.array([commonest[spelling(label)] for label in found])
+        labels = {name: merged[np.searchsorted(found, own)] for name, own in labels.items()}
+    for column in [*labels.values()][:1]:
+        refuse_slips(np.unique(column).tolist(), source, "data.similar_labels")
+    return given | labels
+
+
+def _parted(dataset: Dataset, splits_classes: bool) -> Dataset:
+    """Holds out the test examples, then those for validation, then any for thresholds."""
+    spec = dataset.spec
+    fraction, seed = spec.validation_fraction or 0, spec.split_seed
+    if splits_classes and spec.test_class_fraction:
         dataset = class_splits.for_testing(dataset, spec.test_class_fraction)
-    if spec.validation_by_class:
-        return class_splits.for_validation(dataset, fraction, spec.split_seed)
-    return with_validation(dataset, fraction, spec.split_seed)
+    if spec.folds and not dataset.test:
+        dataset = holding_out.with_fold(dataset, spec.fold, spec.folds, seed)
+    dataset = holding_out.with_held_out(dataset, "test", spec.test_fraction, seed)
+    if splits_classes and spec.validation_by_class:
+        return class_splits.for_validation(dataset, fraction, seed)
+    dataset = holding_out.with_held_out(dataset, "val", fraction, seed)
+    return holding_out.with_held_out(dataset, "calibration", fraction * spec.calibrates, seed)
+
+
+def _with_record(dataset: Dataset) -> Dataset:
+    """Fills any empty cells, and notes what trains. No repeat of that stays among the held-out."""
+    own, inherited = np.unique(dataset.train.hashes), dataset.trained_on.inherited
+    if not dataset.spec.columns.is_legacy:
+        dataset = holding_out.without_repeats(dataset, np.union1d(own, inherited))
+    given, dataset = dataset.train.inputs, filled(dataset)
+    if dataset.train.inputs is not given:  # A later table's cells are filled as it is read.
+        own = np.union1d(own, keys_of(dataset.train.inputs))
+    tested = digest_of(keys_of(dataset.test.inputs)) if dataset.test else ""
+    return dataclasses.replace(dataset, trained_on=TrainedOn(own, inherited, tested))
 
 
 def _with_ood_classes(dataset: Dataset, held: tuple[str, ...], source: str) -> Dataset:

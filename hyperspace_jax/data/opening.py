@@ -1,5 +1,6 @@
 """Gives stored images one shape, and finds those that cannot be read before work starts."""
 
+import contextlib
 import dataclasses
 import math
 import warnings
@@ -17,6 +18,7 @@ from hyperspace_jax.errors import UserError, listing
 _MAX_KEPT_BYTES = 2**29
 _LARGEST_OWN_SIDE = 256
 _DEFAULT_SIDE = 64
+_WHITE = 65535
 
 
 def has_images(arrays: Mapping[str, Any]) -> bool:
@@ -61,6 +63,17 @@ def own_resize_crop(arrays: Mapping[str, Any], source: str) -> ResizeCrop:
     return ResizeCrop(_DEFAULT_SIDE, _DEFAULT_SIDE)
 
 
+def white_of(images: Images) -> int:
+    """The count that is to be white: less than 65,535 for a camera of 12 bits or fewer."""
+    counts, sample = [0], images.spread(CHUNK)
+    for at in range(len(sample)):
+        with contextlib.suppress(UnreadableImageError):  # `framed` reports it.
+            if (count := sample.brightest(at)) is None:
+                break
+            counts.append(count)
+    return max(2 ** max(counts).bit_length() - 1, 255) if 0 < max(counts) < 4096 else _WHITE
+
+
 def framed_arrays(
     arrays: Mapping[str, Any], resize_crop: ResizeCrop, shape: tuple[int, ...] | None, *, skip: bool
 ) -> dict[str, Any]:
@@ -85,6 +98,11 @@ def framed(
     skip: bool = False,
 ) -> tuple[Images, np.ndarray]:
     """The readable images, and a mask of them. Few enough are kept decoded."""
+    if resize_crop.white is None and (white := white_of(images)) != _WHITE:
+        raise UserError(
+            f"{images.store.name(int(images.positions[0]))} and others have 16 bits, but no count "
+            f"above {white}, so they would be nearly black. Save them all in 8 bits, at one scale."
+        )
     shape = shape or (resize_crop.height, resize_crop.width, resize_crop.channels)
     images = dataclasses.replace(images, resize_crop=resize_crop, shape_of_row=shape)
     whole = (len(images.store), *shape)

@@ -32,9 +32,11 @@ def load_test_split(
     given = loading.grouped(given, spec.groups, source) if spec.groups else given
     is_whole = "feature_names" in given or isinstance(data, tuple) or opening.has_images(given)
     name = "train" if is_whole and not {"x_test", "x_val"} & set(given) else "test"
-    unread = ("x_train", "x_val") if name == "test" else ()
+    if "feature_names" in given and "x_test" not in given and "x_val" in given:
+        name = "val"
+    unread = {"x_train", "x_val"} - {f"x_{name}"}
     given = {key: part for key, part in given.items() if key not in unread}
-    given = reader.opened(given, skip=spec.skip_unreadable)
+    given = reader.opened(arrays.centred(given, reader.offsets)[0], skip=spec.skip_unreadable)
     own, shape, integers = (
         _other_numbering(given, classes, source),
         reader.input_shape,

@@ -23,6 +23,7 @@ class Reader:
     resize_crop: ResizeCrop | None
     column_spec: ColumnSpec = DEFAULT_COLUMNS  # Those of the table that was trained on.
     integers: bool = False  # Whether the network takes integers as they are.
+    offsets: tuple[float, ...] = ()  # Taken from the features in float64, before the network.
 
     def opened(self, given: Mapping[str, Any], *, skip: bool = False) -> dict[str, Any]:
         if not opening.has_images(given):
@@ -38,10 +39,18 @@ class Reader:
         return self.opened({"x": images})["x"]
 
     def checked(self, inputs: Any, source: str) -> np.ndarray:
-        """Takes arrays, a data frame, or a list of the paths of image files."""
+        """As `centred`, but the examples stay in the units that they were given in."""
+        return self.as_given(self.centred(inputs, source))
+
+    def as_given(self, centred: np.ndarray) -> np.ndarray:
+        return centred + np.array(self.offsets) if self.offsets else centred
+
+    def centred(self, inputs: Any, source: str) -> np.ndarray:
+        """What the network takes, from arrays, a data frame, or the paths of image files."""
         inputs = tabular.rows_of(inputs, self.column_spec)
         if isinstance(inputs, list | tuple) and inputs and isinstance(inputs[0], str | os.PathLike):
             inputs = self.frame(Images.of(folders.Files(Path(), inputs)))
+        inputs = arrays.centred({"x_": inputs}, self.offsets)[0]["x_"]
         inputs = arrays.as_inputs(inputs, source, self.input_shape, self.integers)
         if self.input_shape is None:
             opening.require_pixels(inputs, "A pretrained backbone", source)

@@ -61,6 +61,9 @@ class Records:
     def name(self, position: int) -> str:
         return f"in record {self._keys[position]} of {self._path}"
 
+    def key(self, position: int) -> bytes:
+        return f"{self._path.name} {self._keys[position]} {self._offsets[position]}".encode()
+
     def signature(self) -> bytes:
         return self._offsets.tobytes()
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from hyperspace_jax import tables
 from hyperspace_jax.data import arrays, folders, known, recordio, tfds_source
-from hyperspace_jax.data.dataset import Split, hold_out
+from hyperspace_jax.data.dataset import Split
+from hyperspace_jax.data.holding_out import hold_out
 from hyperspace_jax.errors import UserError, listing
 from hyperspace_jax.io import files, npz
 from hyperspace_jax.tables import frames, tabular
@@ -94,9 +95,8 @@ def read_unseen(name: str, tfds_dir: str | None, trained_on: ColumnSpec = DEFAUL
         return tfds_source.read_unseen(name, tfds_dir)
     if is_table(name):
         column_spec = DEFAULT_COLUMNS.after(trained_on)
-        return tabular.read(files.any_path(name), labels="ignored", column_spec=column_spec)[
-            "x_train"
-        ]
+        table = tabular.read(files.any_path(name), labels="ignored", column_spec=column_spec)
+        return table["x_train"]
     given = read_source(name, needs_labels=False)
     if "x_test" not in given and "x_train" not in given:
         raise UserError(f"{name} has neither x_test nor x_train. Save its examples as one of them.")
@@ -110,7 +110,9 @@ def read_rows(name: str, array: str | None, column_spec: ColumnSpec) -> Split:
         column_spec.refuse(name)
     if name.lower().endswith(".npz"):
         with npz.Archive(files.any_path(name)) as archive:
-            choices = [key for key in archive if not key.startswith(("y_", "id_", "extra_"))]
+            choices = [
+                key for key in archive if not key.startswith(("y_", "id_", "extra_", "trained_"))
+            ]
             if array is None and len(choices) == 1:
                 array = choices[0]
             if array is None or array not in choices:

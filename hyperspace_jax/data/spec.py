@@ -18,6 +18,11 @@ class DataSpec:
 
     validation_fraction: float | None = 0.1  # 0 trains on x_val too. None leaves the splits alone.
     split_seed: int = 0
+    test_fraction: float = 0.0
+    folds: int | None = None
+    fold: int = 0  # The one that is tested.
+    stops_early: bool = False  # Validation then chooses the step, and may not set thresholds too.
+    calibrates: bool = False  # Whether further examples are held out for those.
     validation_by_class: bool = False
     test_class_fraction: float = 0.0
     ood_classes: tuple[str, ...] = ()
@@ -25,6 +30,8 @@ class DataSpec:
     group_by: str | None = None
     groups: dict[str, str] | None = None  # What `group_by` said before, so its file may move.
 
+    similar_labels: str | None = None  # "merge" or "keep". None refuses them.
+    offsets: tuple[float, ...] | None = None  # Taken from the features first. None chooses them.
     tfds_dir: str | None = None
     columns: ColumnSpec = DEFAULT_COLUMNS
     resize_crop: ResizeCrop | None = None  # That of earlier weights. The next two change it.

@@ -35,6 +35,9 @@ class Examples:
     def name(self, position: int) -> str:
         return f"{position} of the {self._split} split in {self._folder}"
 
+    def key(self, position: int) -> bytes:
+        return f"{'/'.join(self._folder.parts[-2:])} {self._split} {len(self)} {position}".encode()
+
     def signature(self) -> bytes:
         return repr([_size_and_time(path)[0] for path in self._shards()]).encode()
 

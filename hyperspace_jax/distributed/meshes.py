@@ -127,7 +127,7 @@ def on_any_mesh(loss: Callable[Arguments, Result]) -> Callable[Arguments, Result
             if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value))
         }
         return placed_freely(
-            lambda own: cast(Any, loss)(**(given | own)), arrays, given["embeddings"]
+            lambda own: cast(Any, loss)(**(given | own)), arrays, next(iter(given.values()))
         )
 
     return placed

@@ -34,6 +34,9 @@ class Classifier(Predictor):
     classes: Classes
     tree: LabelTree | None
     temperature: float | None
+    has_logits: (
+        bool  # Otherwise they are raw scores, whose softmax means nothing until it is scaled.
+    )
 
     def fitted_to(self, context: EvalContext) -> Self:
         """The temperature is fitted on a sample of validation data, whose logits the host holds."""
@@ -109,6 +112,8 @@ class Classification(Evaluator):
             own |= classifier.predictions(split.inputs).against(
                 split.labels, classes=len(classifier.classes), is_scaled=bool(temperature)
             )
+            if not classifier.has_logits:
+                del own["ece"]
             if temperature and (split is context.test or not classifier_for(context, context.test)):
                 own["temperature"] = temperature
         return own
@@ -125,9 +130,10 @@ class Classification(Evaluator):
             extras["predict"] = lambda grid: classifier.classes_of(grid, _REGION_BLOCK)
         yield "embeddings", plots.embeddings(*points, class_names=names, title=title, **extras)
         yield "similarities", plots.similarities(*points, title=title)
-        if classifier:
+        if classifier and (classifier.has_logits or classifier.temperature):
             found = classifier.predictions(split.inputs)
-            stated, is_right = {"As trained": found.confidence}, found.best[:, 0] == split.labels
+            stated = {"As trained": found.confidence} if classifier.has_logits else {}
+            is_right = found.best[:, 0] == split.labels
             if classifier.temperature:
                 stated[f"At temperature {classifier.temperature:.3g}"] = found.scaled_confidence
             yield "reliability", plots.reliability(stated, is_right, title=title)

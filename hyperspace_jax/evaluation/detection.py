@@ -17,6 +17,7 @@ from hyperspace_jax.evaluation.evaluator import EvalContext, Evaluator, Metrics,
 from hyperspace_jax.ood.detector import needs_network, normalizes, save_sharing
 
 PREFIX = "ood/"
+MISSING = "missing_ood_sets"  # While there are any, no mean over the sets is given.
 
 
 class Scores(NamedTuple):
@@ -43,14 +44,18 @@ class Detection(Evaluator):
                 self.kept[name] = detector
             data = context.dataset if needs_network(detector) else context.embedded
             if split := data.test or data.val:
-                others = {key: detector.score(x) for key, x in data.ood_sets.items()}
+                given = context.as_given if needs_network(detector) else np.asarray
+                others = {key: detector.score(given(x)) for key, x in data.ood_sets.items()}
                 drawable = detector if detector.dim == 2 and not needs_network(detector) else None
-                scores = Scores(detector.score(split.inputs), others, detector.threshold, drawable)
+                ours = detector.score(given(split.inputs))
+                scores = Scores(ours, others, detector.threshold, drawable)
                 self._scored[name] = scores
                 own = _metrics(scores, on_test_split=data.test is not None)
                 if (is_unit := normalizes(detector)) is not None:
                     own["normalized"] = float(is_unit)
                 found |= {f"{PREFIX}{name}/{key}": value for key, value in own.items()}
+        if missing := context.dataset.missing_sets:
+            found[MISSING] = len(missing)
         return with_near_and_far(found, self.near)
 
     def _fit_each(self, context: EvalContext) -> Iterator[tuple[str, ood.Detector]]:
@@ -65,18 +70,15 @@ class Detection(Evaluator):
             yield name, detector
 
     def plots(self, context: EvalContext, results: Mapping[str, float]) -> Plots:
-        """ROC curves for each OOD set; the rest for `hac` and for the best detector."""
+        """ROC curves for each OOD set; the rest for `hac` and for the first detector."""
         scored, data = self._scored, context.embedded
         for at, source in enumerate(data.ood_sets if scored else ()):
             pairs = {name: (s.id_scores, s.ood_scores[source]) for name, s in scored.items()}
             stem = source if re.fullmatch(r"[\w-]{1,80}", source) else str(at)
             yield f"roc_{stem}", plots.roc_curves(pairs, title=f"OOD set: {source}")
 
-        def merit(name: str) -> float:
-            return sum(results[f"{PREFIX}{name}/{source}/auroc"] for source in data.ood_sets)
-
         cones = [name for name in scored if name.partition("(")[0] == "hac"]
-        for name in dict.fromkeys(cones[:1] + sorted(scored, key=merit, reverse=True)[:1]):
+        for name in dict.fromkeys(cones[:1] + [*scored][:1]):
             ours, others, threshold, drawable = scored[name]
             histograms = plots.score_histograms(ours, others, threshold=threshold, title=name)
             yield f"scores_{name}", histograms
@@ -119,7 +121,7 @@ def _with_means(results: Mapping[str, float], group_of: Callable[[str, str], str
     groups: dict[str, list[float]] = {}
     for key in (key for key in results if key.startswith(PREFIX)):
         detector, source, metric = parts_of(key)
-        if source and (group := group_of(source, metric)):
+        if source and MISSING not in results and (group := group_of(source, metric)):
             groups.setdefault(f"{PREFIX}{detector}/{group}_{metric}", []).append(results[key])
     return {**results, **{key: statistics.fmean(values) for key, values in groups.items()}}
 

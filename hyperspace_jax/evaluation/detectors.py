@@ -1,6 +1,6 @@
 """Chooses, fits and opens several detectors. One is in memory at a time.
 
-The validation examples set the thresholds.
+The validation examples set the thresholds, unless they have chosen the step.
 """
 
 import dataclasses
@@ -27,6 +27,7 @@ from hyperspace_jax.ood.detector import (
     needs_network,
     with_origin,
 )
+from hyperspace_jax.ood.fitting import OwnHead
 from hyperspace_jax.ood.odin import NEEDS_A_RUN, Odin
 
 
@@ -83,10 +84,11 @@ def plan(
     if left_out:
         names = ", ".join(spec for spec, _ in left_out)
         warnings.warn(f"Left out: {names}. {left_out[0][1]}", stacklevel=2)
-    if chosen and len(dataset.val or ()) < least_calibration_examples(keep):
+    if chosen and (count := len(dataset.for_thresholds or ())) < least_calibration_examples(keep):
+        kind = "examples that chose no step" if dataset.spec.stops_early else "validation examples"
         warnings.warn(
-            f"A threshold needs {least_calibration_examples(keep)} "
-            f"validation examples, and there are {len(dataset.val or ())}. Only scores will work.",
+            f"A threshold needs {least_calibration_examples(keep)} {kind}, and there are {count}. "
+            "Only scores will work.",
             stacklevel=2,
         )
     return Plan(chosen, needs_head, keep)
@@ -100,15 +102,18 @@ def name_of(spec: str) -> str:
 def fit_each(chosen: Plan, context: EvalContext, head: Any) -> Iterator[tuple[str, ood.Detector]]:
     """Fits each detector. With no head, it fits a logistic regression for those that need one."""
     dataset, network = context.embedded, context.fingerprint
-    train, decode = dataset.train, dataset.classes.decode
+    train, classes = dataset.train, dataset.classes
+    is_text = any(isinstance(label, str) for label in classes.labels)
+    decode = np.asarray if is_text else classes.decode  # Their spellings are settled already.
     if head is None and chosen.needs_head:
         head = fit_linear_head(train.inputs, train.labels)
     elif head is not None and len(head[0]) == len(dataset.classes):
         present = np.unique(train.labels)
         if 1 < len(present) < len(dataset.classes):  # A head's rows follow the labels that occur.
             head = [None if part is None else np.asarray(part)[present] for part in head]
+    head = head and OwnHead(*head)
     for name, spec in chosen.specs.items():
-        choice, split, labels = registry.choose(spec), dataset.val, None
+        choice, split, labels = registry.choose(spec), context.calibration, None
         if choice.scorer is Odin:
             yield name, _odin(choice, context, chosen.keep)
             continue
@@ -128,6 +133,8 @@ def fit_each(chosen: Plan, context: EvalContext, head: Any) -> Iterator[tuple[st
             calibration_labels=labels,
             keep=chosen.keep,
         )
+        if is_text:
+            detector = detector.replace(_labels=tuple(classes.labels[i] for i in detector._labels))
         means = np.array(dataset.means, np.float32) if dataset.means else None
         origin = Origin(train.rows, network, dataset.feature_names, means=means)
         yield (
@@ -140,11 +147,14 @@ def _odin(choice: registry.DetectorChoice, context: EvalContext, keep: float) ->
     """Joins ODIN to the network, and fits its threshold, which is all that it learns."""
     scorer, options = Odin.fit(None, **choice.options), tuple(choice.options.items())
     bare = ood.Detector(scorer, None, choice.name, options, context.train.inputs.shape[1], (), keep)
-    bare, val = with_origin(bare, Origin(network=context.fingerprint)), context.dataset.val
+    bare, val = (
+        with_origin(bare, Origin(network=context.fingerprint)),
+        context.dataset.for_thresholds,
+    )
     detector = joined(bare, context.network, context.trained)
     if val is None or len(val) < least_calibration_examples(keep):
         return detector
-    return detector.calibrate(val.inputs)
+    return detector.calibrate(context.as_given(val.inputs))
 
 
 def share_embeddings(chosen: Plan, dataset: Dataset, folder: Path) -> str | None:
@@ -166,8 +176,5 @@ def load_each(
     """`model` is called only for a detector that needs it, since opening it may need user code."""
     found = folder.iterdir() if folder.exists() else ()
     for path in sorted(p for p in found if p.suffix == ".npz" and not p.name.startswith(".")):
-        try:
-            detector = ood.load(path)
-            yield path.stem, joined(detector, *model()) if needs_network(detector) else detector
-        except UserError as error:
-            warnings.warn(f"Left out: {error}", stacklevel=2)
+        detector = ood.load(path)
+        yield path.stem, joined(detector, *model()) if needs_network(detector) else detector

@@ -89,6 +89,12 @@ class EvalContext:
         return self.dataset.test and self._embedded(self.dataset.test)
 
     @functools.cached_property
+    def calibration(self) -> Split | None:
+        """The examples that set thresholds."""
+        split = self.dataset.for_thresholds
+        return self.val if split is self.dataset.val else split and self._embedded(split)
+
+    @functools.cached_property
     def gallery(self) -> Split | None:
         return self.dataset.gallery and self._embedded(self.dataset.gallery)
 
@@ -125,6 +131,10 @@ class EvalContext:
             return None
         classes, weights, bias = self.linear_probe
         return classes[np.argmax(split.inputs @ weights.T + bias, axis=1)]
+
+    def as_given(self, inputs: np.ndarray) -> np.ndarray:
+        """The data set's inputs in the user's units, for whatever takes those."""
+        return self.network.reader.as_given(inputs) if self.network else inputs
 
     def splits(self) -> dict[str, Split]:
         """The splits that get metrics, by the prefix of their names. The first is the main one."""
@@ -201,6 +211,7 @@ def evaluate(
             found[apart if name in found else name] = value
     if context.dataset.skipped is not None:
         found["skipped_images"] = context.dataset.skipped
+    found |= {f"left_out/{name}": count for name, count in context.dataset.left_out.items()}
     results = dict(sorted(found.items(), key=lambda item: item[0].startswith(VALIDATION)))
     if out := context.out:
         drawn = (plot for evaluator in evaluators for plot in evaluator.plots(context, results))

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import nnx, struct
 from jax.sharding import NamedSharding
@@ -35,13 +36,13 @@ class InputDetector(Detector):
     def _checked(self, x: Any, name: str) -> Any:
         reader = self._network.reader
         if not blocks.is_traced(x):
-            return reader.checked(x, name)
+            return reader.centred(x, name)
         if x.shape[1:] != reader.input_shape:
             raise UserError(
                 f"{name} has shape {x.shape}, but {self.name} takes the run's raw inputs, each of "
                 f"shape {reader.input_shape}."
             )
-        return x
+        return x - np.array(reader.offsets, np.float32) if reader.offsets else x
 
     def _in_blocks(self, method: str, x: Any) -> Any:
         inference = self._network.inference
@@ -57,10 +58,20 @@ def joined(detector: Detector, network: Network | None, trained: Predictor | Non
     """Gives the run's network to a detector that `needs_network`."""
     if not (network and isinstance(trained, Classifier)):
         raise UserError(NEEDS_A_RUN)
-    modules = nnx.List([network.encoder, trained.objective])
+    modules = _in_float32(nnx.List([network.encoder, trained.objective]))
     # A pretrained network scales the standardised inputs once more.
     unit = float(np.mean(network.encoder.input_unit() / np.asarray(network.encoder.std[...])))
     return InputDetector(**_stored(detector), _network=network, _modules=modules, _unit=unit)
+
+
+def _in_float32(modules: nnx.List) -> nnx.List:
+    """A copy whose layers compute in float32, since bfloat16 would round ODIN's step away."""
+    modules = nnx.clone(modules, variables=False)
+    for _, module in nnx.iter_modules(modules):
+        for name, value in vars(module).copy().items():
+            if isinstance(value, np.dtype | type | str) and value in ("bfloat16", jnp.bfloat16):
+                setattr(module, name, "float32" if isinstance(value, str) else jnp.dtype("float32"))
+    return modules
 
 
 def _stored(detector: Detector) -> dict[str, Any]:

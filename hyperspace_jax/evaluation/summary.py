@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from scipy import stats
 
-from hyperspace_jax.evaluation.detection import PREFIX, parts_of
+from hyperspace_jax.evaluation.detection import MISSING, PREFIX, parts_of
 from hyperspace_jax.io import formatting
 
 # Metrics whose names contain one of these are rates, and are shown as percentages.
@@ -23,7 +23,7 @@ _RATES = (
     "identification/",
     PREFIX,
 )
-_COUNTS = ("num_clusters", "clear_knee", "pairs/", "skipped_images")
+_COUNTS = ("num_clusters", "clear_knee", "pairs/", "skipped_images", "left_out/", MISSING)
 # Metrics that a table of several runs leaves to its CSV form, so that it fits a screen.
 _DETAILS = re.compile(
     r"/(depth_\d+|leaves|spread)$|(curvature|temperature|ece)$|^val/(top5|ece)|^(train|pairs)/|^ood/.*(?<![/_]auroc)$"
@@ -57,11 +57,17 @@ def show(name: str, values: Sequence[float]) -> str:
     style = ".3g" if name.endswith(("curvature", "temperature")) else ".3f"
     if name.startswith(_COUNTS) or name.endswith("queries_without_match"):
         style = ".1f" if len(values) > 1 else ".0f"
-    numbers = [statistics.fmean(values), *([statistics.stdev(values)] if len(values) > 1 else [])]
+    numbers = [statistics.fmean(values), *([deviation(values)] if len(values) > 1 else [])]
     text = " ± ".join(
         f"{100 * number:.2f}" if is_rate(name) else f"{number:{style}}" for number in numbers
     )
     return f"{text}%" if is_rate(name) else text
+
+
+def deviation(values: Sequence[float]) -> float:
+    """The sample standard deviation. NaN for one value, or if any is not finite."""
+    is_defined = len(values) > 1 and all(map(math.isfinite, values))
+    return statistics.stdev(values) if is_defined else math.nan
 
 
 def interval(values: Sequence[float]) -> float:
@@ -99,6 +105,7 @@ def of_detectors(results: Mapping[str, float]) -> list[dict[str, str]]:
         by_set = [name for name in found if name.startswith("on ")]
         mean, near, far, *others = _COLUMNS.values()
         columns = [mean, near, far, *(by_set if len(by_set) > 1 else ()), *others]
+        columns = [*by_set, others[-1]] if MISSING in results else columns
         cells = {
             name: f"{statistics.fmean(found[name]):.2%}" for name in columns if found.get(name)
         }

@@ -1,6 +1,6 @@
 """The floating-point rules that all geometry and losses share. Internal."""
 
-import warnings
+import hashlib
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from hyperspace_jax.errors import UserError
 
 _MIN_STEPS = 16
+_MAX_SCALE = 1e15  # Float32 cannot hold the squares of values far beyond this, or its inverse.
 
 
 def as_floats(*arrays: ArrayLike) -> list[jax.Array]:
@@ -23,6 +24,12 @@ def as_floats(*arrays: ArrayLike) -> list[jax.Array]:
 
 def checked_rows(values: object, name: str) -> np.ndarray:
     """Checks on the host for finite `[examples, dim]` values, and returns them in float32."""
+    array = _in_float32(values, name)
+    refuse_rounding(values, name)
+    return checked_scale(array, name)
+
+
+def _in_float32(values: object, name: str) -> np.ndarray:
     try:
         with np.errstate(over="ignore"):
             array = np.asarray(values, np.float32)
@@ -30,34 +37,60 @@ def checked_rows(values: object, name: str) -> np.ndarray:
         raise UserError(
             f"{name} is not an array of numbers ({error}). Give [examples, dim]."
         ) from error
-    warn_of_rounding(values, name)
     return _checked(array, name)
 
 
-def warn_of_rounding(values: Any, name: str) -> None:
-    """Warns of a column whose offset leaves float32 only a few steps for what varies in it."""
+def checked_scale(array: np.ndarray, name: str) -> np.ndarray:
+    """Refuses a whole set of examples whose lengths would overflow or vanish."""
+    largest = float(max(-array.min(initial=0), array.max(initial=0)))
+    if largest > _MAX_SCALE or 0 < largest < 1 / _MAX_SCALE:
+        raise UserError(
+            f"{name} has values up to {largest:.3g}, whose squares float32 cannot hold. Divide "
+            "them all by that number."
+        )
+    return array
+
+
+def row_keys(rows: np.ndarray) -> np.ndarray:
+    """A 64-bit hash of each row's values. Runs store these, so it must never change."""
+    keys = bytearray()
+    for start in range(0, len(rows), 1024):
+        block = rows[start : start + 1024].reshape(-1, rows[0].size)
+        if block.dtype.kind == "f" or (block.dtype == np.uint8 and rows.ndim == 2):
+            block = np.where(block == block, block + np.float32(0), np.nan)  # One 0, and one NaN.
+            block = block.astype("<f4")
+        for row in np.ascontiguousarray(block):
+            keys += hashlib.blake2b(row.data, digest_size=8).digest()
+    return np.frombuffer(keys, "<u8")
+
+
+def offsets_of(values: Any, *, steps: int = 4096) -> np.ndarray:
+    """Each column's least value, if float32 has fewer `steps` for its range; or else 0."""
     if isinstance(values, jax.Array) or np.ndim(values := np.asarray(values)) != 2:
-        return
+        return np.zeros(0)
     if values.dtype.kind not in "iuf" or values.itemsize <= 4 or len(values) < _MIN_STEPS:
-        return
+        return np.zeros(0)
     few = values[:: len(values) // 256 + 1].astype(float)
     with np.errstate(all="ignore"):
         least = np.fmin.reduce(few)
-        steps = (np.fmax.reduce(few) - least) / (np.abs(least) * np.finfo(np.float32).eps)
-    if (is_lost := (steps > 1e-5) & (steps < _MIN_STEPS)).any():  # Less is float64's own noise.
-        at = is_lost.argmax()
-        warnings.warn(
-            f"{name}: feature {at + 1} stays so close to {least[at]:.7g} that float32 rounds away "
-            "its differences. Subtract a constant from it, here and in any new data.",
-            stacklevel=3,
+        left = (np.fmax.reduce(few) - least) / (np.abs(least) * np.finfo(np.float32).eps)
+    return np.where((left > 1e-5) & (left < steps), least, 0)  # Less is float64's own noise.
+
+
+def refuse_rounding(values: Any, name: str) -> None:
+    """Centring would change angles, so only a run can do that for the user."""
+    for at in np.flatnonzero(offsets := offsets_of(values, steps=_MIN_STEPS)):
+        raise UserError(
+            f"{name}: feature {at + 1} stays so close to {offsets[at]:.7g} that float32 would "
+            "round away its differences. Subtract a constant from it, here and in any new data."
         )
 
 
 def checked_anywhere(values: object, name: str) -> Any:
-    """As `checked_rows`, but a JAX array stays where it is. A traced one's values are unknown."""
+    """Checks queries row by row. A JAX array stays where it is, and a traced one is trusted."""
     if isinstance(values, jax.Array):
         return _checked(values.astype(jnp.float32), name)
-    return checked_rows(values, name)
+    return _in_float32(values, name)
 
 
 def _checked(array: Any, name: str) -> Any:

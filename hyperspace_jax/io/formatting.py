@@ -84,11 +84,12 @@ def as_latex(rows: Rows, *, numbers: int = 0, heading: str = "") -> str:
 
 
 def as_csv(rows: Rows) -> str:
-    buffer = io.StringIO()
-    csv.writer(buffer, lineterminator="\n").writerows(
-        [_escape_formula(cell) for cell in line] for line in _grid(rows)
-    )
-    return buffer.getvalue()
+    def written(line: Sequence[object]) -> str:
+        # A cell is quoted only for the characters that end a line, so both must be among those.
+        csv.writer(buffer := io.StringIO()).writerow(map(_escape_formula, line))
+        return buffer.getvalue().removesuffix("\r\n") + "\n"
+
+    return "".join(map(written, _grid(rows)))
 
 
 def by_row(

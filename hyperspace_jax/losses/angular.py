@@ -8,23 +8,24 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from hyperspace_jax.distributed.meshes import on_any_mesh
 from hyperspace_jax.geometry import sphere
 from hyperspace_jax.geometry.euclidean import norm
 from hyperspace_jax.losses import conventions, negatives
 from hyperspace_jax.losses.classes import checked, of_label
+from hyperspace_jax.losses.conventions import AcuteAngle, CosineMargin, with_checks
+from hyperspace_jax.registry.limits import Count, Fraction, NotNegative, Positive
 
 Target = Callable[[jax.Array], jax.Array]  # From the true class's angle θ to ψ, in cos θ's place.
 
 
-@on_any_mesh
+@with_checks
 def margin_softmax(
     embeddings: ArrayLike,
     weights: ArrayLike,
     labels: ArrayLike,
     *,
     target: Callable[[jax.Array], jax.Array],
-    scale: ArrayLike = 64.0,
+    scale: Positive | jax.Array = 64.0,
     precision: str = "float32",
 ) -> jax.Array:
     """Cross-entropy on the logits s cos θ_j, with the true one s target(cos θ): any margin.
@@ -66,13 +67,13 @@ def margin_softmax(
     )
 
 
-@on_any_mesh
+@with_checks
 def normface(
     embeddings: ArrayLike,
     weights: ArrayLike,
     labels: ArrayLike,
     *,
-    scale: float = 20.0,
+    scale: Positive = 20.0,
     precision: str = "float32",
 ) -> jax.Array:
     """NormFace (Wang et al., ACM Multimedia 2017): cross-entropy on the logits s cos θ_j.
@@ -97,14 +98,14 @@ def normface(
     )
 
 
-@on_any_mesh
+@with_checks
 def cosface(
     embeddings: ArrayLike,
     weights: ArrayLike,
     labels: ArrayLike,
     *,
-    margin: float = 0.35,
-    scale: float = 64.0,
+    margin: CosineMargin = 0.35,
+    scale: Positive = 64.0,
     precision: str = "float32",
 ) -> jax.Array:
     """CosFace (Wang et al., CVPR 2018): as `normface`, with the true logit s (cos θ − m).
@@ -127,19 +128,19 @@ def cosface(
     """
 
     def target(theta: jax.Array) -> jax.Array:
-        return jnp.cos(theta) - conventions.of_cosines(margin)
+        return jnp.cos(theta) - conventions.at_most(margin, 2)
 
     return _margin_softmax(embeddings, weights, labels, target, precision, scale, unit_weights=True)
 
 
-@on_any_mesh
+@with_checks
 def arcface(
     embeddings: ArrayLike,
     weights: ArrayLike,
     labels: ArrayLike,
     *,
-    margin: float = 0.5,
-    scale: float = 64.0,
+    margin: AcuteAngle = 0.5,
+    scale: Positive = 64.0,
     precision: str = "float32",
 ) -> jax.Array:
     """ArcFace (Deng et al., CVPR 2019): as `normface`, with the true logit s cos(θ + m).
@@ -166,14 +167,14 @@ def arcface(
     return _margin_softmax(embeddings, weights, labels, target, precision, scale, unit_weights=True)
 
 
-@on_any_mesh
+@with_checks
 def large_margin_softmax(
     embeddings: ArrayLike,
     weights: ArrayLike,
     labels: ArrayLike,
     *,
-    margin: int = 4,
-    blend: ArrayLike = 1.0,
+    margin: Count = 4,
+    blend: Fraction | jax.Array = 1.0,
     precision: str = "float32",
 ) -> jax.Array:
     """L-Softmax (Liu et al., ICML 2016): logits w_j·x, with the true one |w_y| |x| ψ.
@@ -199,14 +200,14 @@ def large_margin_softmax(
     return _margin_softmax(embeddings, weights, labels, _multiplied(margin, blend), precision)
 
 
-@on_any_mesh
+@with_checks
 def sphereface(
     embeddings: ArrayLike,
     weights: ArrayLike,
     labels: ArrayLike,
     *,
-    margin: int = 4,
-    blend: ArrayLike = 1.0,
+    margin: Count = 4,
+    blend: Fraction | jax.Array = 1.0,
     precision: str = "float32",
 ) -> jax.Array:
     """SphereFace (Liu et al., CVPR 2017): `large_margin_softmax` with weights of length 1.
@@ -231,14 +232,14 @@ def sphereface(
     return _margin_softmax(embeddings, weights, labels, target, precision, unit_weights=True)
 
 
-@on_any_mesh
+@with_checks
 def noisy_softmax(
     embeddings: ArrayLike,
     weights: ArrayLike,
     labels: ArrayLike,
     *,
     key: jax.Array,
-    noise: float = 0.1**0.5,
+    noise: NotNegative = 0.1**0.5,
     precision: str = "float32",
 ) -> jax.Array:
     """Noisy Softmax (Chen, Deng and Du, CVPR 2017): logits w_j·x, with the true one lowered.
@@ -272,7 +273,7 @@ def noisy_softmax(
 
 def widened(margin: ArrayLike) -> Target:
     """ArcFace's ψ."""
-    angle = conventions.in_radians(margin)
+    angle = conventions.at_most(margin, jnp.pi)
 
     def target(theta: jax.Array) -> jax.Array:
         fallback = jnp.cos(theta) - angle * jnp.sin(angle)

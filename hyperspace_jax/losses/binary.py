@@ -6,24 +6,25 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from hyperspace_jax.distributed.meshes import on_any_mesh
 from hyperspace_jax.geometry import sphere
 from hyperspace_jax.losses import blocks
 from hyperspace_jax.losses.classes import checked, unless_unknown
+from hyperspace_jax.losses.conventions import AtLeastOne, with_checks
 from hyperspace_jax.losses.products import products
+from hyperspace_jax.registry.limits import BelowOne, Between, Positive
 
 
-@on_any_mesh
+@with_checks
 def sphereface2(
     embeddings: ArrayLike,
     weights: ArrayLike,
     labels: ArrayLike,
     *,
     bias: ArrayLike = 0.0,
-    margin: float = 0.4,
-    scale: float = 40.0,
-    positive_weight: float = 0.7,
-    power: float = 3.0,
+    margin: BelowOne = 0.4,
+    scale: Positive = 40.0,
+    positive_weight: Between = 0.7,
+    power: AtLeastOne = 3.0,
     precision: str = "float32",
 ) -> jax.Array:
     """SphereFace2 (Wen et al., ICLR 2022), with g_j = 2 ((cos θ_j + 1) / 2)^t − 1.

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 from hyperspace_jax.geometry.numerics import as_floats
@@ -27,7 +28,13 @@ def checked(
 
 
 def checked_labels(embeddings: jax.Array, labels: ArrayLike) -> jax.Array:
-    labels = jnp.asarray(labels)
+    given, labels = labels, jnp.asarray(labels)
+    is_on_host = isinstance(given, np.ndarray) and given.dtype.kind in "iu"
+    if is_on_host and np.any(given != np.asarray(given).astype(labels.dtype)):
+        raise ValueError(
+            "labels must fit in 32 bits, or JAX would merge classes. Number them from 0, with "
+            "numpy.unique(labels, return_inverse=True)[1]."
+        )
     if labels.shape != embeddings.shape[:-1] or not jnp.issubdtype(labels.dtype, jnp.integer):
         raise ValueError(
             f"labels must be integers of shape {embeddings.shape[:-1]}, one per embedding, but "

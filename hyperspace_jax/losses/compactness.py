@@ -8,13 +8,14 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from hyperspace_jax.distributed.meshes import on_any_mesh
 from hyperspace_jax.geometry import sphere
 from hyperspace_jax.losses.batches import classmates, shared, whole_batch
 from hyperspace_jax.losses.classes import checked, of_label
+from hyperspace_jax.losses.conventions import with_checks
+from hyperspace_jax.registry.limits import NotNegative
 
 
-@on_any_mesh
+@with_checks
 def center(embeddings: ArrayLike, centers: ArrayLike, labels: ArrayLike) -> jax.Array:
     """Center loss (Wen et al., ECCV 2016): |x − c_y|² / 2.
 
@@ -34,12 +35,12 @@ def center(embeddings: ArrayLike, centers: ArrayLike, labels: ArrayLike) -> jax.
     return jnp.sum((embeddings - of_label(centers, labels)) ** 2, axis=-1) / 2
 
 
-@on_any_mesh
+@with_checks
 def orthogonal_projection(
     embeddings: ArrayLike,
     labels: ArrayLike,
     *,
-    gamma: float = 0.5,
+    gamma: NotNegative = 0.5,
     where: ArrayLike | None = None,
     axis_name: Hashable | None = None,
 ) -> jax.Array:

@@ -9,23 +9,25 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from hyperspace_jax.distributed.meshes import on_any_mesh, placed_freely
+from hyperspace_jax.distributed.meshes import placed_freely
 from hyperspace_jax.geometry import sphere
 from hyperspace_jax.losses import negatives
 from hyperspace_jax.losses.angular import normface
 from hyperspace_jax.losses.batches import shared, whole_batch
 from hyperspace_jax.losses.classes import checked
+from hyperspace_jax.losses.conventions import with_checks
+from hyperspace_jax.registry.limits import BelowOne, NotNegative, Positive
 
 
-@on_any_mesh
+@with_checks
 def cider(
     embeddings: ArrayLike,
     prototypes: ArrayLike,
     labels: ArrayLike,
     *,
-    temperature: float = 0.1,
-    compactness_weight: float = 2.0,
-    momentum: float = 0.5,
+    temperature: Positive = 0.1,
+    compactness_weight: NotNegative = 2.0,
+    momentum: BelowOne = 0.5,
     where: ArrayLike | None = None,
     axis_name: Hashable | None = None,
     precision: str = "float32",

@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from hyperspace_jax.distributed.meshes import on_any_mesh
 from hyperspace_jax.geometry import sphere
 from hyperspace_jax.geometry.euclidean import norm
 from hyperspace_jax.geometry.numerics import as_floats, odd_ratio
 from hyperspace_jax.geometry.tangents import curvature_root
 from hyperspace_jax.losses import any_logits
 from hyperspace_jax.losses.classes import checked
+from hyperspace_jax.losses.conventions import with_checks
 from hyperspace_jax.losses.products import products
 
 _ASYMPTOTIC = 25.0  # Past this, a factor of cosh t can leave the asinh as a summand.
@@ -58,7 +58,7 @@ def hyperbolic_logits(
     return 2 * lengths / root * (jnp.arcsinh(jnp.cosh(t - excess) * side) + jnp.sign(side) * excess)
 
 
-@on_any_mesh
+@with_checks
 def hyperbolic_softmax(
     embeddings: ArrayLike,
     normals: ArrayLike,

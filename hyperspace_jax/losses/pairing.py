@@ -55,6 +55,7 @@ class Pairing:
             places += count * jax.lax.axis_index(axis_name)
         if isinstance(references, CrossBatchMemory):
             others = _examples(space, *references)
+            places = jnp.where(_holds(references, embeddings, places), places, -1)
         elif references is not None:
             if not (isinstance(references, tuple | list) and len(references) == 2):
                 raise ValueError("references must be (embeddings, labels), or a CrossBatchMemory.")
@@ -104,6 +105,14 @@ class Pairing:
         probe = 0 * jax.lax.stop_gradient(self.anchors.points.sum() + others.sum())
         probe = probe if self.axis_name is None else jax.lax.psum(probe, self.axis_name)
         return jnp.sum(sums / jnp.maximum(counts, 1)) + probe
+
+
+def _holds(memory: CrossBatchMemory, embeddings: ArrayLike, places: jax.Array) -> jax.Array:
+    """Whether each place has a copy of its embedding, to within rounding. MoCo's keys are not."""
+    copies, own = memory.embeddings[places], jnp.asarray(embeddings, jnp.float32)
+    if copies.shape != own.shape:  # The caller refuses that.
+        return jnp.ones(len(places), bool)
+    return jnp.sum((copies - own) ** 2, axis=1) <= 1e-4 * jnp.sum(own**2, axis=1)
 
 
 def _examples(

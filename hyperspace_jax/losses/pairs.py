@@ -8,14 +8,16 @@ from jax.typing import ArrayLike
 
 from hyperspace_jax.geometry import sphere
 from hyperspace_jax.geometry.numerics import as_floats
+from hyperspace_jax.losses.conventions import AtLeastOne, with_checks
 
 # Where a logarithm's argument is a sine, it is floored near this angle. The gradient peaks here,
 # and still parts two points that float32 can barely tell apart.
 _SOFTEST_ANGLE = 1e-5
 
 
+@with_checks
 def sphere_pair(
-    first: ArrayLike, second: ArrayLike, linked: ArrayLike, *, omega: float = 2.0
+    first: ArrayLike, second: ArrayLike, linked: ArrayLike, *, omega: AtLeastOne = 2.0
 ) -> jax.Array:
     """SpherePair's angular loss (Zhang and Chen, NeurIPS 2025), for a pair at the angle θ.
 

@@ -13,22 +13,23 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from hyperspace_jax.distributed.meshes import on_any_mesh
 from hyperspace_jax.losses import triplets
+from hyperspace_jax.losses.conventions import require_base, require_margins, with_checks
 from hyperspace_jax.losses.negatives import NEVER
 from hyperspace_jax.losses.pairing import Masks, Pairing, References
 from hyperspace_jax.losses.spaces import Space
+from hyperspace_jax.registry.limits import Fraction, NotNegative, Positive
 
 Terms = tuple[jax.Array, jax.Array]
 
 
-@on_any_mesh
+@with_checks
 def contrastive(
     embeddings: ArrayLike,
     labels: ArrayLike | None = None,
     *,
-    positive_margin: float = 0.0,
-    negative_margin: float = 1.0,
+    positive_margin: NotNegative = 0.0,
+    negative_margin: Positive = 1.0,
     pairs: Masks | None = None,
     references: References | None = None,
     metric: str = "sphere",
@@ -68,6 +69,7 @@ def contrastive(
         >>> float(contrastive(points, jnp.array([7, 7]), metric="euclidean"))
         5.0
     """
+    require_margins(positive_margin, negative_margin)
 
     def terms(block: Pairing) -> Terms:
         distances, masks = block.distances(), block.masks()
@@ -80,12 +82,12 @@ def contrastive(
     return Pairing.of(embeddings, labels, pairs, references, space, where, axis_name).mean(terms)
 
 
-@on_any_mesh
+@with_checks
 def triplet(
     embeddings: ArrayLike,
     labels: ArrayLike | None = None,
     *,
-    margin: float = 0.05,
+    margin: NotNegative = 0.05,
     semihard: bool = False,
     pairs: Masks | None = None,
     references: References | None = None,
@@ -136,13 +138,13 @@ def triplet(
     return Pairing.of(embeddings, labels, pairs, references, space, where, axis_name).mean(terms)
 
 
-@on_any_mesh
+@with_checks
 def multi_similarity(
     embeddings: ArrayLike,
     labels: ArrayLike | None = None,
     *,
-    alpha: float = 2.0,
-    beta: float = 50.0,
+    alpha: Positive = 2.0,
+    beta: Positive = 50.0,
     base: float = 0.5,
     pairs: Masks | None = None,
     references: References | None = None,
@@ -182,6 +184,7 @@ def multi_similarity(
         >>> multi_similarity(jnp.eye(4), jnp.array([0, 0, 1, 1])).shape
         ()
     """
+    require_base(base, metric)
 
     def terms(block: Pairing) -> Terms:
         positives, negatives = block.masks()
@@ -193,13 +196,13 @@ def multi_similarity(
     return Pairing.of(embeddings, labels, pairs, references, space, where, axis_name).mean(terms)
 
 
-@on_any_mesh
+@with_checks
 def circle(
     embeddings: ArrayLike,
     labels: ArrayLike | None = None,
     *,
-    margin: float = 0.4,
-    scale: float = 80.0,
+    margin: Fraction = 0.4,
+    scale: Positive = 80.0,
     pairs: Masks | None = None,
     references: References | None = None,
     metric: str = "sphere",
@@ -249,12 +252,12 @@ def circle(
     return Pairing.of(embeddings, labels, pairs, references, space, where, axis_name).mean(terms)
 
 
-@on_any_mesh
+@with_checks
 def ntxent(
     embeddings: ArrayLike,
     labels: ArrayLike | None = None,
     *,
-    temperature: float = 0.07,
+    temperature: Positive = 0.07,
     pairs: Masks | None = None,
     references: References | None = None,
     metric: str = "sphere",

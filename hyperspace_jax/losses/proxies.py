@@ -8,25 +8,26 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from hyperspace_jax.distributed.meshes import on_any_mesh
 from hyperspace_jax.geometry import sphere
 from hyperspace_jax.losses import any_logits, blocks
 from hyperspace_jax.losses.angular import widened
 from hyperspace_jax.losses.batches import shared, whole_batch
 from hyperspace_jax.losses.classes import checked, checked_centers, unless_unknown
+from hyperspace_jax.losses.conventions import AcuteAngle, require_base, with_checks
 from hyperspace_jax.losses.negatives import NEVER
 from hyperspace_jax.losses.spaces import Space
+from hyperspace_jax.registry.limits import NotNegative, Positive
 
 _COST = 4  # Of a block's distances and logits, beside a plain softmax's.
 
 
-@on_any_mesh
+@with_checks
 def proxy_nca(
     embeddings: ArrayLike,
     weights: ArrayLike,
     labels: ArrayLike,
     *,
-    scale: float = 1.0,
+    scale: Positive = 1.0,
     metric: str = "sphere",
     c: ArrayLike | None = None,
     precision: str = "float32",
@@ -62,14 +63,14 @@ def proxy_nca(
     )
 
 
-@on_any_mesh
+@with_checks
 def proxy_anchor(
     embeddings: ArrayLike,
     weights: ArrayLike,
     labels: ArrayLike,
     *,
-    margin: float = 0.1,
-    scale: float = 32.0,
+    margin: NotNegative = 0.1,
+    scale: Positive = 32.0,
     base: float = 0.0,
     metric: str = "sphere",
     c: ArrayLike | None = None,
@@ -106,6 +107,7 @@ def proxy_anchor(
         >>> proxy_anchor(jnp.eye(4), jnp.eye(2, 4), jnp.array([0, 0, 1, 1])).shape
         ()
     """
+    require_base(base, metric)
     embeddings, labels, mask = whole_batch(embeddings, labels, where, axis_name)
     embeddings, weights, labels = checked(embeddings, weights, labels)
     space = Space.of(metric, c, precision)
@@ -126,15 +128,15 @@ def proxy_anchor(
     return shared(unless_unknown(loss, labels, len(weights)).max(), axis_name)
 
 
-@on_any_mesh
+@with_checks
 def soft_triple(
     embeddings: ArrayLike,
     weights: ArrayLike,
     labels: ArrayLike,
     *,
-    scale: float = 20.0,
-    temperature: float = 0.1,
-    margin: float = 0.01,
+    scale: Positive = 20.0,
+    temperature: Positive = 0.1,
+    margin: NotNegative = 0.01,
     metric: str = "sphere",
     c: ArrayLike | None = None,
     precision: str = "float32",
@@ -177,14 +179,14 @@ def soft_triple(
     )
 
 
-@on_any_mesh
+@with_checks
 def subcenter_arcface(
     embeddings: ArrayLike,
     weights: ArrayLike,
     labels: ArrayLike,
     *,
-    margin: float = 0.5,
-    scale: float = 64.0,
+    margin: AcuteAngle = 0.5,
+    scale: Positive = 64.0,
     precision: str = "float32",
 ) -> jax.Array:
     """Sub-center ArcFace (Deng et al., ECCV 2020): `arcface` on each class's nearest centre.

@@ -8,12 +8,13 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from hyperspace_jax.distributed.meshes import on_any_mesh
 from hyperspace_jax.geometry import sphere
 from hyperspace_jax.geometry.euclidean import norm
 from hyperspace_jax.geometry.numerics import as_floats, inner_products
 from hyperspace_jax.losses import conventions, negatives
 from hyperspace_jax.losses.classes import checked, of_label
+from hyperspace_jax.losses.conventions import Angle, with_checks
+from hyperspace_jax.registry.limits import NotNegative
 
 Radii = ArrayLike | Sequence[float]
 
@@ -24,17 +25,17 @@ FORMS = ("paper", "softmax")
 _RESULTANT_FLOOR = 0.01
 
 
-@on_any_mesh
+@with_checks
 def distarc(
     embeddings: ArrayLike,
     weights: ArrayLike,
     labels: ArrayLike,
     *,
     radii: Radii = PAPER_RADII,
-    margin: ArrayLike = 0.5,
-    scale: float = 1.0,
-    distance_weight: float = 0.005,
-    resultant_weight: float = 1.0,
+    margin: Angle | jax.Array = 0.5,
+    scale: NotNegative = 1.0,
+    distance_weight: NotNegative = 0.005,
+    resultant_weight: NotNegative = 1.0,
     form: str = "paper",
     precision: str = "float32",
 ) -> jax.Array:
@@ -80,7 +81,9 @@ def distarc(
     resultant = radius[..., None] * direction - embeddings
     floored_length = jnp.maximum(norm(resultant), _RESULTANT_FLOOR * radius)
     cos_phi = jnp.sum(resultant * direction, axis=-1) * sphere.inverse_length(floored_length)
-    angular = scale * jnp.cos(sphere.angle(embeddings, direction) + conventions.in_radians(margin))
+    angular = scale * jnp.cos(
+        sphere.angle(embeddings, direction) + conventions.at_most(margin, jnp.pi)
+    )
     top = angular + resultant_weight * cos_phi - distance_weight * jnp.sum(resultant**2, axis=-1)
 
     length, class_radii = norm(embeddings), _class_radii(radii, weights)

@@ -6,16 +6,17 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from hyperspace_jax.distributed.meshes import on_any_mesh
 from hyperspace_jax.geometry import sphere
 from hyperspace_jax.geometry.euclidean import norm
 from hyperspace_jax.geometry.numerics import safe_sqrt
 from hyperspace_jax.losses import any_logits, blocks, negatives
 from hyperspace_jax.losses.classes import checked, of_label, unless_unknown
+from hyperspace_jax.losses.conventions import with_checks
 from hyperspace_jax.losses.products import products
+from hyperspace_jax.registry.limits import Positive
 
 
-@on_any_mesh
+@with_checks
 def cross_entropy(
     embeddings: ArrayLike,
     weights: ArrayLike,
@@ -50,7 +51,7 @@ def cross_entropy(
     return unless_unknown(losses, labels, len(weights))
 
 
-@on_any_mesh
+@with_checks
 def virtual_softmax(
     embeddings: ArrayLike, weights: ArrayLike, labels: ArrayLike, *, precision: str = "float32"
 ) -> jax.Array:
@@ -83,14 +84,14 @@ def virtual_softmax(
     return jnp.logaddexp(others.logsumexp(-true_logit), jax.nn.softplus(virtual_logit - true_logit))
 
 
-@on_any_mesh
+@with_checks
 def logit_norm(
     embeddings: ArrayLike,
     weights: ArrayLike,
     labels: ArrayLike,
     *,
     bias: ArrayLike | None = None,
-    temperature: float = 0.04,
+    temperature: Positive = 0.04,
     precision: str = "float32",
 ) -> jax.Array:
     """LogitNorm (Wei et al., ICML 2022): cross-entropy on l / (T |l|), with l_j = w_j·x + b_j.

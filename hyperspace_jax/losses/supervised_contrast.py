@@ -8,18 +8,19 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from hyperspace_jax.distributed.meshes import on_any_mesh
 from hyperspace_jax.geometry import sphere
 from hyperspace_jax.losses import negatives
 from hyperspace_jax.losses.batches import classmates, shared, whole_batch
+from hyperspace_jax.losses.conventions import with_checks
+from hyperspace_jax.registry.limits import Positive
 
 
-@on_any_mesh
+@with_checks
 def supcon(
     embeddings: ArrayLike,
     labels: ArrayLike,
     *,
-    temperature: float = 0.1,
+    temperature: Positive = 0.1,
     where: ArrayLike | None = None,
     axis_name: Hashable | None = None,
     precision: str = "float32",

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from scipy import optimize, special, stats
 
 from hyperspace_jax.errors import UserError, require
-from hyperspace_jax.metrics.checks import aligned, as_flags, labelled
+from hyperspace_jax.geometry.numerics import checked_anywhere
+from hyperspace_jax.metrics.checks import aligned, as_flags
 
 _TEMPERATURES = (1e-3, 1e3)
 
@@ -69,7 +70,8 @@ def fit_temperature(logits: ArrayLike, labels: ArrayLike) -> float:
         >>> fit_temperature([[9.0, 0.0]] * 4, [0, 0, 0, 1]) > 1  # Too sure of itself.
         True
     """
-    logits, labels = labelled(logits, labels, "logits")
+    logits, labels = np.asarray(checked_anywhere(logits, "logits")), np.asarray(labels)
+    aligned(logits[:, 0], labels)
     if labels.dtype.kind not in "iu" or labels.min() < 0 or labels.max() >= logits.shape[1]:
         raise UserError(f"labels must be class indices from 0 to {logits.shape[1] - 1}.")
     logits = logits - logits.max(axis=1, keepdims=True)

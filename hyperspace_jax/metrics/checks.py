@@ -1,26 +1,33 @@
 """Checks of the arrays that metrics are given. Internal."""
 
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hyperspace_jax.errors import UserError, listing
+from hyperspace_jax.errors import UserError, listing, require
 from hyperspace_jax.geometry.numerics import checked_rows
-from hyperspace_jax.labels import refuse_missing, warn_of_slips
+from hyperspace_jax.labels import refuse_missing, refuse_slips
 from hyperspace_jax.tables import matching
 from hyperspace_jax.trees import LabelTree
-
-_LONGEST_AT_ONE = 4
+from hyperspace_jax.trees.ball import Ball
 
 
 def labelled(
-    embeddings: ArrayLike, labels: ArrayLike, name: str, columns: Sequence[str] = ()
+    embeddings: ArrayLike,
+    labels: ArrayLike,
+    name: str,
+    columns: Sequence[str] = (),
+    *,
+    any_spelling: bool = False,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`columns` are the names of those that it is compared with, if that has any."""
+    """Checks embeddings and their labels.
+
+    `columns` are the names of those that it is compared with, if that has any. `any_spelling` is
+    for labels that a tree names, or that are only drawn.
+    """
     x = checked_rows(matching.in_order(embeddings, columns, name), name)
-    labels = as_column(labels, f"{name}'s labels")
+    labels = as_column(labels, f"{name}'s labels", any_spelling=any_spelling)
     if labels.shape != x.shape[:1] or not len(x):
         raise UserError(
             f"{name} has {len(x)} examples, but labels of shape {labels.shape}. Give one "
@@ -29,7 +36,7 @@ def labelled(
     return x, labels
 
 
-def as_column(labels: ArrayLike, where: str) -> np.ndarray:
+def as_column(labels: ArrayLike, where: str, *, any_spelling: bool = False) -> np.ndarray:
     """Labels of any type, none of which is missing."""
     column = np.asarray(labels)
     if column.ndim == 1:
@@ -37,20 +44,15 @@ def as_column(labels: ArrayLike, where: str) -> np.ndarray:
             labels, list | tuple
         )  # NaN is then "nan".
         refuse_missing(np.array(labels, object) if is_cast else column, where)
-    if column.ndim == 1 and column.dtype.kind in "UOT":
-        warn_of_slips(dict.fromkeys(column.tolist()), where)
+    if column.ndim == 1 and column.dtype.kind in "UOT" and not any_spelling:
+        refuse_slips(dict.fromkeys(column.tolist()), where)
     return column
 
 
-def warn_of_the_edge(tangents: np.ndarray, c: float, max_norm: float | None) -> None:
-    """The default c is that of the papers, whose embeddings are short."""
-    length = np.sqrt(np.einsum("ij,ij->", tangents, tangents, dtype=float) / len(tangents))
-    if c == 1 and max_norm is None and length > _LONGEST_AT_ONE:
-        warnings.warn(
-            f"At c = 1, embeddings of length {length:.3g} all lie at the edge of the ball. Runs "
-            "and evaluate use c=hx.geometry.poincare.curvature_for(embeddings).",
-            stacklevel=3,
-        )
+def curvature(c: float | None, tangents: np.ndarray) -> float:
+    """With None, the c that a run or `evaluate` would choose for these embeddings."""
+    require(c is None or c > 0, "c", c, "above 0")
+    return c or float(Ball().curvature_for(tangents))
 
 
 def shared_codes(labels: np.ndarray, others: np.ndarray, name: str) -> tuple[np.ndarray, ...]:

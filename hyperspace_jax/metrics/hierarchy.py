@@ -50,7 +50,7 @@ def cpcc(
     tree: LabelTree,
     *,
     metric: str,
-    c: float = 1.0,
+    c: float | None = None,
     max_norm: float | None = None,
     leaves_only: bool = False,
 ) -> float:
@@ -64,7 +64,7 @@ def cpcc(
         labels: `[examples]` class indices, or class names.
         tree: The label tree.
         metric: "poincare" or "euclidean".
-        c: The ball's curvature is −c.
+        c: The ball has the curvature −c. By default it is `poincare.curvature_for` the embeddings.
         max_norm: Shortens longer tangent vectors to this.
         leaves_only: Whether only the classes' own nodes count, and none above them.
 
@@ -79,10 +79,9 @@ def cpcc(
         1.0
     """
     require(metric in ("poincare", "euclidean"), "metric", metric, '"poincare" or "euclidean"')
-    require(c > 0, "c", c, "above 0")
-    x, labels = checks.labelled(embeddings, labels, "embeddings")
+    x, labels = checks.labelled(embeddings, labels, "embeddings", any_spelling=True)
     labels = checks.class_indices(labels, tree, "labels")
     if metric == "euclidean":
         return 1 - float(_l2_cpcc(x, labels, tree, leaves_only=leaves_only))
-    checks.warn_of_the_edge(x, c, max_norm)
+    c = checks.curvature(c, x)
     return 1 - float(_hyp_cpcc(x, labels, tree, c=c, max_norm=max_norm, leaves_only=leaves_only))

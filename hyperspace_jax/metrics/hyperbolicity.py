@@ -21,7 +21,7 @@ def delta_rel(
     embeddings: ArrayLike,
     *,
     metric: str,
-    c: float = 1.0,
+    c: float | None = None,
     max_norm: float | None = None,
     sample_size: int = 500,
     samples: int = 5,
@@ -37,7 +37,7 @@ def delta_rel(
         embeddings: `[examples, dim]` embeddings, or `[examples, examples]` distances.
         metric: "poincare", which takes the embeddings as tangent vectors; "euclidean"; or
             "precomputed".
-        c: For "poincare", the ball's curvature is −c.
+        c: The ball has the curvature −c. By default it is `poincare.curvature_for` the embeddings.
         max_norm: For "poincare", the length to which longer embeddings are clipped.
         sample_size: Points per sample. The time grows with its cube.
         samples: How many samples.
@@ -53,14 +53,13 @@ def delta_rel(
     """
     embeddings = checked_rows(embeddings, "embeddings")
     require(metric in _METRICS, "metric", metric, f"one of {listing(_METRICS)}")
-    require(c > 0, "c", c, "above 0")
     require(sample_size > 0, "sample_size", sample_size, "at least 1")
     require(samples > 0, "samples", samples, "at least 1")
     require(len(embeddings) > 0, "The number of embeddings", len(embeddings), "at least 1")
     is_square = metric != "precomputed" or embeddings.shape[0] == embeddings.shape[1]
     require(is_square, "The shape of the precomputed distances", embeddings.shape, "square")
     if metric == "poincare":
-        checks.warn_of_the_edge(embeddings, c, max_norm)
+        c = checks.curvature(c, embeddings)
     if max_norm is not None:
         require(
             metric == "poincare" and max_norm > 0, "max_norm", max_norm, "above 0, with poincare"

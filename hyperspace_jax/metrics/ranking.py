@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from hyperspace_jax.distributed import blocks
 from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.geometry import euclidean, poincare, spaces, sphere
+from hyperspace_jax.geometry.numerics import row_keys
 from hyperspace_jax.metrics import checks
 from hyperspace_jax.tables import matching
 
@@ -39,7 +40,8 @@ def retrieval(
         embeddings: `[queries, dim]`.
         labels: `[queries]`, of any type.
         gallery: The embeddings and labels to search. By default each query is searched against
-            the others. A query that is also in a given gallery finds itself.
+            the others. A query that stands once in a given gallery, with its label, is left
+            out of its own search.
         ks: Each gives a `recall@k`.
         metric: "cosine" (or "sphere"); "euclidean"; or "poincare", which takes embeddings as
             tangent vectors and ranks by `poincare.pairwise_distance_from_tangents`.
@@ -70,9 +72,10 @@ def retrieval(
         codes = stored_codes = np.unique(labels, return_inverse=True)[1]
     else:
         stored, stored_labels = _checked_gallery(gallery, points, matching.names_in(embeddings))
-        own = np.full(len(points), -1)
         codes, stored_codes = checks.shared_codes(labels, stored_labels, "gallery's labels")
-    matches = np.bincount(stored_codes, minlength=codes.max() + 1)[codes] - (gallery is None)
+        own = _places_in(stored, points)
+        own = np.where(stored_codes[own] == codes, own, -1)
+    matches = np.bincount(stored_codes, minlength=codes.max() + 1)[codes] - (own >= 0)
     if not matches.any():
         raise UserError(
             "No two examples share a label, so there is nothing to retrieve. Add more."
@@ -88,6 +91,13 @@ def retrieval(
         | {name: float(np.mean(means[name], dtype=np.float64)) for name in _MEANS}
         | {"queries_without_match": int(np.sum(matches == 0))}
     )
+
+
+def _places_in(stored: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Each point's row in `stored`, or −1. Values that stand there twice name no one example."""
+    keys, first, counts = np.unique(row_keys(stored), return_index=True, return_counts=True)
+    at = np.searchsorted(keys, wanted := row_keys(points)).clip(max=len(keys) - 1)
+    return np.where((keys[at] == wanted) & (counts[at] == 1), first[at], -1)
 
 
 def _checked_gallery(

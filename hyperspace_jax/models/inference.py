@@ -105,7 +105,7 @@ class Network:
     reader: Reader
 
     def embed(self, x: Any, *, flip: bool = False) -> np.ndarray:
-        return self.inference.embed(self.encoder, self.reader.checked(x, "x"), flip=flip)
+        return self.inference.embed(self.encoder, self.reader.centred(x, "x"), flip=flip)
 
 
 def _with_mirror_image(encoder: Encoder, images: jax.Array) -> jax.Array:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 import warnings
 from collections.abc import Callable, Set
 from typing import Any
@@ -43,7 +44,9 @@ _RESNETS = {  # By `layer_type`: the stages' widths, and our names by their dept
     "basic": ([64, 128, 256, 512], {(2, 2, 2, 2): "resnet18", (3, 4, 6, 3): "resnet34"}),
     "bottleneck": ([256, 512, 1024, 2048], {(3, 4, 6, 3): "resnet50"}),
 }
-_VIT_STEPS = {"do_normalize": True, "do_rescale": True, "do_center_crop": False}
+WRAPPERS = r"^(module\.|_orig_mod\.)+"  # What DataParallel and torch.compile put before each name.
+_VIT_STEPS: dict[str, object] = {"do_normalize": True, "do_rescale": True, "do_center_crop": False}
+_VIT_STEPS |= {"rescale_factor": 1 / 255}
 _STEPS = {"do_resize": True, "do_normalize": True, "do_rescale": True, "rescale_factor": 1 / 255}
 _FILTERS = {2: "bilinear", 3: "bicubic"}  # By Pillow's numbers.
 _MIN_UNCROPPED = 384  # From this side on, ConvNeXt's processor stretches the whole image.
@@ -88,7 +91,7 @@ def from_config(name: str, config: Json, preprocessor: Callable[[], Json]) -> De
 
 def from_array_names(name: str, arrays: Set[str]) -> Description:
     """A guess, for weights with no config."""
-    arrays = {array.removeprefix("module.") for array in arrays}
+    arrays = {re.sub(WRAPPERS, "", array) for array in arrays}
     model = next((model for model, marks in _MARKS.items() if marks <= arrays), None)
     if model is None:
         raise UserError(

@@ -8,6 +8,7 @@ import numpy as np
 from flax import nnx
 
 from hyperspace_jax.errors import UserError, listing
+from hyperspace_jax.models.weight_configs import WRAPPERS
 from hyperspace_jax.models.weight_files import Pretrained
 
 _TORCH_NAMES = {
@@ -57,7 +58,7 @@ def load(backbone: Any, weights: Pretrained, model: str) -> dict[str, np.ndarray
 def _renamed(backbone: Any, arrays: dict[str, np.ndarray]) -> tuple[dict, dict]:
     stored, classifier = {}, {}
     for name, array in arrays.items():
-        for old, new in ((r"^module\.", ""), *getattr(backbone, "renames", ())):
+        for old, new in ((WRAPPERS, ""), *getattr(backbone, "renames", ())):
             name = re.sub(old, new, name)
         layer, _, part = name.partition(".")
         if layer == getattr(backbone, "classifier", None):

@@ -9,9 +9,9 @@ from flax import nnx
 from scipy import optimize, special
 
 from hyperspace_jax import losses
-from hyperspace_jax.errors import require
 from hyperspace_jax.geometry import sphere
 from hyperspace_jax.losses.binary import adjusted
+from hyperspace_jax.losses.conventions import AcuteAngle, AtLeastOne, CosineMargin
 from hyperspace_jax.models.task import Task
 from hyperspace_jax.objectives.protocol import Batch, Objective
 from hyperspace_jax.registry.limits import BelowOne, Between, Positive
@@ -38,9 +38,8 @@ class CosFace(NormFace):
     """NormFace with a margin on the true cosine."""
 
     def __init__(
-        self, task: Task, rngs: nnx.Rngs, *, margin: float = 0.35, scale: Positive = 64.0
+        self, task: Task, rngs: nnx.Rngs, *, margin: CosineMargin = 0.35, scale: Positive = 64.0
     ) -> None:
-        require(0 <= margin < 2, "loss.margin", margin, "from 0 to below 2")
         super().__init__(task, rngs, scale=scale)
         self.margin = margin
 
@@ -55,9 +54,8 @@ class ArcFace(NormFace):
     """NormFace with a margin on the true angle."""
 
     def __init__(
-        self, task: Task, rngs: nnx.Rngs, *, margin: float = 0.5, scale: Positive = 64.0
+        self, task: Task, rngs: nnx.Rngs, *, margin: AcuteAngle = 0.5, scale: Positive = 64.0
     ) -> None:
-        require(0 <= margin <= math.pi / 2, "loss.margin", margin, "in radians, from 0 to π/2")
         super().__init__(task, rngs, scale=scale)
         self.margin = margin
 
@@ -79,9 +77,8 @@ class SphereFace2(NormFace):
         margin: BelowOne = 0.4,
         scale: Positive = 40.0,
         positive_weight: Between = 0.7,
-        power: float = 3.0,
+        power: AtLeastOne = 3.0,
     ) -> None:
-        require(power >= 1, "loss.power", power, "at least 1")
         super().__init__(task, rngs, scale=scale)
         self.margin, self.positive_weight, self.power = margin, positive_weight, power
         self.bias = nnx.Param(jnp.float32(self._resting_bias(task.num_classes)))

@@ -1,6 +1,6 @@
 """Makes an objective of a plain function."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -33,17 +33,12 @@ class FunctionObjective(Objective):
 
         return jax.lax.map(score, jnp.arange(len(self.weights[...]), dtype=jnp.int32)).T
 
-    def advice(self, validation: Mapping[str, float]) -> str | None:
+    def ignores_classes(self) -> bool:
+        """Whether it only compares examples with each other, so that `scores` would all tie."""
         drawn = np.random.default_rng(0).normal(size=(8, self.weights.shape[1]))
         embeddings = jnp.asarray(drawn, jnp.float32)
         first, second = (self._losses(embeddings, jnp.full(8, label)) for label in (0, 1))
-        if not np.array_equal(first, second, equal_nan=True):
-            return None
-        return (
-            "The loss only compares examples with each other, so it predicts no classes, and the "
-            "accuracy means nothing. Set evaluation.retrieval=true, or write it as an hx.Objective "
-            "with predicts_classes = False."
-        )
+        return np.array_equal(first, second, equal_nan=True)
 
     def _losses(self, embeddings: jax.Array, labels: jax.Array) -> jax.Array:
         return self.function(embeddings, self.weights[...], labels, **dict(self.options))

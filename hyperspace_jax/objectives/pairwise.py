@@ -10,11 +10,12 @@ from flax import nnx
 
 from hyperspace_jax import losses, miners
 from hyperspace_jax.errors import UserError, require, suggest
+from hyperspace_jax.losses.conventions import require_base, require_margins
 from hyperspace_jax.models.task import Task
 from hyperspace_jax.objectives.protocol import Batch
 from hyperspace_jax.objectives.spaces import InSpace
 from hyperspace_jax.registry import Registry
-from hyperspace_jax.registry.limits import Count, NotNegative, Positive, Whole
+from hyperspace_jax.registry.limits import Count, Fraction, NotNegative, Positive, Whole
 
 
 class _Miners(Registry):
@@ -103,8 +104,7 @@ class Contrastive(Pairwise):
         **shared: Any,
     ) -> None:
         super().__init__(task, rngs, **shared)
-        in_order = positive_margin <= negative_margin
-        require(in_order, "loss.positive_margin", positive_margin, "at most loss.negative_margin")
+        require_margins(positive_margin, negative_margin, "loss.")
         self.options = ("positive_margin", positive_margin), ("negative_margin", negative_margin)
 
 
@@ -118,7 +118,7 @@ class Triplet(Pairwise):
         task: Task,
         rngs: nnx.Rngs,
         *,
-        margin: Positive = 0.05,
+        margin: NotNegative = 0.05,
         semihard: bool = False,
         **shared: Any,
     ) -> None:
@@ -142,7 +142,7 @@ class MultiSimilarity(Pairwise):
         **shared: Any,
     ) -> None:
         super().__init__(task, rngs, **shared)
-        require_base(base, self.metric)
+        require_base(base, self.metric, "loss.base")
         self.options = ("alpha", alpha), ("beta", beta), ("base", base)
 
 
@@ -156,7 +156,7 @@ class Circle(Pairwise):
         task: Task,
         rngs: nnx.Rngs,
         *,
-        margin: float = 0.4,
+        margin: Fraction = 0.4,
         scale: Positive = 80.0,
         **shared: Any,
     ) -> None:
@@ -189,9 +189,3 @@ class NTXent(Pairwise):
         count = len(batch.embeddings)
         first = self.memory.labels[0] + count if self.memory else 0  # Past all that it holds.
         return first + jnp.arange(count) // self.views
-
-
-def require_base(base: float, metric: str) -> None:
-    """Off the sphere every similarity is negative, so at 0 and above no negative would count."""
-    wanted = f"below 0 with loss.metric={metric}: minus the distance that is to part the classes"
-    require(metric == "sphere" or base < 0, "loss.base", base, wanted)

@@ -7,11 +7,11 @@ import jax
 from flax import nnx
 
 from hyperspace_jax import losses
+from hyperspace_jax.losses.conventions import AcuteAngle, require_base
 from hyperspace_jax.losses.proxies import softly_nearest, to_centers
 from hyperspace_jax.losses.spaces import Space
 from hyperspace_jax.models.task import Task
 from hyperspace_jax.objectives.angular import ArcFace
-from hyperspace_jax.objectives.pairwise import require_base
 from hyperspace_jax.objectives.protocol import Batch
 from hyperspace_jax.objectives.spaces import InSpace
 from hyperspace_jax.registry.limits import Count, NotNegative, Positive
@@ -50,7 +50,7 @@ class ProxyAnchor(InSpace):
         **shared: Any,
     ) -> None:
         super().__init__(task, rngs, **shared)
-        require_base(base, self.metric)
+        require_base(base, self.metric, "loss.base")
         self.weights = task.class_weights(rngs)
         self.margin, self.scale, self.base = margin, scale, base
 
@@ -116,7 +116,7 @@ class SubCenterArcFace(ArcFace):
         rngs: nnx.Rngs,
         *,
         centers: Count = 3,
-        margin: float = 0.5,
+        margin: AcuteAngle = 0.5,
         scale: Positive = 64.0,
     ) -> None:
         super().__init__(_side_by_side(task, centers), rngs, margin=margin, scale=scale)

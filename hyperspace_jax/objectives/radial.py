@@ -10,6 +10,7 @@ from flax import nnx
 from hyperspace_jax.errors import require
 from hyperspace_jax.geometry import sphere
 from hyperspace_jax.losses import radial
+from hyperspace_jax.losses.conventions import Angle
 from hyperspace_jax.models.task import Task
 from hyperspace_jax.objectives.protocol import Batch, Objective
 from hyperspace_jax.registry.limits import NotNegative
@@ -36,7 +37,7 @@ class DistArc(Objective):
         rngs: nnx.Rngs,
         *,
         radii: tuple[float, ...] = radial.PAPER_RADII,
-        margin: float = 0.5,
+        margin: Angle = 0.5,
         scale: NotNegative = 1.0,
         distance_weight: NotNegative = 0.005,
         resultant_weight: NotNegative = 1.0,
@@ -46,7 +47,6 @@ class DistArc(Objective):
         radius_per_class: bool = False,
     ) -> None:
         require(min(radii, default=0) > 0, "loss.radii", radii, "one or more positive numbers")
-        require(0 <= margin < math.pi, "loss.margin", margin, "in radians, from 0 to below π")
         require(form in radial.FORMS, "loss.form", form, '"paper" or "softmax"')
         self.weights = task.class_weights(rngs)
         self.radii, self.margin, self.scale, self.form = radii, margin, scale, form

@@ -5,7 +5,6 @@ import jax.numpy as jnp
 from flax import nnx
 
 from hyperspace_jax import losses
-from hyperspace_jax.errors import require
 from hyperspace_jax.geometry import sphere
 from hyperspace_jax.geometry.numerics import inner_products
 from hyperspace_jax.models.task import Task
@@ -90,11 +89,10 @@ class LargeMarginSoftmax(_Unbiased):
         task: Task,
         rngs: nnx.Rngs,
         *,
-        margin: int = 4,
+        margin: Count = 4,
         blend: Fraction = 1 / 6,
         anneal_steps: Count = 1000,
     ) -> None:
-        require(margin >= 1, "loss.margin", margin, "at least 1")
         super().__init__(task, rngs)
         self.margin, self.blend, self.anneal_steps = margin, blend, anneal_steps
 

@@ -6,6 +6,7 @@ from flax import nnx
 
 from hyperspace_jax import clustering, losses
 from hyperspace_jax.errors import require
+from hyperspace_jax.losses.conventions import AtLeastOne
 from hyperspace_jax.models.task import Task
 from hyperspace_jax.objectives.pair_protocol import Decoder, PairObjective
 from hyperspace_jax.registry.limits import NotNegative
@@ -21,10 +22,9 @@ class SpherePair(PairObjective):
         task: Task,
         rngs: nnx.Rngs,
         *,
-        omega: float = 2.0,
+        omega: AtLeastOne = 2.0,
         reconstruction_weight: NotNegative = 0.02,
     ) -> None:
-        require(omega >= 1, "loss.omega", omega, "at least 1")
         require(task.embedding_dim > 1, "model.embedding_dim", task.embedding_dim, "at least 2")
         self.omega, self.reconstruction_weight = omega, reconstruction_weight
         self.dim = task.embedding_dim

@@ -59,6 +59,9 @@ class Combined(FeatureBankScorer):
     def refilled(self, features: np.ndarray) -> Self:
         return self.replace(hypercones=self.hypercones.refilled(features))
 
+    def grading_the_outside(self) -> Self:
+        return self.replace(hypercones=self.hypercones.grading_the_outside())
+
     def score(self, x: jax.Array) -> jax.Array:
         return self.matches(x).scores
 
@@ -66,7 +69,7 @@ class Combined(FeatureBankScorer):
         found = self.hypercones.matches(x)
         both = (jnp.stack([found.scores, self.partner.score(x)], 1) - self.means) / self.deviations
         summed = jnp.minimum(both.sum(axis=1), OUTSIDE / 4)
-        return found._replace(scores=jnp.where(found.labels < 0, OUTSIDE, summed))
+        return found._replace(scores=jnp.where(found.scores == OUTSIDE, OUTSIDE, summed))
 
     def values_per_row(self, dim: int) -> int:
         return self.hypercones.values_per_row(dim)

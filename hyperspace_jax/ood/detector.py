@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import math
-import warnings
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,7 +17,7 @@ from hyperspace_jax.distributed import blocks
 from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.geometry.numerics import checked_anywhere
 from hyperspace_jax.io import files, npz
-from hyperspace_jax.ood import sharing, storage
+from hyperspace_jax.ood import lengths, sharing, storage
 from hyperspace_jax.ood.combined import WITH_CONES
 from hyperspace_jax.ood.hypercones import OUTSIDE, ConeMatches
 from hyperspace_jax.ood.odin import Odin
@@ -28,9 +27,8 @@ from hyperspace_jax.ood.shaping import Shaper
 from hyperspace_jax.tables import matching, tabular
 from hyperspace_jax.tables.column_spec import ColumnSpec
 
-# Version 2 adds files that share their training embeddings. Any other is still written as version
-# 1, which earlier releases open.
-FORMAT_VERSION = 2
+# Version 2 adds files that share their training embeddings, and version 3 the accepted lengths.
+FORMAT_VERSION = 3
 _HOST_BLOCK = 16384
 
 
@@ -87,17 +85,22 @@ class Detector(struct.PyTreeNode):
     keep: float = struct.field(pytree_node=False)
     threshold: float | None = struct.field(pytree_node=False, default=None)
     _origin: Origin = struct.field(default_factory=Origin)
+    _accepted_lengths: np.ndarray | None = None  # A query of any other length is flagged.
 
     def score(self, x: ArrayLike) -> Any:
         """`[examples]` scores, which are higher for OOD inputs.
 
         They are float64. Under a trace they are float32, and NaN for an example that is not finite.
         """
-        x = self._checked(x, "x")
+        return self._scores(self._checked(x, "x"))
+
+    def _scores(self, x: Any, *, is_finished: bool = True) -> Any:
         is_traced = blocks.is_traced(self, x)
         if isinstance(self._scorer, DeviceScorer):
-            found = self._in_blocks("score", x)
-            scores = self._scorer.finished(found if is_traced else found.astype(np.float64))
+            found, is_beyond = self._with_lengths(x)
+            scores = found if is_traced else found.astype(np.float64)
+            scores = self._scorer.finished(scores) if is_finished else scores
+            scores = (jnp if is_traced else np).where(is_beyond, OUTSIDE, scores)
         else:
             scores = self._users_traced(x) if is_traced else self._users(np.asarray(x))
         if scores.shape != x.shape[:1]:
@@ -113,31 +116,32 @@ class Detector(struct.PyTreeNode):
 
     def is_ood(self, x: ArrayLike) -> Any:
         """`[examples]`, true where the score is above the threshold, or is NaN."""
-        threshold = required_threshold(self)
-        return ~(self.score(x) <= threshold)
+        threshold, x = required_threshold(self), self._checked(x, "x")
+        if not (blocks.is_traced(self, x) and isinstance(self._scorer, DeviceScorer)):
+            return ~(self._scores(x) <= threshold)
+        # Float32 is too coarse for the finished scores, so they are compared before that step.
+        scores = self._scores(x, is_finished=False)
+        return ~self._scorer.accepts(scores, threshold) | (
+            (scores == OUTSIDE) & (threshold < OUTSIDE)
+        )
 
     def calibrate(self, x: ArrayLike, *, keep: float | None = None) -> Self:
         """A copy whose threshold is the ⌈keep (n + 1)⌉-th smallest score of n ID examples.
 
         If the fit has not seen them, a new in-distribution example is accepted with probability at
-        least `keep`. The exception is an example in no hypercone, which is always flagged.
+        least `keep`. If too many lie in no hypercone for that, the nearest of those are accepted.
         """
         keep = self.keep if keep is None else keep
         check_keep(keep)
-        scores = np.sort(self.score(self._checked(x, "calibration")))
+        scores = np.sort(self._scores(x := self._checked(x, "calibration")))
         rank = math.ceil(round(keep * (len(scores) + 1), 9))
         least = least_calibration_examples(keep)
         count = len(scores)
         require(count >= least, "The number of calibration examples", count, f"{least} or more")
-        threshold = float(scores[rank - 1])
-        if threshold == OUTSIDE and has_cones(self):
-            warnings.warn(
-                f"{np.mean(scores == OUTSIDE):.1%} of the calibration examples lie in no cone of "
-                f"{self.name}, so it accepts less than {keep:.0%}. Raise k.",
-                stacklevel=2,
-            )
-            threshold = OUTSIDE / 2
-        return self.replace(keep=float(keep), threshold=threshold)
+        if scores[rank - 1] == OUTSIDE and isinstance(self._scorer, WITH_CONES):
+            self = self.replace(_scorer=self._scorer.grading_the_outside())
+            scores = np.sort(self._scores(x))
+        return self.replace(keep=float(keep), threshold=float(scores[rank - 1]))
 
     def explain(self, x: ArrayLike) -> ConeMatches:
         """For the `hac` detectors: the class and the training example of each query's cone."""
@@ -152,7 +156,7 @@ class Detector(struct.PyTreeNode):
 
     def save(self, path: files.PathLike) -> None:
         """Writes one file, in NumPy's `.npz` format, at exactly this path. It needs no other."""
-        _write(self, files.any_path(path), files.stamp("detector", 1))
+        _write(self, files.any_path(path), files.stamp("detector", FORMAT_VERSION))
 
     def __repr__(self) -> str:
         unit = ", normalised" if normalizes(self) else ""
@@ -169,6 +173,14 @@ class Detector(struct.PyTreeNode):
         elif self._origin.feature_names:
             x = tabular.rows_of(x, self._origin.column_spec)
         return checked_queries(x, self.dim, name)
+
+    def _with_lengths(self, x: Any) -> tuple[Any, Any]:
+        """The unfinished scores, and whether each example's length is far from all in training."""
+        if self._accepted_lengths is None:
+            return self._in_blocks("score", x), False
+        size = blocks.size_for(len(x), 4 * self.dim)
+        is_beyond = blocks.map_rows(_is_beyond, self._accepted_lengths, x, size=size)
+        return self._in_blocks("score", x), is_beyond
 
     def _in_blocks(self, method: str, x: Any) -> Any:
         assert isinstance(self._scorer, DeviceScorer)
@@ -189,6 +201,10 @@ class Detector(struct.PyTreeNode):
                 f"{self.name} cannot be traced, since its score needs concrete values. Write it "
                 "with jax.numpy, or call it outside jit."
             ) from error
+
+
+def _is_beyond(accepted: np.ndarray, x: jax.Array) -> jax.Array:
+    return lengths.is_beyond(x, accepted)
 
 
 def _shaped(parts: tuple[Shaper | None, Scorer], x: jax.Array, *, method: str) -> Any:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,8 +11,8 @@ from scipy import sparse
 
 from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.geometry.numerics import checked_rows
-from hyperspace_jax.labels import Classes, as_labels, warn_of_slips
-from hyperspace_jax.ood import logits, registry
+from hyperspace_jax.labels import Classes, as_labels, refuse_slips
+from hyperspace_jax.ood import lengths, logits, registry
 from hyperspace_jax.ood.detector import (
     Detector,
     Origin,
@@ -24,12 +23,19 @@ from hyperspace_jax.ood.detector import (
     with_origin,
 )
 from hyperspace_jax.ood.odin import NEEDS_A_RUN, Odin
-from hyperspace_jax.ood.protocol import Reference
+from hyperspace_jax.ood.protocol import DeviceScorer, Reference
 from hyperspace_jax.ood.shaping import Shaper
 from hyperspace_jax.tables import matching
 
 Head = tuple[ArrayLike, ArrayLike | None]
 _MAX_CHECKED = 5000
+
+
+class OwnHead(NamedTuple):
+    """A head that we have trained, so its rows are in the right order however it scores."""
+
+    weights: Any
+    bias: Any
 
 
 def fit(
@@ -96,8 +102,9 @@ def fit(
     if "labels" in needs:
         classes, indices = encoded(labels, count, len(bias))
         choice.check_classes(indices, dim)
-    if len(indices) and len(bias):
-        _warn_of_other_order(features, indices, weights, bias)
+    if len(indices) and len(bias) and not isinstance(head, OwnHead):
+        refuse_other_order(features, indices, weights, bias)
+    accepted = lengths.accepted(features)
     shaper = Shaper.fit(features, choice.shaping, choice.percentile) if choice.shaping else None
     shaped = shaper.all if shaper else np.asarray
     if choice.scorer is not logits.Energy:  # It reads no features, and shaping them takes long.
@@ -114,6 +121,8 @@ def fit(
     detector = with_origin(detector, Origin(feature_names=names, is_of_a_frame=bool(names)))
     if (is_unit := normalizes(detector)) is not None:
         detector = detector.replace(options=tuple((used | {"normalize": is_unit}).items()))
+    if isinstance(scorer, DeviceScorer) and (shaper or is_unit or not scorer.grows_with_length):
+        detector = detector.replace(_accepted_lengths=accepted)
     if held_out is None or len(held_out) < least_calibration_examples(keep):
         return detector
     return detector.calibrate(held_out)
@@ -135,7 +144,7 @@ def checked_head(head: Any, dim: int) -> tuple[np.ndarray, np.ndarray]:
     return weights, checked_rows(bias[:, None], "The head's bias")[:, 0]
 
 
-def _warn_of_other_order(
+def refuse_other_order(
     features: np.ndarray, labels: np.ndarray, weights: np.ndarray, bias: np.ndarray
 ) -> None:
     chosen = np.random.RandomState(0).permutation(len(features))[:_MAX_CHECKED]
@@ -146,16 +155,15 @@ def _warn_of_other_order(
         pairs.max(axis=1).sum() / len(chosen),
     )
     if if_reordered > max(right + 0.1, 0.5):
-        warnings.warn(
+        raise UserError(
             f"The head gets only {right:.0%} of the training examples right. Its rows must be in "
-            "the order of the sorted labels.",
-            stacklevel=3,
+            "the order of the sorted labels, so reorder them."
         )
 
 
 def encoded(labels: Any, count: int, head_rows: int) -> tuple[Classes, np.ndarray]:
     labels = _one_each(labels, count, "labels")
-    warn_of_slips(found := np.unique(labels).tolist(), "labels")
+    refuse_slips(found := np.unique(labels).tolist(), "labels")
     if head_rows not in (0, len(found)):
         if not set(found) <= set(range(head_rows)):
             raise UserError(

@@ -11,7 +11,7 @@ import numpy as np
 from flax import struct
 
 from hyperspace_jax.errors import UserError, require
-from hyperspace_jax.geometry import sphere
+from hyperspace_jax.geometry import euclidean, sphere
 from hyperspace_jax.ood import cone_search, cones, lengths, passes
 from hyperspace_jax.ood.logits import WithHead
 from hyperspace_jax.ood.protocol import FeatureBankScorer, Reference
@@ -35,6 +35,7 @@ class ConeMatches(NamedTuple):
 class Hypercones(FeatureBankScorer):
     """The least |x − centroid| / height over the cones, one per example, that contain x."""
 
+    grows_with_length = True
     needs: ClassVar[tuple[str, ...]] = ("labels",)
     centroids: jax.Array
     starts: jax.Array
@@ -46,6 +47,7 @@ class Hypercones(FeatureBankScorer):
     ks: np.ndarray  # [centroids]: the k that each class got.
     normalize: bool = struct.field(pytree_node=False)
     accepted_lengths: np.ndarray | None = None  # A query of any other length lies in no cone.
+    outside_unit: np.ndarray | None = None  # If set, queries in no cone are graded by distance.
 
     @classmethod
     def check(cls, options: Mapping[str, Any], rows: int, dim: int) -> tuple[str, ...]:
@@ -144,15 +146,24 @@ class Hypercones(FeatureBankScorer):
             axes[start + own.kept] = own.axes
         return self.replace(axes=jax.device_put(axes, may_alias=True))
 
+    def grading_the_outside(self) -> Self:
+        """A copy that scores a query in no cone as if the nearest class had a usual cone there."""
+        return self.replace(outside_unit=np.asarray(np.median(self.heights)))
+
     def score(self, x: jax.Array) -> jax.Array:
         return self.matches(x).scores
 
     def matches(self, x: jax.Array) -> ConeMatches:
         """Each query's cone, with class indices for labels, and −1 for none."""
-        best = cone_search.search(self._cones, sphere.normalize(x) if self.normalize else x)
-        in_none = (best.classes < 0) | lengths.is_beyond(x, self.accepted_lengths)
+        seen = sphere.normalize(x) if self.normalize else x
+        best, outside = cone_search.search(self._cones, seen), jnp.full(len(x), OUTSIDE)
+        is_beyond = lengths.is_beyond(x, self.accepted_lengths)
+        if self.outside_unit is not None:
+            gaps = euclidean.pairwise_distance(seen, self.centroids).min(axis=1) / self.outside_unit
+            outside = jnp.where(is_beyond, outside, jnp.minimum(gaps, OUTSIDE / 4))
+        in_none = (best.classes < 0) | is_beyond
         return ConeMatches(
-            jnp.where(in_none, OUTSIDE, jnp.minimum(best.scores, OUTSIDE / 4)),
+            jnp.where(in_none, outside, jnp.minimum(best.scores, OUTSIDE / 4)),
             jnp.where(in_none, -1, self.classes[best.classes]),
             jnp.where(in_none | (best.cones < 0), -1, self.rows[best.cones]),
         )

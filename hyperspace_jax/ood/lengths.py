@@ -1,4 +1,4 @@
-"""Whether the lengths of embeddings are a nuisance, which a detector does better without."""
+"""The lengths of embeddings: whether they are a nuisance, and which are too far to accept."""
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from hyperspace_jax.ood import passes
 _MIN_COLUMNS = 32
 _MIN_EXCESS = 3  # Noise of any kind varies a length about as much as it does one column.
 _SLACK = 2
+_FAR = 10  # Published scores stand up to this multiple of the longest training embedding.
 
 
 def decided(
@@ -18,10 +19,19 @@ def decided(
     """Whether to normalise; and, if we chose to, the least and greatest length to accept."""
     if normalize is not None:
         return normalize, None
-    lengths = np.sqrt(np.einsum("ij,ij->i", features, features, dtype=np.float64))
-    if not _are_a_nuisance(lengths, features, np.unique(labels, return_inverse=True)[1]):
+    if not _are_a_nuisance(_lengths(features), features, np.unique(labels, return_inverse=True)[1]):
         return False, None
-    return True, np.array([lengths.min() / _SLACK, lengths.max() * _SLACK], np.float32)
+    return True, accepted(features, least=1 / _SLACK, most=_SLACK)
+
+
+def accepted(features: np.ndarray, *, least: float = 0, most: float = _FAR) -> np.ndarray:
+    """The least and greatest length to accept, as multiples of the shortest and the longest."""
+    lengths = _lengths(features)
+    return np.array([least * lengths.min(), most * lengths.max()], np.float32)
+
+
+def _lengths(features: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("ij,ij->i", features, features, dtype=np.float64))
 
 
 def is_beyond(x: jax.Array, accepted: np.ndarray | None) -> jax.Array:

@@ -1,5 +1,6 @@
 """Scores from a linear head: l = W z + b, p = softmax(l) and the energy E = logsumexp(l)."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
@@ -47,19 +48,22 @@ def log_odds(logits: jax.Array) -> jax.Array:
     return logits.sum(axis=1, where=is_top) - jax.nn.logsumexp(logits, axis=1, where=~is_top)
 
 
-def minus_probability(odds: Any) -> Any:
-    """−p from `log_odds`, in their own type. In float32, all confident examples tie at −1."""
-    return -1 / (1 + odds.__array_namespace__().exp(-odds))
+class ByLogOdds(DeviceScorer):
+    """Scores by `log_odds`, and finishes with −p. In float32, confident examples all tie at −1."""
+
+    def finished(self, scores: Any) -> Any:
+        return -1 / (1 + scores.__array_namespace__().exp(-scores))
+
+    def accepts(self, scores: jax.Array, threshold: float) -> jax.Array:
+        p = min(max(-threshold, 1e-300), 1)
+        return scores >= math.log(p / max(1 - p, 2**-53))  # Beyond that, float64 has p = 1 too.
 
 
-class MaxProbability(WithHead):
+class MaxProbability(WithHead, ByLogOdds):
     """−max p (Hendrycks and Gimpel, 2017)."""
 
     def score(self, x: jax.Array) -> jax.Array:
         return log_odds(self.logits(x))
-
-    def finished(self, scores: Any) -> Any:
-        return minus_probability(scores)
 
 
 class MaxLogit(WithHead):

@@ -22,6 +22,7 @@ class GaussianMixture(FeatureBankScorer):
     as many axes as examples, since their variance in every other direction is the ridge.
     """
 
+    grows_with_length = True
     needs: ClassVar[tuple[str, ...]] = ("labels",)
     means: jax.Array  # [classes, dim]
     axes: jax.Array  # [classes, rank, dim]. A small class ends in zeros.

@@ -9,7 +9,7 @@ from flax import struct
 
 from hyperspace_jax.errors import require
 from hyperspace_jax.ood import logits
-from hyperspace_jax.ood.protocol import DeviceScorer, Reference
+from hyperspace_jax.ood.protocol import Reference
 
 NEEDS_A_RUN = (
     "odin follows the gradient of a network, so only a run that predicts classes offers it. Name "
@@ -17,7 +17,7 @@ NEEDS_A_RUN = (
 )
 
 
-class Odin(DeviceScorer):
+class Odin(logits.ByLogOdds):
     """−max softmax(l / temperature), after each input has moved by ±epsilon so as to raise it."""
 
     temperature: float = struct.field(pytree_node=False)
@@ -46,6 +46,3 @@ class Odin(DeviceScorer):
         # It rises with max p, and its gradient does not vanish where that rounds to 1.
         gradient = jax.grad(lambda inputs: log_odds(inputs).sum())(inputs)
         return log_odds(inputs + self.epsilon * unit * jnp.sign(gradient))
-
-    def finished(self, scores: Any) -> Any:
-        return logits.minus_probability(scores)

@@ -64,6 +64,8 @@ class Scorer(struct.PyTreeNode):
 class DeviceScorer(Scorer):
     """A scorer whose `score` is a pure JAX function of a block, as the built-in ones are."""
 
+    grows_with_length: ClassVar[bool] = False  # Whether a far longer embedding must score high.
+
     def __init_subclass__(cls, **options: Any) -> None:
         # To jaxlib 0.10, dataclasses with the same fields have equal tree structures, so that `jit`
         # now and then runs one scorer's program for another. A static field tells them apart.
@@ -82,6 +84,10 @@ class DeviceScorer(Scorer):
     def finished(self, scores: Any) -> Any:
         """A last step that float32 is too coarse for. Outside a trace, it is taken in float64."""
         return scores
+
+    def accepts(self, scores: jax.Array, threshold: float) -> jax.Array:
+        """Whether these unfinished scores would be at most `threshold`, once finished exactly."""
+        return scores <= threshold
 
     def values_per_row(self, dim: int) -> int:
         """About how many values `score` holds for each example, from which blocks are sized."""

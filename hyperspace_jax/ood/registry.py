@@ -147,7 +147,9 @@ class DetectorChoice:
             kinds, kind, percentile = shaping.PERCENTILES, self.shaping, self.percentile
             require(kind is None or kind in kinds, "shaping", kind, f"one of {listing(kinds)}")
             if percentile is not None:
-                require(0 <= percentile <= 100, "percentile", percentile, "from 0 to 100")
+                is_fraction = 0 < percentile < 1  # As pytorch-ood takes it.
+                holds = 0 <= percentile <= 100 and not is_fraction
+                require(holds, "percentile", percentile, "from 0 to 100, and no fraction of 1")
                 require(kind is not None, "percentile", percentile, "left out, with no shaping")
             return self.scorer.check(self.options, rows, dim)
 

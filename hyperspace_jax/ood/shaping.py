@@ -31,12 +31,6 @@ class Shaper(struct.PyTreeNode):
                 "These are signed, so their scores may be poor.",
                 stacklevel=2,
             )
-        if percentile and percentile < 1:  # As pytorch-ood takes it.
-            warnings.warn(
-                f"percentile is {percentile}, on a scale to 100. For a fraction, give "
-                f"{100 * percentile:g}.",
-                stacklevel=2,
-            )
         percentile = PERCENTILES[kind] if percentile is None else percentile
         cap = np.percentile(features, percentile) if kind == "react" else 0
         dim = features.shape[1]

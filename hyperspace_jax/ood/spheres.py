@@ -18,6 +18,7 @@ from hyperspace_jax.ood.protocol import DeviceScorer, Reference
 class ClassSpheres(DeviceScorer):
     """The least |x − centroid| / radius over the classes, where a radius is as a cone's height."""
 
+    grows_with_length = True
     needs: ClassVar[tuple[str, ...]] = ("labels",)
     centroids: jax.Array
     radii: jax.Array

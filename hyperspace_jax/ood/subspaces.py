@@ -26,6 +26,7 @@ class Mahalanobis(DeviceScorer):
     pseudo-inverse would ignore it, and accept a point however far out along it.
     """
 
+    grows_with_length = True
     needs: ClassVar[tuple[str, ...]] = ("labels",)
     origin: jax.Array
     whitening: jax.Array
@@ -134,6 +135,7 @@ class SSD(UnitMahalanobis):
 class Residual(DeviceScorer):
     """|z − o| outside the top `dim` principal axes about o = −W⁺b (Wang et al., 2022)."""
 
+    grows_with_length = True
     needs: ClassVar[tuple[str, ...]] = ("head",)
     origin: jax.Array
     minor_axes: jax.Array

@@ -71,6 +71,10 @@ def _of_optax(name: str) -> Callable[..., optax.Schedule]:
 
     def schedule(steps: int, **options: Any) -> optax.Schedule:
         options |= {name: options[name] or steps for name in _SPANS if name in options}
+        if (warmup := options.get("warmup_steps", 0)) >= (
+            span := options.get("decay_steps", steps)
+        ):
+            raise UserError(f"schedule.warmup_steps is {warmup}, of {span} steps in all. Lower it.")
         if pairs := options.get("boundaries_and_scales"):
             options["boundaries_and_scales"] = dict(pairs)
         return theirs(**options)

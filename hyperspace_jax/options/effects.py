@@ -19,6 +19,7 @@ from hyperspace_jax.options.table import DEFAULTS, Options
 Idle = Iterator[tuple[Iterable[str], str]]  # Options that have no effect, and why.
 
 _BY_CLASS = ("data.test_class_fraction", "data.validation_by_class")
+_OF_TESTING = ("data.test_fraction", "data.folds")
 _SWITCHES = ("evaluation.probes", "evaluation.kmeans", "evaluation.retrieval", "evaluation.extra")
 
 
@@ -89,7 +90,7 @@ def _on_pairs(options: Options, supervision: Supervision) -> Idle:
     if supervision is Supervision.GIVEN_PAIRS:
         sampling = "pairs.count", "pairs.extra_unlinked", "pairs.flip_fraction"
         reason = "the pairs are given, and may name any training example. Leave the option out."
-        yield [*sampling, "data.validation_fraction", "data.ood_classes"], reason
+        yield [*sampling, *_OF_TESTING, "data.validation_fraction", "data.ood_classes"], reason
     if options.clusters.count is not None or not objective.on_sphere:
         yield ["clusters.tail_fraction"], "K is not read from the PCA curve here."
     if options.clusters.method != "kmeans":
@@ -108,6 +109,10 @@ def _of_any_run(options: Options, has_tree: bool) -> Idle:
         yield ball, "there is no tree. Pass --tree."
     if options.tree.curvature is not None:
         yield ["tree.typical_norm"], "tree.curvature is set. Leave one of them out."
+    if options.data.folds:
+        yield ["data.test_fraction"], "data.folds is set. Leave one of them out."
+    if options.data.test_class_fraction:
+        yield _OF_TESTING, "data.test_class_fraction is set. Leave one of them out."
     if not options.augment.color:
         yield ["augment.color_fraction"], "augment.color is unset."
     if options.model.pretrained:
@@ -115,6 +120,12 @@ def _of_any_run(options: Options, has_tree: bool) -> Idle:
     if (name := options.optimizer.name) not in RATE_POWERS:
         reason = f"no rule is known for the rate of {name}. Set the rate itself."
         yield ["optimizer.tuned_at_batch"], reason
+    schedule = options.schedule.chosen()
+    if not schedule.is_users and ("warmup" in schedule.name or "onecycle" in schedule.name):
+        yield (
+            ["schedule.warmup_fraction"],
+            f"{schedule.name} has a warm-up of its own. Set it to 0.",
+        )
     if not options.optimizer.weight_decay:
         yield ["optimizer.decay_on"], "optimizer.weight_decay is 0."
     if options.early_stopping.patience is None:
@@ -132,10 +143,13 @@ def _for_data(options: Options, supervision: Supervision, dataset: Dataset) -> I
     source, train = options.data.name or "the data", dataset.train
     if dataset.has_own_validation and supervision is not Supervision.GIVEN_PAIRS:
         yield (
-            ["data.validation_fraction", "data.split_seed", "data.validation_by_class"],
+            ["data.validation_fraction", "data.validation_by_class"]
+            + ["data.split_seed"] * (dataset.has_own_test or not dataset.test),
             f"{source} has validation examples of its own. Leave the option out, or move x_val and "
             "y_val into the training examples.",
         )
+    if dataset.has_own_test:
+        yield _OF_TESTING, f"{source} has test examples of its own. Leave the option out."
     if not isinstance(train.inputs, Images):
         reason = f"{source} holds arrays. To resize them, set model.input_size."
         yield ["data.image_size", "data.center_crop"], reason

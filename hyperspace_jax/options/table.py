@@ -59,7 +59,12 @@ class Data:
     ignore_columns: tuple[str, ...] = ()  # They are no features, and outputs repeat them.
     # "drop" leaves such rows out, and "fill" gives the training rows' mean. None refuses them.
     empty_cells: Annotated[str, one_of(*EMPTY_CELLS)] | None = None
+    # Labels such as cat and Cat are one class, or two. "keep" also takes NA for a class.
+    similar_labels: Annotated[str, one_of("merge", "keep")] | None = None  # None refuses them.
     validation_fraction: BelowOne = 0.1  # Without x_val. 0 trains on x_val too.
+    test_fraction: BelowOne = 0.0  # Without x_test.
+    # Cross-validation, also without x_test. A run tests on the fold numbered seed % folds.
+    folds: Annotated[int | None, Limit(lambda count: count >= 2, "at least 2")] = None
     split_seed: Seed = 0  # Chooses those examples, so that `seed` does not.
     validation_by_class: bool = False  # Holds out that fraction of the classes, whole.
     test_class_fraction: BelowOne = 0.0  # The last classes are never trained on, and alone tested.

@@ -126,7 +126,7 @@ def detector_contour(
         >>> figure = detector_contour(detector, points, labels)
     """
     require(detector.dim == 2, "The detector's width", detector.dim, "2 to be drawn")
-    embeddings, labels = checks.labelled(embeddings, labels, "embeddings")
+    embeddings, labels = checks.labelled(embeddings, labels, "embeddings", any_spelling=True)
     others = embeddings[:0] if ood_embeddings is None else np.asarray(ood_embeddings, float)
     both = np.concatenate([embeddings, others])
     margin = 0.15 * np.ptp(both, axis=0).max() or 1

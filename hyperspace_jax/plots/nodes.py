@@ -16,7 +16,7 @@ def node_midpoints(
 ) -> tuple[np.ndarray, np.ndarray, dict[int, np.ndarray]]:
     """The checked embeddings, their class indices, and the midpoint of each node that has any."""
     require(c > 0, "c", c, "above 0")
-    vectors, labels = checks.labelled(embeddings, labels, "embeddings")
+    vectors, labels = checks.labelled(embeddings, labels, "embeddings", any_spelling=True)
     labels = checks.class_indices(labels, tree, "labels")
     nodes, filled, points = jax.device_get(_midpoints(vectors, labels, tree, c))
     return vectors, labels, dict(zip(nodes[filled].tolist(), points[filled], strict=True))

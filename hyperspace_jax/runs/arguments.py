@@ -26,8 +26,10 @@ from hyperspace_jax.optim.spec import OptimizerSpec
 from hyperspace_jax.registry import Choice, described, values
 from hyperspace_jax.registry.limits import BelowOne, Count, one_of
 from hyperspace_jax.runs.folder import RunFolder, preflight
+from hyperspace_jax.runs.manifest import Manifest
 from hyperspace_jax.runs.plan import Plan
 from hyperspace_jax.runs.settings import Settings
+from hyperspace_jax.runs.warm_start import WarmStart
 from hyperspace_jax.tables.column_spec import ColumnSpec
 
 _OF_FOLDERS = ("keep_best", "tensorboard", "profile_steps", "save_every_steps")
@@ -39,6 +41,7 @@ class _Keywords(Settings):
 
     standardize: Annotated[str, one_of(*STANDARDIZATIONS)] = "feature"
     validation_fraction: BelowOne | None = None
+    test_fraction: BelowOne = 0.0
     num_clusters: Count | None = None
     label_column: str | None = None
     id_column: str | None = None
@@ -78,7 +81,7 @@ def make_plan(
         _refuse_idle(settings, parts["loss"], folder)
         launch.start()
         preflight(folder, settings.num_devices, settings.shards)
-        data = _dataset(data, tree, pairs, parts, settings)
+        data = _dataset(data, tree, pairs, parts, settings, folder)
     on_sphere = getattr(parts["loss"].part, "on_sphere", False)
     model = model if isinstance(model, EncoderSpec) else _encoder(model, data, settings)
     model = dataclasses.replace(model, on_sphere=on_sphere, takes_integers=data.integers)
@@ -88,8 +91,24 @@ def make_plan(
     return Plan(dataset=data, model=model, settings=settings, **parts)
 
 
-def data_spec(supervision: Supervision, evaluators: Sequence[str], **fields: Any) -> DataSpec:
-    """A spec with these fields, for data that such a loss can learn from."""
+def data_spec(
+    supervision: Supervision,
+    evaluators: Sequence[str],
+    earlier: WarmStart | None,
+    stored: Manifest | None,
+    **fields: Any,
+) -> DataSpec:
+    """A spec with these fields, for data that such a loss can learn from.
+
+    Inputs are centred as for an `earlier` network, and a `stored` run keeps its splits.
+    """
+    fields["offsets"] = (earlier.manifest.data.offsets or ()) if earlier else None
+    fields["calibrates"] &= fields["stops_early"]
+    if stored:
+        then = stored.data
+        rules = {"as_released": then.columns.as_released, "is_legacy": then.columns.is_legacy}
+        fields["columns"] = dataclasses.replace(fields["columns"], **rules)
+        fields |= {"stops_early": then.stops_early, "calibrates": then.calibrates}
     by_class = fields.get("test_class_fraction") or fields.get("validation_by_class")
     if supervision is Supervision.GIVEN_PAIRS:  # They may name any training example.
         fields["validation_fraction"] = None
@@ -102,7 +121,12 @@ def data_spec(supervision: Supervision, evaluators: Sequence[str], **fields: Any
 
 
 def _dataset(
-    data: Any, tree: Any, pairs: Any, parts: dict[str, Any], settings: _Keywords
+    data: Any,
+    tree: Any,
+    pairs: Any,
+    parts: dict[str, Any],
+    settings: _Keywords,
+    folder: RunFolder | None,
 ) -> Dataset:
     supervision = Supervision.of(parts["loss"], has_pairs=pairs is not None)
     told = settings.validation_fraction
@@ -110,14 +134,23 @@ def _dataset(
     columns = ColumnSpec.given(
         settings.label_column, settings.id_column, settings.ignore_columns, settings.empty_cells
     )
+    earlier = WarmStart.of(settings.init_from, folder)
     spec = data_spec(
         supervision,
         list(parts["evaluators"]),
+        earlier,
+        folder.stored() if folder else None,
         validation_fraction=fraction,
+        test_fraction=settings.test_fraction,
+        stops_early=bool(settings.patience),
+        calibrates=bool(settings.detectors),
         keeps_integers=True,
         columns=columns,
     )
-    dataset = loading.load_dataset(data, spec)
+    dataset = loading.load_dataset(data, spec, earlier.trained_on if earlier else None)
+    if settings.test_fraction and (dataset.has_own_test or pairs is not None):
+        reason = "the data has x_test" if pairs is None else "the pairs may name any example"
+        raise UserError(f"test_fraction has no effect, since {reason}. Leave it out.")
     if told and dataset.has_own_validation and pairs is None:
         raise UserError(
             "validation_fraction has no effect, since the data has x_val. Leave it out."

@@ -21,6 +21,10 @@ from hyperspace_jax.io import files
 from hyperspace_jax.runs.migrations import ARRAY_NAMES
 
 _STARTED = re.compile(r"\d+(\.orbax-checkpoint-tmp.*)?")  # Earlier releases wrote to such names.
+# TensorStore's status codes, and a bucket's.
+_NO_ACCESS = re.compile(
+    r"PERMISSION_DENIED|UNAUTHENTICATED|UNAVAILABLE|DEADLINE_EXCEEDED|^(403|503) "
+)
 
 
 class _LiteralPath(epath.gpath.PosixGPath):
@@ -146,10 +150,25 @@ def _reading(folder: Path, step: int) -> Iterator[epath.Path]:
     try:
         yield path
     except Exception as error:  # Orbax and TensorStore report damage with many types.
+        if cause := _why_unreadable(error):
+            raise UserError(
+                f"The checkpoint {path.parent} cannot be read just now ({cause}). Check your "
+                "access to it, and try again."
+            ) from error
         raise UserError(
             f"The checkpoint {path.parent} is damaged. Restore it from a copy, or remove it and "
             "any results.json, and train again to continue from the one before."
         ) from error
+
+
+def _why_unreadable(error: BaseException | None) -> str | None:
+    """The fault of a disk, a permission or a network, if one lies behind the error."""
+    while error:
+        is_of_access = isinstance(error, OSError) and not isinstance(error, FileNotFoundError)
+        if is_of_access or _NO_ACCESS.search(str(error)):
+            return str(error).splitlines()[0][:200]
+        error = error.__cause__ or error.__context__
+    return None
 
 
 def named(tree: Any) -> dict[str, Any]:

@@ -5,6 +5,8 @@ import hashlib
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from hyperspace_jax.data import opening, sources
 from hyperspace_jax.data.dataset import content_of
 from hyperspace_jax.evaluation import registry
@@ -38,6 +40,7 @@ def _request(plan: Plan, origin: str | None) -> Request:
     description = settings.description or _description(plan)
     whole, added = dataset.fingerprint(), [*map(sources.short_name, dataset.spec.ood_sets)]
     has_unseen = any(map(dataset.has_unseen_classes, (dataset.val, dataset.test)))
+    offsets = dataset.spec.offsets
     decisive: dict[str, Any] = {
         "splits_fingerprint": dataset.fingerprint(without=added) if added else whole,
         "pairs_fingerprint": dataset.pairs and dataset.pairs.fingerprint(dataset.train.ids),
@@ -67,7 +70,7 @@ def _request(plan: Plan, origin: str | None) -> Request:
         ),
         inputs=inputs,
         feature_names=dataset.feature_names,
-        feature_means=dataset.means,
+        feature_means=tuple(np.add(dataset.means, offsets or 0).tolist()) if dataset.means else (),
         has_unseen_classes=has_unseen,
         data_fingerprint=whole,
         evaluation=Evaluation(
@@ -83,7 +86,8 @@ def _request(plan: Plan, origin: str | None) -> Request:
             has_plots=settings.plots,
         ),
     )
-    return Request(manifest, description.defaults, dataset.missing_sets, settings.joins_table)
+    further = dataset.missing_sets, settings.joins_table, dataset.trained_on
+    return Request(manifest, description.defaults, *further)
 
 
 def _probes_of_training(plan: Plan, inputs: probes.Inputs) -> Probes:
@@ -137,6 +141,7 @@ def _description(plan: Plan) -> Description:
             **dataclasses.asdict(plan.settings.learning),
             "standardize": plan.model.standardize,
             "validation_fraction": plan.dataset.spec.validation_fraction,
+            "test_fraction": plan.dataset.spec.test_fraction,
             "loss": {"name": named(plan.loss), **plain_options(plan.loss)},
             "regularizers": [*map(spec, plan.regularizers)],
             "augment": augmentation,

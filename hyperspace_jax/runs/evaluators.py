@@ -12,6 +12,7 @@ from hyperspace_jax.evaluation.hierarchy import Hierarchy
 from hyperspace_jax.evaluation.partitions import Clusterer
 from hyperspace_jax.io.outputs import OutputFolder
 from hyperspace_jax.models.inference import Inference
+from hyperspace_jax.objectives import Objective
 from hyperspace_jax.registry import Choice
 from hyperspace_jax.runs.manifest import Manifest
 from hyperspace_jax.training.selection import fitted_value
@@ -58,4 +59,6 @@ def predictor(
     if not manifest.supervision.predicts_classes:
         return Embedder(objective, manifest.loss.name)
     temperature = fitted_value("temperature", stored.results() if stored else None)
-    return Classifier(objective(), inference, manifest.classes, manifest.task.tree, temperature)
+    trained, classes, tree = objective(), manifest.classes, manifest.task.tree
+    has_logits = not manifest.loss.is_users or type(trained).logits is not Objective.logits
+    return Classifier(trained, inference, classes, tree, temperature, has_logits)

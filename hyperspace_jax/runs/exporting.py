@@ -15,6 +15,8 @@ _PLATFORMS = ("cpu", "cuda", "tpu")
 
 def export(encoder: Any, manifest: Manifest, path: Path) -> None:
     """The weights become constants of the program, whose batch size stays open."""
+    if path.exists() and not _is_export(path):
+        raise UserError(f"{path} exists, and is no export. Remove it, or choose another name.")
     (batch,) = jax.export.symbolic_shape("batch")
     inputs = jax.ShapeDtypeStruct((batch, *manifest.task.input_shape), manifest.inputs.dtype)
 
@@ -32,3 +34,10 @@ def export(encoder: Any, manifest: Manifest, path: Path) -> None:
         files.make_folder(path.parent)
         with files.replacing(path) as scratch:
             scratch.write_bytes(exported.serialize())
+
+
+def _is_export(path: Path) -> bool:
+    try:
+        return jax.export.deserialize(bytearray(files.read_bytes(path))).fun_name == "embed"
+    except Exception:  # Flatbuffers checks nothing, so any error may come of another file.
+        return False

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hyperspace_jax.data.pairs import Constraints
+from hyperspace_jax.data.trained_on import TrainedOn
 from hyperspace_jax.distributed import hosts, launch, meshes
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.io import files, formatting, locks
@@ -30,6 +31,7 @@ class RunFolder(OutputFolder):
         self.manifest_path = self.path / "run.json"
         self.metrics_path = self.path / "metrics.jsonl"
         self.stop_path = self.path / "stopped.json"
+        self.trained_on_path = self.path / "trained_on.npz"
         self.checkpoints_path = self.path / "checkpoints"
 
     def manifest(self) -> Manifest:
@@ -50,6 +52,11 @@ class RunFolder(OutputFolder):
     def stored(self) -> Manifest | None:
         return self.manifest() if self.manifest_path.exists() else None
 
+    def trained_on(self) -> TrainedOn:
+        """It is empty for a run from before that record."""
+        path = self.trained_on_path
+        return TrainedOn.load(path) if path.exists() else TrainedOn()
+
     def check_available(self, request: Request) -> None:
         """Refuses a folder that holds another run, or files that this run would overwrite."""
         if stored := self.stored():
@@ -62,7 +69,8 @@ class RunFolder(OutputFolder):
                 faults = "; ".join(differences)
                 raise UserError(f"{self.path} holds another run: {faults}. {advice}")
             return
-        of_training = self.metrics_path.name, self.checkpoints_path.name, self.stop_path.name
+        paths = self.metrics_path, self.checkpoints_path, self.stop_path, self.trained_on_path
+        of_training = tuple(path.name for path in paths)
         of_clusters = CLUSTER_OUTPUTS * request.manifest.supervision.finds_clusters
         refuse_taken(self.path, of_training + OUTPUTS + of_clusters, "a run")
 
@@ -117,6 +125,8 @@ class RunFolder(OutputFolder):
                 if not self.results_path.exists():
                     manifest = request.continuing(self.stored()).manifest
                     files.write_json(self.manifest_path, manifest.to_json())
+                if not self.trained_on_path.exists():
+                    request.trained_on.save(self.trained_on_path)
             self._catch_up(self.manifest_path)
             yield request.continuing(self.manifest()).manifest
 

@@ -83,7 +83,8 @@ class Manifest:
     def reader(self) -> Reader:
         data, names, means = self.data, self.feature_names, self.feature_means
         columns = dataclasses.replace(data.columns, features=names, means=means)
-        return Reader(self.task.input_shape, data.resize_crop, columns, data.keeps_integers)
+        shape, offsets = self.task.input_shape, data.offsets or ()
+        return Reader(shape, data.resize_crop, columns, data.keeps_integers, offsets)
 
     def to_json(self) -> dict[str, Any]:
         content = {name: _plain(value) for name, value in vars(self).items()}

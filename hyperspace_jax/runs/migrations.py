@@ -186,7 +186,7 @@ def _data_2(old: Mapping[str, Any], option: Any, supervision: Supervision) -> di
         "validation_fraction": option("data.validation_fraction") if holds_out else None,
         "ood_sets": option("ood.sets", ()),
         "groups": old.get("groups"),
-        "resize_crop": old.get("framing"),
+        "resize_crop": old.get("framing") and old["framing"] | {"white": 65535},
         "columns": {
             "label": option("data.label_column"),
             "id": option("data.id_column"),
@@ -194,6 +194,7 @@ def _data_2(old: Mapping[str, Any], option: Any, supervision: Supervision) -> di
             "empty_cells": option("data.empty_cells"),
             # The first release read tables, folders and trees otherwise, and its runs still do.
             "as_released": old.get("reads_as_released", True),
+            "is_legacy": True,
         },
     }
 

@@ -11,7 +11,7 @@ from jax.sharding import Mesh
 from hyperspace_jax.data.dataset import Split
 from hyperspace_jax.distributed import meshes
 from hyperspace_jax.errors import UserError
-from hyperspace_jax.evaluation.extras.retrieval import retrieved
+from hyperspace_jax.evaluation.extras.retrieval import has_matches, retrieved
 from hyperspace_jax.objectives import outcomes, wrappers
 from hyperspace_jax.objectives.spaces import curvature_of
 from hyperspace_jax.runs import sampling
@@ -21,6 +21,8 @@ from hyperspace_jax.training.selection import VALIDATION
 from hyperspace_jax.training.stages import Stage, TrainSetup
 from hyperspace_jax.training.state import Learner
 from hyperspace_jax.training.validation import Validation
+
+_MAX_QUERIES = 5_000  # During training. The final evaluation takes all.
 
 
 def stages(plan: Plan, learner: Learner, setup: TrainSetup) -> list[Stage]:
@@ -84,11 +86,10 @@ def _by_retrieval(plan: Plan, split: Split) -> Validation | None:
         if asked.metric == "poincare":
             c = asked.curvature or of_loss[0] or asked.ball.curvature_for(embeddings)
             distance["c"] = float(c)
-        scores = retrieved(Split(embeddings, split.labels), **distance)
+        scores = retrieved(Split(embeddings, split.labels), most_queries=_MAX_QUERIES, **distance)
         return {VALIDATION + name: value for name, value in scores.items()}
 
-    has_queries = np.bincount(split.labels).max() > 1
-    return Validation(_embedded, split.inputs, metrics) if has_queries else None
+    return Validation(_embedded, split.inputs, metrics) if has_matches(split) else None
 
 
 def _embedded(learner: Learner, block: Any, mesh: Mesh) -> tuple[jax.Array, jax.Array]:

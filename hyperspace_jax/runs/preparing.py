@@ -12,6 +12,7 @@ from hyperspace_jax.errors import UserError
 from hyperspace_jax.evaluation.evaluator import EvalContext
 from hyperspace_jax.models.inference import Inference
 from hyperspace_jax.objectives import heads
+from hyperspace_jax.objectives.function import FunctionObjective
 from hyperspace_jax.runs import final_evaluation, on_labels, on_pairs, selecting
 from hyperspace_jax.runs.manifest import Manifest
 from hyperspace_jax.runs.metrics_log import TensorBoard
@@ -35,6 +36,18 @@ def prepare(
     start = initial_state(learner, optimizer, plan.key("steps"), mesh)
     identity = _identity(plan, manifest, learner.encoder.input_unit(), mesh)
     setup, (*earlier, last) = traced(plan, learner, start, mesh, identity)
+
+    # An unfinished run of an earlier release still resumes.
+    is_function = isinstance(learner.objective, FunctionObjective)
+    if (
+        is_function
+        and not plan.dataset.spec.columns.is_legacy
+        and learner.objective.ignores_classes()
+    ):
+        raise UserError(
+            f'The loss "{plan.loss.name}" only compares examples with each other, so it predicts '
+            "no classes. Write it as an hx.Objective with predicts_classes = False."
+        )
 
     def context_at(state: TrainState) -> EvalContext:
         return final_evaluation.context_of(plan, manifest, setup, state)

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from hyperspace_jax.data.trained_on import TrainedOn
 from hyperspace_jax.distributed import hosts
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.runs.manifest import Manifest, Probes, digest
@@ -18,6 +19,7 @@ class Request:
     defaults: Mapping[str, Any]  # Of the settings that decide the weights.
     missing_sets: tuple[str, ...] = ()
     joins_table: bool = False
+    trained_on: TrainedOn = dataclasses.field(default_factory=TrainedOn)
 
     def check_hosts_agree(self) -> None:
         asked = self.manifest

@@ -14,11 +14,12 @@ import numpy as np
 from flax import nnx
 from numpy.typing import ArrayLike
 
-from hyperspace_jax.data import loading, other_data
+from hyperspace_jax.data import holding_out, loading, other_data
 from hyperspace_jax.data.dataset import Dataset
+from hyperspace_jax.data.trained_on import TrainedOn
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.evaluation import summary
-from hyperspace_jax.evaluation.detection import Detection
+from hyperspace_jax.evaluation.detection import MISSING, Detection
 from hyperspace_jax.evaluation.evaluator import EvalContext, Evaluator, evaluate
 from hyperspace_jax.evaluation.extras.retrieval import CURVATURE
 from hyperspace_jax.io import files
@@ -40,6 +41,7 @@ class Run:
     _code: OwnCode
     _network: Network
     _predictor: Any
+    _trained_on: TrainedOn
 
     def __repr__(self) -> str:
         place = repr(str(self.workdir)) if self.workdir else "in memory"
@@ -98,7 +100,10 @@ class Run:
         """
         self._code.check("model")
         structure, state = nnx.split(self._network.encoder)  # Which keeps shared weights shared.
-        return nnx.merge(structure, jax.tree.map(_detached, state))
+        encoder = nnx.merge(structure, jax.tree.map(_detached, state))
+        if offsets := self._manifest.data.offsets:
+            encoder.mean[...] += np.array(offsets)
+        return encoder
 
     @functools.cached_property
     def detectors(self) -> dict[str, Detector]:
@@ -146,6 +151,8 @@ class Run:
     ) -> dict[str, float]:
         """Computes metrics from the weights, and writes nothing.
 
+        Examples that the network has trained on are left out, and counted as `left_out/test`.
+
         Args:
             data: A file, name or dict whose `x_test` and `y_test` are evaluated; all examples of a
                 table or an `(x, y)` pair. A run with a config takes its own validation and test
@@ -167,7 +174,13 @@ class Run:
             dataset, chosen = self._dataset(data), evaluators.of_splits(manifest, asked)
         else:
             dataset = self._test_split(data, columns, has_tree=manifest.task.tree is not None)
+            assert dataset.test is not None
+            is_trained_on = self._trained_on.among(dataset.test.hashes)
+            dataset = holding_out.without(dataset, "test", is_trained_on)
             chosen = evaluators.of_splits(manifest, asked, fitted_value("curvature", self.results))
+        if data is None:  # Only their number is stored.
+            missing = ("",) * int(self.results.get(MISSING, 0))
+            dataset = dataclasses.replace(dataset, missing_sets=missing)
         if manifest.evaluation.detectors:
             chosen.append(Detection(fitted=self._each_detector(), near=manifest.evaluation.near))
         chosen += self._benchmarks() if data is None else []
@@ -214,7 +227,10 @@ class Run:
                 "A run from fit does not know where its data is. Pass it as --data (in Python, "
                 "data=)."
             )
-        dataset, manifest = loading.load_dataset(data, self._manifest.data), self._manifest
+        manifest, known = self._manifest, self._trained_on
+        dataset = loading.load_dataset(data, manifest.data, known.inherited)
+        if not np.isin(known.own, dataset.trained_on.own).all():  # It is split otherwise.
+            dataset = loading.load_dataset(data, manifest.data, known.keys)
         trained_on = manifest.classes, manifest.task.input_shape, manifest.feature_names
         if (dataset.classes, dataset.input_shape, dataset.feature_names) != trained_on:
             raise UserError(
@@ -240,6 +256,7 @@ class RunInMemory(Run):
         assert context.network is not None
         self._manifest, self._code, self._network = manifest, code, context.network
         self._predictor, self._objective = context.predictor, objective
+        self._trained_on = context.dataset.trained_on
         self._results, self._history, self._detectors = results, history, detectors
         if self._network.inference.check_code:  # From now on, a notebook may edit it.
             self._network.inference.check_code = code.check_module

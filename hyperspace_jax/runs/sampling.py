@@ -1,5 +1,6 @@
 """The batches of a run on labels, checked against what its loss needs."""
 
+import dataclasses
 import warnings
 from typing import Any
 
@@ -19,6 +20,8 @@ def batches_for(plan: Plan, objective: Objective) -> ShuffledBatches:
     settings, train = plan.settings, plan.dataset.train
     if isinstance(objective, Pairwise) and objective.views == 1:
         _check_pairs(plan, has_memory=bool(objective.memory))
+        if not (objective.memory or plan.dataset.spec.columns.is_legacy):
+            settings = dataclasses.replace(settings, per_class=settings.per_class or _needed(plan))
     elif isinstance(objective, Pairwise):
         _check_views(plan)
     shared: dict[str, Any] = {
@@ -68,14 +71,21 @@ def _check_pairs(plan: Plan, *, has_memory: bool) -> None:
             f"{fault} one of another class, but it sees {size} at a time. Raise batch_size, or "
             "lower sampler.per_class."
         )
+
+
+def _needed(plan: Plan) -> int | None:
+    """The examples per class for a pair loss, if random batches would have few positive pairs."""
+    size, sizes = plan.block_size, _class_sizes(plan)
     fractions = sizes / sizes.sum()
     paired = np.sum(fractions * (1 - (1 - (sizes - 1) / (sizes.sum() - 1)) ** (size - 1)))
-    if each is None and paired < _FEW_POSITIVES:
-        warnings.warn(
-            f"Only {paired:.0%} of a random batch's examples have another of their class in it. "
-            "Set sampler.per_class, such as to 4.",
-            stacklevel=2,
-        )
+    if paired >= _FEW_POSITIVES:
+        return None
+    for each in (each for each in (4, 3, 2, 5, 7) if size % each == 0 and size > each):
+        return each
+    raise UserError(
+        f"Only {paired:.0%} of a random batch's examples have another of their class in it, and a "
+        f"batch of {size} cannot be balanced. Make batch_size a multiple of 4."
+    )
 
 
 def _check_views(plan: Plan) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 from flax import nnx
 
+from hyperspace_jax.data.trained_on import TrainedOn
 from hyperspace_jax.distributed import meshes
 from hyperspace_jax.errors import UserError, listing
 from hyperspace_jax.evaluation import detectors, summary
@@ -109,6 +110,10 @@ class StoredRun(Run):
         is_own = manifest.model.network.is_users or manifest.loss.is_users
         check_code = self._code.check_module if is_own else None
         return Inference(mesh, manifest.block_size, manifest.task.num_classes, check_code)
+
+    @functools.cached_property
+    def _trained_on(self) -> TrainedOn:  # type: ignore[override]
+        return self._folder.trained_on()
 
     @functools.cached_property
     def _weights(self) -> Weights:

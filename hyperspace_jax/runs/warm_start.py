@@ -4,6 +4,7 @@ import dataclasses
 import warnings
 from typing import Any, Self
 
+import numpy as np
 from flax import nnx
 from jax.sharding import Mesh
 
@@ -22,6 +23,7 @@ class WarmStart:
     manifest: Manifest
     mark: str  # Tells its weights from any others.
     weights: Weights
+    trained_on: np.ndarray  # The keys of all examples that those have trained on.
 
     @classmethod
     def of(cls, path: str | None, own: RunFolder | None) -> Self | None:
@@ -40,7 +42,9 @@ class WarmStart:
                 f"init_from is {source.path}, which has no checkpoint. Train that run first."
             )
         mark = (source is own and manifest.origin) or f"{manifest.identity} at step {step}"
-        return cls(manifest, mark, Weights(source.checkpoints_path, step))
+        is_resumed = own and own.trained_on_path.exists()
+        keys = own.trained_on().inherited if own and is_resumed else source.trained_on().keys
+        return cls(manifest, mark, Weights(source.checkpoints_path, step), keys)
 
     def check(self, new: Manifest) -> None:
         """Refuses inputs that the network would misread."""

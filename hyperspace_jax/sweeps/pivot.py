@@ -33,7 +33,7 @@ _OWN_FILES = {
 } | dict.fromkeys(_PICTURES, f"(?s).*{_MARK}")
 _STATISTICS: dict[str, Callable[[Sequence[float]], float]] = {
     "mean": lambda found: statistics.fmean(found) if found else math.nan,
-    "std": lambda found: statistics.stdev(found) if len(found) > 1 else math.nan,
+    "std": summary.deviation,
     "interval": summary.interval,
     "seeds": len,
 }

@@ -160,7 +160,8 @@ def _seeds(study: Study, options: Options) -> list[int]:
     given = _listed("seeds", [options.seed] if study.seeds is None else study.seeds)
     seeds = [checking.override(options, {"seed": seed}).seed for seed in given]
     require(len(set(seeds)) == len(seeds), "seeds", seeds, "without any seed twice")
-    return seeds
+    folds = options.data.folds or 1  # A run's seed also says which fold it tests.
+    return [seed * folds + fold for seed in seeds for fold in range(folds)]
 
 
 def _listed(what: str, values: Any) -> list[Any]:

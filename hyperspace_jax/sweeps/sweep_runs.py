@@ -55,6 +55,14 @@ class Runner:
             checked_evaluators(plan, manifest := self._requests[name].manifest)
             prepare(plan, manifest, warm_start)
 
+    def needs_test_split(self, name: str, options: Options) -> bool:
+        """Whether it has none, and could. A sweep that an earlier release began goes on without."""
+        stored = RunFolder(self.root / name).stored()
+        if (stored and stored.data.columns.is_legacy) or self.pairs is not None:
+            return False
+        with warnings.catch_warnings(action="ignore"):  # The check gives them.
+            return not (options.pairs.name or self._loaded(name, options)[1].test)
+
     def is_done(self, name: str) -> bool:
         """Whether it has finished, and has been evaluated as this sweep asks."""
         if name not in self._done and name in self._requests:

@@ -51,6 +51,7 @@ class Group:
     chosen: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     trials: Sequence[Trial] = ()
     runs: Sequence[str] = ()
+    chosen_by: str | None = None  # The validation metric that chose among the trials.
 
     def values(self, name: str) -> dict[int, float]:
         return {seed: run[name] for seed, run in self.results.items() if name in run}
@@ -91,7 +92,7 @@ class Table:
         ours, theirs = group.values(name), first.values(name)
         pairs = [(ours[seed], theirs[seed]) for seed in ours if seed in theirs]
         differences = [a - b for a, b in pairs]
-        if len(pairs) < 2 or statistics.stdev(differences) < 1e-12:  # The test is undefined.
+        if not summary.deviation(differences) >= 1e-12:  # The test is undefined.
             return None
         return float(stats.ttest_1samp(differences, 0).pvalue)
 
@@ -113,11 +114,12 @@ class Table:
         rows = []
         for group in self.groups:
             row = group.cells() | {f"chosen/{name}": v for name, v in group.chosen.items()}
+            row |= {"chosen_by": group.chosen_by} if group.chosen_by else {}
             for name in self.names:
                 if values := list(group.values(name).values()):
                     row[name] = statistics.fmean(values)
                 if len(values) > 1:
-                    row[f"{name}/std"] = statistics.stdev(values)
+                    row[f"{name}/std"] = summary.deviation(values)
                 if (p := self.p_value(group, name)) is not None:
                     row[f"{name}/p"] = p
             rows.append(row)
@@ -231,9 +233,11 @@ def _joined(tables: Sequence[Table], style: Any, heading: str) -> str:
 
 
 def _note(tables: Sequence[Table]) -> str:
+    is_tuned = any(group.chosen_by for table in tables for group in table.groups)
+    note = "\n\nThe val/ examples chose the settings, so their metrics are optimistic." * is_tuned
     if not any("p" in row for table in tables for row in table.for_reading()):
-        return ""
-    return (
+        return note
+    return note + (
         "\n\nMean ± standard deviation over seeds. p is from a t-test, paired by seed, against the "
         "row with\nthe first value in the first column. It is not corrected for many comparisons."
     )

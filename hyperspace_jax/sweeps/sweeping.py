@@ -34,6 +34,7 @@ from hyperspace_jax.sweeps.sweep_tables import Group, Table, Trial
 from hyperspace_jax.training.selection import VALIDATION, Criterion
 
 _SELECTED = ("val/accuracy", "val/pair_correlation", "val/map@r")
+_TEST_FRACTION = 0.2
 
 
 class Outcome(NamedTuple):
@@ -146,6 +147,7 @@ def run_sweep(
     index, count = pair
     launch.start(is_one_of_many=count > 1)
     runner = Runner(files.any_path(workdir), data, tree, pairs, count > 1)
+    studies = [_with_test_split(base, study, runner) for study in studies]
     rows = [_Row(study, point, runner) for study in studies for point in plan(base, study)]
     if any(s.select for s in studies) and not any(row.point.is_tuned for row in rows):
         raise UserError("select has no effect, since nothing is tuned. Add --tune (or tune=).")
@@ -179,6 +181,23 @@ def run_sweep(
     return Outcome(tables, waiting)
 
 
+def _with_test_split(base: Base, study: Study, runner: Runner) -> Study:
+    """Validation examples that choose a row's settings cannot also report how good those are."""
+    points = plan(base, study)
+    if not any(point.is_tuned for point in points):
+        return study
+    if any(trial.options.data.folds for point in points for trial in point.trials):
+        raise UserError(
+            "A sweep cannot tune with data.folds, since one fold's validation examples are "
+            "another's test examples. Use data.test_fraction, or tune on other data first."
+        )
+    runs = (next(iter(point.trials[0].runs(point.seeds[:1]).items())) for point in points)
+    if not all(runner.needs_test_split(*run) for run in runs):
+        return study
+    options = values.flatten(study.options) | {"data.test_fraction": _TEST_FRACTION}
+    return dataclasses.replace(study, options=options)
+
+
 @dataclasses.dataclass(frozen=True)
 class _Row:
     study: Study
@@ -206,6 +225,11 @@ class _Row:
         traced = [name for name in runs if name in own][: None if is_tuned else 1]
         for name, options in runs.items():
             self.runner.check(name, options, trace=name in traced, is_trial=is_tuned)
+        if self.study.refit and any(t.options.early_stopping.patience for t in self.point.trials):
+            raise UserError(
+                "refit leaves no validation examples, which early_stopping.patience needs. Leave "
+                "one of them out, and tune epochs instead."
+            )
         if is_tuned and self.study.refit:
             self.runner.check(*next(iter(self.final_runs(self.point.trials[0]).items())))
         for trial in self.point.trials if is_tuned else ():  # An earlier call may have chosen it.
@@ -213,11 +237,14 @@ class _Row:
                 if name not in runs and RunFolder(self.runner.root / name).manifest_path.exists():
                     self.runner.check(name, options)
 
+    def criterion(self, results: Mapping[str, float]) -> Criterion:
+        usual = next((metric for metric in _SELECTED if metric in results), _SELECTED[0])
+        return Criterion.of(self.study.select or usual)
+
     def merit(self, name: str) -> float | None:
         if (results := self.runner.results(name)) is None:
             return None
-        usual = next((metric for metric in _SELECTED if metric in results), _SELECTED[0])
-        criterion = Criterion.of(self.study.select or usual)
+        criterion = self.criterion(results)
         if (metric := criterion.metric) not in results:
             advice = suggest(metric, (f for f in results if f.startswith(VALIDATION)))
             raise UserError(f"select: the run {name} has no metric {metric}. {advice}")
@@ -246,6 +273,7 @@ class _Row:
             chosen=winner.tuned if winner else {},
             trials=trials,
             runs=list(final),
+            chosen_by=next((self.criterion(t.results).metric for t in trials if t.results), None),
         )
 
     def _trial_run(self, trial: Setting) -> tuple[str, Options]:

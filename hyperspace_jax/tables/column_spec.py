@@ -20,6 +20,7 @@ class ColumnSpec:
     features: tuple[str, ...] = ()  # Those that were trained on. Other columns are passed over.
     means: tuple[float, ...] = ()  # Of those, over the training examples.
     as_released: bool = False  # For a run of the first release, which typed and chose otherwise.
+    is_legacy: bool = False  # For a run of version 1, whose data is read and split as it was then.
 
     @classmethod
     def given(

@@ -12,7 +12,7 @@ from hyperspace_jax.tables import text
 from hyperspace_jax.tables.column_spec import ColumnSpec
 from hyperspace_jax.tables.table import Table
 
-LABEL, ID = "label", "id"
+LABEL, ID, SPLIT, TRAINED_ON = "label", "id", "split", "trained_on"
 _MIN_ROWS = 10  # In fewer, a feature may look like ids by chance.
 _LABEL_LIKE = ("labels", "class", "target", "category")
 _ID_NAME = re.compile(r"|id|uuid|index|unnamed: \d+|__index_level_\d+__|.*[ _.-]id")
@@ -24,7 +24,7 @@ class Columns(NamedTuple):
 
     features: list[int]  # In the training table's order, if there was one.
     ids: list[int]
-    ignored: list[int]
+    ignored: list[int]  # Outputs repeat these.
 
 
 def sort(table: Table, label: str, own_id: str | None, column_spec: ColumnSpec) -> Columns:
@@ -35,7 +35,7 @@ def sort(table: Table, label: str, own_id: str | None, column_spec: ColumnSpec) 
         raise UserError(f'--ignore-columns: "{clash.pop()}" is in use. Take it off that list.')
     for at, name in enumerate(table.columns):
         place = f'{table.path}: column {at + 1} ("{name}")'
-        if name in ignored:
+        if name in ignored or has_role(name, column_spec):
             found.ignored.append(at)
         elif name == label:
             continue
@@ -97,16 +97,27 @@ def choose_id(table: Table, ids: Sequence[int], own_id: str | None) -> tuple[int
     return chosen, ""
 
 
-def warn_of_serial_numbers(rows: np.ndarray, names: np.ndarray, source: str) -> None:
-    if len(rows) < 20:
-        return
-    for at in np.flatnonzero((rows[:20] % 1 == 0).all(axis=0)):
-        column = rows[:, at]
-        if len({*column[:20]}) == 20 and len(np.unique(column[column % 1 == 0])) == len(rows):
-            warnings.warn(
-                f'{source}: column "{names[at]}" is used as a feature, but holds whole numbers '
-                "that never repeat. If they name the rows, give it as --id-column.",
-                stacklevel=3,
+def has_role(name: str, column_spec: ColumnSpec) -> bool:
+    """Whether this is the column of splits, or the one that marks a network's training examples."""
+    told = column_spec.label, column_spec.id, *column_spec.ignored, *column_spec.features
+    is_told = name in (text.as_name(other) for other in told if other)
+    return name in (SPLIT, TRAINED_ON) and not (is_told or column_spec.is_legacy)
+
+
+def refuse_serial_numbers(table: Table, x: np.ndarray, features: Sequence[int]) -> None:
+    """Refuses whole numbers that never repeat, and are in order or leave few gaps."""
+    for at in np.flatnonzero((x[:20] % 1 == 0).all(axis=0)).tolist() if len(x) >= 20 else ():
+        column = x[~np.isnan(x[:, at]), at]
+        if len({*column[:20]}) < 20 or len(np.unique(column[column % 1 == 0])) < len(column):
+            continue
+        is_serial = len({*np.sign(np.diff(column))}) == 1 or np.ptp(column) < 4 * len(column)
+        given = table.cells[features[at]]
+        is_real = given.dtype.kind == "f" if isinstance(given, np.ndarray) else "." in str(given[0])
+        if is_serial and not is_real:
+            raise UserError(
+                f'{table.path}: column "{table.columns[features[at]]}" looks like serial numbers, '
+                "from which a model could learn the order of the rows. Give it as --id-column or "
+                "--ignore-columns. If it is a measurement, write it with decimals, as in 12.0."
             )
 
 

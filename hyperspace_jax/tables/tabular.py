@@ -14,6 +14,12 @@ from hyperspace_jax.tables import columns, frames, text
 from hyperspace_jax.tables.column_spec import DEFAULT_COLUMNS, ColumnSpec
 
 _SUMMARIES = ("total", "totals", "sum", "mean", "average")
+_SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing", "query"), "test"),
+    "gallery": "gallery",
+}
 _RELEASED_INTEGER = re.compile(r"(0|-?[1-9]\d{0,17})(\.0)?")
 _ESCAPED = tuple(f"'{start}" for start in FORMULA_STARTS)
 _NOT_A_FEATURE = (
@@ -33,6 +39,7 @@ def read(
 
     Beside the usual arrays, it gives `row_train`, each example's row in the table, and
     `carried_train`, the columns that outputs repeat. `x_train` has NaN only if `is_to_be_filled`.
+    `split_train` names each row's split, if the table has a column of those.
     """
     label = text.as_name(column_spec.label or columns.LABEL)
     if label == (own_id := column_spec.id and text.as_name(column_spec.id)):
@@ -56,10 +63,17 @@ def read(
         arrays["x_train"] = np.where(np.isnan(x), column_spec.means, x)
     elif column_spec.empty_cells == "fill":
         arrays["is_to_be_filled"] = True
-    if not column_spec.features:
-        columns.warn_of_serial_numbers(x, names, table.path)
-    for at in of_labels:
-        arrays["y_train"] = _labels(table, at, column_spec)
+    if not (column_spec.features or column_spec.is_legacy):
+        columns.refuse_serial_numbers(table, x, features)
+    for at in (at for at in ignored if columns.has_role(table.columns[at], column_spec)):
+        if table.columns[at] == columns.TRAINED_ON:
+            arrays["trained_train"] = table.numbers([at])[:, 0] != 0
+        elif labels != "ignored":
+            arrays["split_train"] = _splits(table, at)
+    for at in of_labels:  # OOD examples need no label, so they borrow another row's.
+        is_ood = np.char.startswith(arrays.get("split_train", np.array([""])), "ood_")
+        lent = np.where(is_ood, is_ood.argmin(), np.arange(len(x)))
+        arrays["y_train"] = _labels(table.take(lent) if is_ood.any() else table, at, column_spec)
     chosen, arrays["id_doubt"] = columns.choose_id(table, ids, own_id)
     if chosen is not None:
         cells = table.column(chosen)
@@ -108,7 +122,11 @@ def _rows_to_keep(
     needs_labels: bool,
 ) -> np.ndarray:
     """Refuses the empty cells that are neither to be dropped nor to be filled."""
-    unlabelled = [_lacks_label(table, at, column_spec) for at in of_labels]
+    is_ood = np.zeros(len(x), bool)
+    if columns.SPLIT in table.columns and columns.has_role(columns.SPLIT, column_spec):
+        cells = table.column(table.columns.index(columns.SPLIT))
+        is_ood = np.array([cell.lower().startswith("ood_") for cell in cells])
+    unlabelled = [_lacks_label(table, at, column_spec) & ~is_ood for at in of_labels]
     is_empty = np.column_stack([np.isnan(x) & (column_spec.empty_cells != "fill"), *unlabelled])
     lacking = is_empty.any(axis=1)
     if not lacking.any():
@@ -155,6 +173,20 @@ def _marks_of_missing(cells: set[str]) -> set[str]:
         for cell in others
     )
     return marks if marks and len(others) > 1 and all(are_values) else {""}
+
+
+def _splits(table: tables.Table, at: int) -> np.ndarray:
+    cells = table.column(at)
+    named = {
+        cell: f"ood_{cell[4:]}" if cell.lower().startswith("ood_") else _SPLITS.get(cell.lower())
+        for cell in dict.fromkeys(cells)
+    }
+    for cell in (cell for cell, split in named.items() if split is None):
+        raise UserError(
+            f'{table.cell(at, cells.index(cell))} holds "{cell}". Write train, val, test, gallery '
+            "or ood_NAME there. If the column means something else, rename it."
+        )
+    return np.array([named[cell] for cell in cells])
 
 
 def _labels(table: tables.Table, at: int, column_spec: ColumnSpec) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The validation metric by which a checkpoint, a stopping step or a tuning trial is chosen."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Self
@@ -31,12 +32,13 @@ class Criterion(NamedTuple):
         return cls(metric, -1 if is_low else 1)
 
     def merit(self, record: Mapping[str, float]) -> float | None:
-        """Higher is better. None if the record lacks the metric."""
-        return self.sign * record[self.metric] if self.metric in record else None
+        """Higher is better. None if the record lacks the metric, or if that is NaN."""
+        value = record.get(self.metric, math.nan)
+        return None if math.isnan(value) else self.sign * value
 
     def best(self, records: Iterable[Mapping[str, float]]) -> Mapping[str, float] | None:
         """The first of the best."""
-        known = (record for record in records if self.metric in record)
+        known = (record for record in records if self.merit(record) is not None)
         return max(known, key=lambda record: self.merit(record) or 0, default=None)
 
 

@@ -117,7 +117,7 @@ class TreeBuilder:
         """The fields of a `LabelTree`, in an order that does not depend on the file's."""
         class_nodes = self._class_nodes()
         self._join_split_names(class_nodes)
-        self._warn_of_split_groups(set(class_nodes))
+        self._refuse_split_groups(set(class_nodes))
         # Listing each class's path from the top visits parents first and skips unused branches.
         visited: dict[int, None] = {}
         for node in class_nodes:
@@ -184,7 +184,7 @@ class TreeBuilder:
                 stacklevel=4,
             )
 
-    def _warn_of_split_groups(self, class_nodes: set[int]) -> None:
+    def _refuse_split_groups(self, class_nodes: set[int]) -> None:
         """A slip in a group's name makes a second group, which no other check can see."""
         spellings: dict[str, str] = {}
         for node, name in enumerate(self._names):
@@ -192,8 +192,10 @@ class TreeBuilder:
             if node not in class_nodes and letters:
                 other = spellings.setdefault(letters, name)
                 if self._key(other) != self._key(name):
-                    message = f'{self.source} has both "{other}" and "{name}", as separate groups.'
-                    warnings.warn(f"{message} If they are one, spell them alike.", stacklevel=4)
+                    raise UserError(
+                        f'{self.source} has the groups "{other}" and "{name}". If they are one, '
+                        "spell them alike. If not, give them names that differ in a letter."
+                    )
 
     def _lineage(self, node: int, known: Container[int] = ()) -> list[int]:
         """A node's ancestors from the top down, without those that are `known`."""

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from hyperspace_jax.data import opening, sources
-from hyperspace_jax.data.dataset import Split
+from hyperspace_jax.data.dataset import SPLITS, Split
 from hyperspace_jax.data.reader import Reader
+from hyperspace_jax.data.trained_on import keys_of
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.io import files, formatting
 from hyperspace_jax.models import weight_files
@@ -75,9 +76,21 @@ def embed_rows(
     if not inputs:
         raise UserError(f"{data} has no examples to embed. Save them as x_train.")
     embedded = {name: network.embed(x) for name, x in inputs.items()}
-    embedding_files.write(path, given | embedded)
+    marks = _marks_of_training(model, given, inputs) if isinstance(model, Run) else {}
+    embedding_files.write(path, given | embedded | marks)
     counts = ", ".join(f"{name} ({len(x)} examples)" for name, x in inputs.items())
     return f"Saved {counts} in {next(iter(embedded.values())).shape[1]} dimensions as {path}."
+
+
+def _marks_of_training(run: Run, given: Mapping, inputs: Mapping[str, np.ndarray]) -> dict:
+    """Marks the examples that the network has trained on, so that nothing holds them out later."""
+    marks = {}
+    for split in (split for split in SPLITS if f"x_{split}" in inputs):
+        keys = keys_of(run._network.reader.centred(inputs[f"x_{split}"], "x"))
+        marks[f"trained_{split}"] = run._trained_on.among(keys) | given.get(
+            f"trained_{split}", False
+        )
+    return marks if any(map(np.any, marks.values())) else {}
 
 
 def read_rows(

@@ -5,14 +5,13 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import itertools
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from hyperspace_jax import plots
-from hyperspace_jax.data import arrays, class_splits, loading, sources
+from hyperspace_jax.data import arrays, class_splits, holding_out, loading, sources
 from hyperspace_jax.data.dataset import Dataset, filled
 from hyperspace_jax.errors import UserError, listing, require
 from hyperspace_jax.evaluation import summary
@@ -22,9 +21,7 @@ from hyperspace_jax.evaluation.evaluator import EvalContext
 from hyperspace_jax.io import files, outputs
 from hyperspace_jax.labels import as_labels
 from hyperspace_jax.ood.detector import check_keep
-from hyperspace_jax.ood.fitting import checked_head, encoded
-from hyperspace_jax.ood.odin import Odin
-from hyperspace_jax.ood.registry import choose
+from hyperspace_jax.ood.fitting import checked_head, encoded, refuse_other_order
 from hyperspace_jax.plots import canvas
 from hyperspace_jax.runs.run import Run
 from hyperspace_jax.tables.column_spec import ColumnSpec
@@ -68,7 +65,8 @@ def compare_detectors(
             gets the means of its metrics over both groups.
         hold_out_classes: Also ranks the detectors with no OOD set, by refitting without
             this many classes, whose examples then stand in for one. The saved detectors keep them.
-        study_hac: Also plots `hac`'s AUROC against k and the height rule.
+        study_hac: Also plots `hac`'s AUROC against k and the height rule: on those classes, or else
+            on a fifth of each OOD set, which the results then leave out.
         seed: Chooses the calibration examples of a file, and the held-out classes.
         run_data: For a run whose data has moved or was a dict: that data, with any `x_ood_NAME`.
         label_column: A table's column of labels, if it is not `label`.
@@ -95,24 +93,25 @@ def compare_detectors(
     context, head, has_logits = _context(data, run_data, seed, column_spec)
     held_out = [class_splits.HELD_OUT] if hold_out_classes else []
     check_near(near, [*context.dataset.ood_sets, *held_out], "near (--near)")
-    if hold_out_classes and any(spec != "all" and choose(spec).scorer is Odin for spec in specs):
-        raise UserError("odin cannot be refitted without some classes. Leave out hold_out_classes.")
+    if hold_out_classes and (context.fingerprint or len(context.dataset.trained_on.inherited)):
+        raise UserError(
+            "hold_out_classes cannot rank detectors on classes that the network has trained on. "
+            "Train a run with data.ood_classes, or give an x_ood_NAME array."
+        )
+    studied, of_data = None, context.embedded.fingerprint()
+    if study_hac and not hold_out_classes:
+        context, studied = _parted_for_study(context, seed)
     dataset, network = context.embedded, context.fingerprint
     offered = {"has_head": head is not None, "has_logits": has_logits}
     chosen = plan(specs, dataset, dataset.input_shape[0], keep=keep, **offered)
     trial = _with_classes_held_out(dataset, hold_out_classes, seed) if hold_out_classes else None
     trial_plan = plan(specs, trial, trial.input_shape[0], keep=keep) if trial else None
-    if seed and not trial and network:
-        raise UserError("seed has no effect on a run, unless classes are held out. Leave it out.")
-    if trial and network:
-        warnings.warn("The run's network has seen the held-out classes in training.", stacklevel=2)
-    studied = dataset if dataset.ood_sets else trial
-    if study_hac and not (studied and studied.train.is_labelled and (studied.test or studied.val)):
-        raise UserError("--study-hac needs labels, and an x_ood_NAME array or --hold-out-classes.")
+    if seed and network:
+        raise UserError("seed has no effect on a run. Leave it out.")
     asked = {"detectors": specs, "keep": keep, "hold_out_classes": hold_out_classes, "seed": seed}
     asked["near"] = near or None  # As in a folder from before this option.
     of_head = b"".join(np.asarray(part).tobytes() for part in head or () if part is not None)
-    asked |= {"data": dataset.fingerprint(), "head": hashlib.sha256(of_head).hexdigest()}
+    asked |= {"data": of_data, "head": hashlib.sha256(of_head).hexdigest()}
     context.out = folder = outputs.claimed(out, "comparison", asked)
 
     detection = Detection(chosen, head=head)
@@ -121,7 +120,7 @@ def compare_detectors(
     if trial:
         results |= Detection(trial_plan).metrics(EvalContext(trial))
     results = with_near_and_far(results, near)
-    if study_hac and studied:
+    if study_hac and (studied := studied or trial):
         figure = plots.hac_sensitivity(_study(studied), title=listing(studied.ood_sets))
         canvas.save_all([("hac_sensitivity", figure)], folder.plots_path)
     files.write_json(folder.results_path, results)
@@ -150,9 +149,9 @@ def _context(
         return context, data._predictor.head(), data._manifest.supervision.predicts_classes
     require(run_data is None, "run_data (--data)", run_data, "left out unless a run is given")
     given, source = loading.read_arrays(data, column_spec, needs_labels=False)
-    dataset = arrays.build_dataset(
-        given, source, validation_fraction=0.1, split_seed=seed, needs_labels=False
-    )
+    dataset = arrays.build_dataset(given, source, needs_labels=False)
+    dataset = holding_out.without_repeats(dataset, dataset.trained_on.inherited)
+    dataset = holding_out.with_held_out(dataset, "val", 0.1, seed)
     if len(dataset.input_shape) > 1:
         raise UserError(
             f"{source} holds images of shape {dataset.input_shape}, not embeddings. Train on it "
@@ -175,7 +174,10 @@ def _given_head(given: arrays.Arrays, dataset: Dataset) -> tuple[np.ndarray, np.
     elif "class_names" in given and len(classes):
         listed = [str(name) for name in as_labels(given["class_names"], "class_names").tolist()]
         order = np.array([listed.index(name) for name in classes.names])
-        return weights[order], bias[order]
+        weights, bias = weights[order], bias[order]
+    if train.is_labelled:
+        rows = train.labels if len(bias) == len(classes) else classes.decode(train.labels)
+        refuse_other_order(np.nan_to_num(train.inputs).astype("f"), rows, weights, bias)
     return weights, bias
 
 
@@ -189,6 +191,25 @@ def _with_classes_held_out(dataset: Dataset, count: int, seed: int) -> Dataset:
         )
     held = np.random.RandomState(seed).permutation(len(dataset.classes))[:count]
     return class_splits.as_ood(dataclasses.replace(dataset, test=None, ood_sets={}), held)
+
+
+def _parted_for_study(context: EvalContext, seed: int) -> tuple[EvalContext, Dataset]:
+    """The context to report on, and other examples to choose `hac`'s options on."""
+    data = context.embedded
+    sizes = [len(inputs) for inputs in data.ood_sets.values()]
+    has_spare_examples = data.val and (data.test or not context.network)
+    if not (data.train.is_labelled and min(sizes, default=0) > 1 and has_spare_examples):
+        raise UserError(
+            "--study-hac needs labels, and an x_ood_NAME array or --hold-out-classes. A run also "
+            "needs both validation and test examples."
+        )
+    fifths = {name: inputs[::5] for name, inputs in data.ood_sets.items()}
+    studied = dataclasses.replace(data, test=None, ood_sets=fifths)
+    if not data.test:  # The validation examples are then those that are reported.
+        studied = holding_out.with_held_out(studied, "test", 0.1, seed)
+    rest = {name: x[np.arange(len(x)) % 5 > 0] for name, x in context.dataset.ood_sets.items()}
+    reported = dataclasses.replace(context.dataset, ood_sets=rest)
+    return dataclasses.replace(context, dataset=reported), studied
 
 
 def _study(dataset: Dataset) -> dict[tuple[int, float], float]:

@@ -11,13 +11,16 @@ from pyarrow import parquet
 from hyperspace_jax.data import arrays
 from hyperspace_jax.io import files, formatting, npz
 from hyperspace_jax.labels import as_labels
+from hyperspace_jax.tables.columns import TRAINED_ON
 
 
 def write(path: Path, given: Mapping[str, Any]) -> None:
     """`given` is named as in an `.npz` file. The path's suffix chooses the form."""
     if (suffix := path.suffix.lower()) == ".npz":
-        starts = "x_", "y_", "id_", "class_"
-        kept = {name: part for name, part in given.items() if name.startswith(starts)}
+        starts = "x_", "y_", "id_", "class_", "trained_"
+        kept = {
+            name: part for name, part in arrays.by_split(given).items() if name.startswith(starts)
+        }
         npz.write(path, {name: part for name, part in kept.items() if name != "id_doubt" or part})
         return
     splits = [name.removeprefix("x_") for name in given if name.startswith("x_")]
@@ -26,13 +29,17 @@ def write(path: Path, given: Mapping[str, Any]) -> None:
         columns["label"] = [label for split in splits for label in _labels(given, split)]
     if len(splits) > 1:
         columns["split"] = [split for split in splits for _ in given[f"x_{split}"]]
+    if any(name.startswith("trained_") for name in given):
+        marks = (given.get(f"trained_{s}", np.zeros(len(given[f"x_{s}"]))) for s in splits)
+        columns[TRAINED_ON] = np.concatenate([*marks]).astype(int).tolist()
+    carried = {n: cells for n, cells in given.get("carried_train", {}).items() if n != TRAINED_ON}
     x = np.concatenate([given[f"x_{split}"] for split in splits])
     if suffix == ".csv":  # NumPy's scalars print with the digits of a float32.
         columns |= {f"embedding[{at}]": column for at, column in enumerate(x.T)}
     else:
         columns["embedding"] = pa.FixedSizeListArray.from_arrays(x.ravel(), x.shape[1])
     ids = np.concatenate([_ids(given, split) for split in splits])
-    named = formatting.by_column(columns, ids, None, given.get("carried_train", {}))
+    named = formatting.by_column(columns, ids, None, carried)
     files.make_folder(path.parent)
     if suffix == ".csv":
         files.write_text(path, formatting.as_csv(formatting.as_rows(named)))

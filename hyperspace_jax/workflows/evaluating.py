@@ -9,10 +9,11 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from hyperspace_jax.data import arrays, loading, opening, sources
-from hyperspace_jax.data.dataset import Dataset, filled, hold_out
+from hyperspace_jax.data import arrays, holding_out, loading, opening, sources
+from hyperspace_jax.data.dataset import Dataset, filled
 from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.evaluation import detectors, evaluator, summary
 from hyperspace_jax.evaluation.classification import Classification
@@ -87,6 +88,8 @@ def evaluate(
     whole = filled(whole, dataset.means)
     context = EvalContext(dataset, metric=metric, curvature=curvature, reports_validation=False)
     context.whole = whole.test or whole.val or whole.train
+    if len(marked := whole.trained_on.inherited) and context.whole is whole.train:
+        context.whole = whole.train.take(~np.isin(whole.train.hashes, marked))
     loaded, chosen = (
         loading.load_tree(tree, dataset.classes),
         list[Evaluator]([Classification()]),
@@ -126,9 +129,8 @@ def _read(
     is_images = opening.has_images(given)
     if not is_images:
         classes = arrays.classes_in(given, arrays.LABELS, source)
-        dataset = arrays.build_dataset(
-            given, source, validation_fraction=0, split_seed=0, needs_labels=False, classes=classes
-        )
+        dataset = arrays.build_dataset(given, source, needs_labels=False, classes=classes)
+        dataset = holding_out.without_repeats(dataset, dataset.trained_on.inherited)
     if is_images or len(dataset.input_shape) > 1:
         raise UserError(
             f"{source} holds images, not embeddings. Make those with `hyperspace embed`."
@@ -148,13 +150,12 @@ def _with_test_split(dataset: Dataset) -> Dataset:
         return dataset
     if dataset.val:
         return dataclasses.replace(dataset, val=None, test=dataset.val)
-    train = dataset.train
-    if not (held := hold_out(train.labels, _TEST_FRACTION, seed=0)).any():
+    if not (parted := holding_out.with_held_out(dataset, "test", _TEST_FRACTION, seed=0)).test:
         raise UserError(
-            f"The data has {len(train)} examples in {len(dataset.classes)} classes, too few to "
-            "hold any out. Check that the labels are classes, and give several examples of each."
+            f"The data has {len(dataset.train)} examples in {len(dataset.classes)} classes, too "
+            "few to hold any out. Check that the labels are classes, and give several of each."
         )
-    return dataclasses.replace(dataset, train=train.take(~held), test=train.take(held))
+    return parted
 
 
 def _quick_detectors(dataset: Dataset) -> Detection:

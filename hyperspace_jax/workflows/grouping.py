@@ -31,10 +31,8 @@ def cluster_rows(
     given = sources.read_source(data, needs_labels=False, column_spec=column_spec)
     if opening.has_images(given) or np.ndim(given.get("x_train", ())) > 2:
         raise UserError(f"{data} holds images. Make embeddings first, with `hyperspace embed`.")
-    classes = arrays.classes_in(given, arrays.LABELS, data)
-    dataset = arrays.build_dataset(
-        given, data, validation_fraction=0, split_seed=0, needs_labels=False, classes=classes
-    )
+    classes, centred = arrays.classes_in(given, arrays.LABELS, data), arrays.centred(given, None)[0]
+    dataset = arrays.build_dataset(centred, data, needs_labels=False, classes=classes)
     train = (dataset := filled(dataset)).train
     scaler = preprocessing.StandardScaler()
     points = scaler.fit_transform(train.inputs.astype(float))

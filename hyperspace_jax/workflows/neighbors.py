@@ -65,16 +65,16 @@ def _read(name: str, split: str, model: Run | Backbone | None, column_spec: Colu
     given = sources.read_source(name, needs_labels=False, column_spec=column_spec)
     if not (chosen := next((s for s in (split, "train", "test") if f"x_{s}" in given), None)):
         raise UserError(f"{name} has neither x_train nor x_test. Save its examples as one of them.")
-    kinds = ("x_", "y_", "id_", "row_", "carried_")
+    kinds = ("x_", "y_", "id_", "row_", "carried_", "trained_")
     kept = {n: part for n, part in given.items() if not n.startswith(kinds)}
     kept |= {f"{k}train": given[k + chosen] for k in kinds if k + chosen in given}
     classes = arrays.classes_in(given, arrays.LABELS, name)
     if model:
         kept = model._network.reader.opened(kept)
-        kept["x_train"] = model._network.reader.checked(kept["x_train"], name)
+        kept["x_train"] = model._network.reader.centred(kept["x_train"], name)
     elif opening.has_images(kept) or np.ndim(kept["x_train"]) > 2:
         raise UserError(f"{name} holds images, not embeddings. Pass --run to embed them.")
-    options: dict[str, Any] = {"validation_fraction": 0, "split_seed": 0, "needs_labels": False}
+    options: dict[str, Any] = {"needs_labels": False, "is_settled": bool(model)}
     integers = bool(model and model._network.reader.integers)
     return filled(arrays.build_dataset(kept, name, classes=classes, integers=integers, **options))
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,6 +13,7 @@ from ml_collections import ConfigDict
 from hyperspace_jax.build import faces, fetching
 from hyperspace_jax.data import loading, sources
 from hyperspace_jax.data.dataset import Dataset
+from hyperspace_jax.data.trained_on import TrainedOn
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.evaluation.evaluator import Evaluator
 from hyperspace_jax.io import files
@@ -79,6 +83,15 @@ class _ConfiguredRun(StoredRun):
     def _options(self) -> Options:
         return recipes.stored(self._manifest.settings if self._manifest.is_config else {})
 
+    @functools.cached_property
+    def _trained_on(self) -> TrainedOn:  # type: ignore[override]
+        """A run from before that record gets it from its data, if that is still a file at hand."""
+        name = self._options.data.name
+        if not self._folder.trained_on_path.exists() and name and not sources.is_tfds(name):
+            with contextlib.suppress(UserError), warnings.catch_warnings(action="ignore"):
+                return self._dataset(None).trained_on
+        return self._folder.trained_on()
+
     def _benchmarks(self) -> list[Evaluator]:
         return [*filter(None, [faces.evaluator(self._options, self._manifest.reader, ())])]
 
@@ -94,7 +107,7 @@ class _ConfiguredRun(StoredRun):
                 f"The run's data, {name}, has moved. Pass it as --data (in Python, data=)."
             )
         fetching.fetch_all(manifest.data, name)
-        dataset = loading.load_dataset(name, manifest.data)
+        dataset = loading.load_dataset(name, manifest.data, self._folder.trained_on().inherited)
         if dataset.fingerprint() != manifest.data_fingerprint:
             raise UserError(
                 f"{name} has changed since this run was trained. To use it all the same, pass it "

@@ -41,7 +41,11 @@ def test_a_csv_with_text_labels_trains_evaluates_and_is_listed(tmp_path, capsys)
     for split in ("train", "test"):
         rows = np.column_stack([data[f"y_{split}"], data[f"x_{split}"]])
         np.savetxt(f"{split}.csv", rows, "%s", ",", header="label,a,b,c,d,e,f", comments="")
-    flags = [*tiny_flags({"logging.progress": True}), "--config.seed", "1"]
+    flags = [
+        *tiny_flags({"logging.progress": True, "data.similar_labels": "keep"}),
+        "--config.seed",
+        "1",
+    ]
     assert (
         main(["train", "--config=distarc:vectors", "--data=train.csv", "--workdir=r/a", *flags])
         == 0

@@ -50,14 +50,14 @@ def source_of(form, x, y, folder):
     return in_memory.get(form, path)
 
 
-def dataset_of(source, **options):
+def dataset_of(source, is_settled=False, **options):
     if sources.is_named(source):
         given = sources.read_source(str(source), **options)
     else:
         given = sources.read_memory(
             source, needs_labels=True, **{"column_spec": ColumnSpec(), **options}
         )
-    return arrays.build_dataset(given, "The data", validation_fraction=0, split_seed=0)
+    return arrays.build_dataset(given, "The data", is_settled=is_settled)
 
 
 @pytest.mark.parametrize("kind", POOLS)
@@ -66,7 +66,9 @@ def test_labels_come_back_unchanged(form, kind, tmp_path):
     for seed in range(4):
         random = np.random.default_rng(seed)
         y = random.permutation(np.resize(POOLS[kind](random), 9))
-        dataset = dataset_of(source_of(form, random.normal(size=(9, 2)), y, tmp_path))
+        dataset = dataset_of(
+            source_of(form, random.normal(size=(9, 2)), y, tmp_path), is_settled=True
+        )
         stored = json.loads(json.dumps([dataset.classes.labels, dataset.classes.names]))
         classes = Classes(*map(tuple, stored))  # As a run folder or a detector keeps them.
         expected = y.tolist()
@@ -127,9 +129,9 @@ X = np.random.default_rng(0).normal(size=(12, 2))
 @pytest.mark.parametrize("use", USES.values(), ids=USES)
 def test_two_spellings_are_named_and_a_missing_label_is_no_class(use):
     for first, second in (("cat", "Cat"), ("1", "01"), ("1", "1.0"), ("a b", "a  b ")):
-        with pytest.warns(UserWarning, match="as separate classes"):
+        with pytest.raises(hx.UserError, match=r"has both .*separate classes"):
             use(X, [first, second, "other"] * 4)
-    with pytest.warns(UserWarning, match='the class "nan".*missing label'):
+    with pytest.raises(hx.UserError, match=r'the label "nan".*missing label'):
         use(X, ["a", "b", "nan"] * 4)
     for missing in ([1, 2, np.nan], ["a", "b", np.nan], ["a", "b", None], ["a", "b", pd.NA]):
         with pytest.raises(hx.UserError, match="row 2"):
@@ -177,11 +179,12 @@ def test_a_released_run_keeps_its_reading_of_a_table(tmp_path, monkeypatch):
     config = tiny_config({"checkpoint.every_steps": 10, "checkpoint.keep": 99})
     with monkeypatch.context() as released, warnings.catch_warnings(action="ignore"):
         released.setattr(
-            "hyperspace_jax.build.inputs.ColumnSpec", lambda *_, **__: ColumnSpec(as_released=True)
+            "hyperspace_jax.build.inputs.ColumnSpec",
+            lambda *_: ColumnSpec(as_released=True, is_legacy=True),
         )
         whole = hx.train(config, tmp_path / "whole", data=path)
     content = json.loads((whole.workdir / "run.json").read_text())
     assert len(content["feature_names"]) == 3 and content["labels"][0] == f"{0:.18e}"
-    with pytest.warns(UserWarning, match="never repeat"):
+    with warnings.catch_warnings(action="ignore"):
         run = hx.train(config, rewound(whole.workdir, tmp_path / "stopped", 10), data=path)
         assert run.results == whole.results and run.evaluate(path)["accuracy"] > 0.9

@@ -4,13 +4,13 @@ from sklearn.datasets import load_digits
 
 from hyperspace_jax import UserError
 from hyperspace_jax.data import arrays, sources
-from hyperspace_jax.data.dataset import hold_out
+from hyperspace_jax.data.holding_out import hold_out, with_held_out
 from tests.helpers import blobs
 
 
 def load(name, fraction=0.1, seed=0):
     found = sources.read_source(str(name))
-    return arrays.build_dataset(found, str(name), validation_fraction=fraction, split_seed=seed)
+    return with_held_out(arrays.build_dataset(found, str(name)), "val", fraction, seed)
 
 
 def saved(tmp_path, **changes):

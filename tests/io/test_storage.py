@@ -50,7 +50,7 @@ def bucket(monkeypatch, tmp_path):
 def test_a_run_folder_in_a_bucket_is_written_opened_and_refused_to_another_run(bucket):
     config = tiny_config({"ood.detectors": "energy", "ood.keep": 0.5})
     hx.train(config, "gs://bucket/run", data=blobs())
-    names = {"run.json", "metrics.jsonl", "results.json", "detectors/energy.npz"}
+    names = {"run.json", "metrics.jsonl", "results.json", "trained_on.npz", "detectors/energy.npz"}
     assert set(bucket.objects) == {f"bucket/run/{name}" for name in names}
     run = hx.load_run("gs://bucket/run")
     assert run.history[-1]["step"] == run.step and list(run.detectors) == ["energy"]

@@ -83,7 +83,7 @@ def test_a_collapsed_embedding_finds_its_matches_last(either_sort):
     ],
 )
 def test_labels_are_matched_by_value(labels, gallery_labels):
-    found = retrieval(np.eye(3)[[1, 2, 0]], labels, gallery=(np.eye(3), gallery_labels))
+    found = retrieval(2 * np.eye(3)[[1, 2, 0]], labels, gallery=(np.eye(3), gallery_labels))
     assert (found["map"], found["queries_without_match"]) == (1, 1)
 
 

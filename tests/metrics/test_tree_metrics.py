@@ -38,7 +38,8 @@ def test_cpcc_matches_the_authors_code_and_takes_class_names():
     tree = hx.LabelTree.from_edges(data["edges"], data["class_names"])
     names = data["class_names"][data["labels"]]
     for metric, loss in (("poincare", "hyp_cpcc"), ("euclidean", "l2_cpcc")):
-        assert_close(metrics.cpcc(data["embeddings"], names, tree, metric=metric), 1 - data[loss])
+        found = metrics.cpcc(data["embeddings"], names, tree, metric=metric, c=1.0)
+        assert_close(found, 1 - data[loss])
 
 
 def test_delta_rel_is_zero_on_a_tree_and_one_on_a_square():

@@ -168,6 +168,20 @@ def test_weights_that_do_not_fit_are_refused_by_name_and_none_is_loaded(tiny_vit
     assert not [leaf for leaf in jax.tree.leaves(nnx.state(model)) if isinstance(leaf, jax.Array)]
 
 
+def test_compiled_weights_load_and_another_rescale_factor_is_refused(tiny_vit):
+    x = np.random.default_rng(0).integers(0, 256, (2, 8, 8, 3), np.uint8)
+    expected, arrays = (
+        hx.load_backbone(tiny_vit).embed(x),
+        load_file(tiny_vit / "model.safetensors"),
+    )
+    renamed = {f"module._orig_mod.{name}": np.array(array) for name, array in arrays.items()}
+    save_file(renamed, tiny_vit / "model.safetensors")
+    np.testing.assert_array_equal(hx.load_backbone(tiny_vit).embed(x), expected)
+    (tiny_vit / "preprocessor_config.json").write_text('{"rescale_factor": 1}')
+    with pytest.raises(hx.UserError, match="rescale_factor=1"):
+        hx.load_backbone(tiny_vit)
+
+
 def test_a_bare_file_shows_its_architecture(tmp_path):
     names = ("module.prelu.weight", "module.layer3.13.conv1.weight")
     save_file({name: np.zeros(1) for name in names}, tmp_path / "face.safetensors")

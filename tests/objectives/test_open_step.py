@@ -67,7 +67,7 @@ def test_extras_line_up_with_their_examples(overrides):
 
 
 def test_class_counts_are_those_of_the_examples_that_train():
-    data = np.zeros((100, 6)), np.repeat([0, 1, 2], [50, 30, 20])
+    data = np.arange(600.0).reshape(100, 6), np.repeat([0, 1, 2], [50, 30, 20])
     assert job_of(Base, data=data).plan.task.class_counts.tolist() == [45, 27, 18]
 
 

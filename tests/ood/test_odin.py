@@ -120,7 +120,7 @@ def test_without_a_run_it_is_refused(run, tmp_path):
         hx.ood.fit("odin", DATA["x_train"])
     with pytest.raises(hx.UserError, match="only a run that predicts classes"):
         hx.compare_detectors(DATA, tmp_path, detectors=["odin"])
-    with pytest.raises(hx.UserError, match="Leave out hold_out_classes"):
+    with pytest.raises(hx.UserError, match="hold_out_classes cannot rank"):
         hx.compare_detectors(run, tmp_path, detectors=["odin"], hold_out_classes=1)
     with pytest.raises(hx.UserError, match=r"load_run\(workdir\)\.detectors"):
         hx.ood.load(run.workdir / "detectors/odin.npz").score(DATA["x_test"])

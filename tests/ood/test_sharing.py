@@ -63,7 +63,7 @@ def test_a_detector_stands_alone_if_sharing_saves_nothing_or_once_it_is_saved_an
     answers = np.load(STORED / "answers.npz")
     assert_close(hx.ood.load(tmp_path / "alone.npz").score(answers["rows"]), answers["knn"], 1e-4)
     paths = tmp_path / "alone.npz", tmp_path / "detectors/knn.npz", STORED / "detectors/knn.npz"
-    assert [header_of(path)["format_version"] for path in paths] == [1, 1, 2]
+    assert [header_of(path)["format_version"] for path in paths] == [3, 3, 2]
 
 
 def test_a_stored_folder_gives_the_answers_that_it_gave():

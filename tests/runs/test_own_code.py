@@ -143,7 +143,7 @@ def test_a_changed_loss_is_refused_only_once_it_is_used(tmp_path):
 
 
 def test_a_sweep_never_averages_runs_of_two_codes(tmp_path):
-    hx.register_loss("mine", scaled_loss(0.0))
+    hx.register_loss("mine", scaled_loss(-1.0))
     config = own_parts.config({"loss.name": "mine", "epochs": 1})
     hx.sweep(config, tmp_path, seeds=[0], data=DATA)
     before = snapshot(tmp_path)

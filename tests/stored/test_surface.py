@@ -43,7 +43,8 @@ def assert_takes(function, released, name):
         new = UPGRADES.get(f"{old}=", old).rstrip("=")
         parameter = now["ood_embeddings" if new == "ood_scores" and new not in now else new]
         matched.add(parameter.name)
-        assert not default or repr(parameter.default) == default, (name, old)
+        is_noted = f"`{name}`" in CHANGELOG and f"`{text}`" in CHANGELOG
+        assert not default or repr(parameter.default) == default or is_noted, (name, old)
         if by_position:
             assert parameter.kind is not parameter.KEYWORD_ONLY, (name, old)
             assert list(now).index(parameter.name) == at, (name, old)

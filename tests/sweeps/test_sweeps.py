@@ -65,7 +65,7 @@ def test_an_array_tunes_on_validation_rows_survives_a_failure_and_refits(tmp_pat
         return weight * hx.losses.cross_entropy(embeddings, weights, labels)
 
     hx.register_loss("scaled", scaled)
-    data = blobs() | {"x_val": blobs()["x_train"][:24], "y_val": blobs()["y_train"][:24]}
+    data = blobs() | {"x_val": blobs()["x_train"][:24] + 0.1, "y_val": blobs()["y_train"][:24]}
     data["y_test"] = (data["y_test"] + 1) % 3  # Test rows would choose the run that learns nothing.
     trials = [{"loss.weight": 1e-15}, {"optimizer.learning_rate": 1e20}, {"loss.weight": 1}]
     config = tiny_config({"loss.name": "scaled", "epochs": 2})

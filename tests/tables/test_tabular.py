@@ -76,7 +76,7 @@ def test_a_column_of_vectors_is_spread_out(tmp_path):
 
 
 def test_serial_numbers_never_become_a_feature_in_silence():
-    with pytest.warns(UserWarning, match='"patient" is used as a feature.*--id-column'):
+    with pytest.raises(UserError, match=r'"patient" looks like serial numbers.*--id-column'):
         tabular.read(FRAME, labels="required", column_spec=ColumnSpec("kind"))
 
 
@@ -177,7 +177,9 @@ def test_no_index_that_pandas_left_is_a_feature_except_for_a_released_run():
     with pytest.warns(UserWarning, match="unnamed: 0.1"):
         now, then = (
             tabular.read(
-                saved_twice, labels="optional", column_spec=ColumnSpec(as_released=as_released)
+                saved_twice,
+                labels="optional",
+                column_spec=ColumnSpec(as_released=as_released, is_legacy=as_released),
             )
             for as_released in (False, True)
         )

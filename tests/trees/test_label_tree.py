@@ -168,8 +168,8 @@ def test_letter_case_counts_only_where_it_tells_names_apart():
     assert paths_of(tree) == ["root/Letters/a", "root/Letters/A", "root/Letters/B", "root/Bag/bag"]
 
 
-def test_two_spellings_of_one_group_are_pointed_out():
-    with pytest.warns(UserWarning, match='"big cats" and "Big_cats."'):
+def test_two_spellings_of_one_group_are_refused():
+    with pytest.raises(hx.UserError, match='"big cats" and "Big_cats'):
         LabelTree.from_edges([("big cats", "lion"), ("Big_cats.", "lynx")], ["lion", "lynx"])
 
 

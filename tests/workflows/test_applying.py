@@ -17,7 +17,7 @@ DATA = blobs(NAMES)
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     tree = hx.LabelTree.from_paths(["pets/=cat", "pets/猫", "other/NA"], NAMES)
-    overrides = {"ood.detectors": "mahalanobis", "ood.keep": 0.9}
+    overrides = {"ood.detectors": "mahalanobis", "ood.keep": 0.9, "data.similar_labels": "keep"}
     return hx.train(tiny_config(overrides), tmp_path_factory.mktemp("run"), data=DATA, tree=tree)
 
 

@@ -13,7 +13,7 @@ from tests.helpers import blobs, tiny_flags
 
 pytestmark = pytest.mark.slow
 
-NAMES = ["<b>x</b>", "=1+1", "$a_b$", "50%", "NA", "猫"]
+NAMES = ["<b>x</b>", "=1+1", "$a_b$", "50%", "N°", "猫"]
 
 
 class Page(html.parser.HTMLParser):
@@ -71,7 +71,7 @@ def test_a_table_with_awkward_names_goes_through_the_commands(tmp_path, monkeypa
     ):
         assert main(command) == 0
     said = [line for line in capsys.readouterr().err.splitlines() if "warning" in line]
-    assert all('the class "NA"' in line for line in said)  # And none of a missing glyph.
+    assert not said  # Not even of a missing glyph.
     assert json.loads((tmp_path / "judged/results.json").read_text())["map@r"] > 0.95
     rows = list(csv.DictReader((tmp_path / "predicted.csv").read_text().splitlines()))
     assert [row["label"].lstrip("'") for row in rows[:6]] == NAMES and rows[1]["label"] == "'=1+1"

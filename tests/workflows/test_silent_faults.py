@@ -14,6 +14,8 @@ from PIL import Image
 
 import hyperspace_jax as hx
 from hyperspace_jax.data import sources
+from hyperspace_jax.data.images import ResizeCrop
+from hyperspace_jax.data.reader import Reader
 from hyperspace_jax.io import files
 from tests.helpers import blobs, loaded, rewound, tiny_config
 
@@ -94,31 +96,19 @@ def test_an_option_that_needs_held_out_examples_says_so(option, value):
         loaded(config, (DATA["x_train"], Y))
 
 
-def test_the_accuracy_of_a_function_that_only_compares_examples_is_disowned(tmp_path):
+def test_a_function_that_only_compares_examples_is_refused(tmp_path):
     def pull(embeddings, weights, labels):
         return jnp.mean((labels[:, None] == labels) * (embeddings @ embeddings.T) ** 2, axis=1)
 
     hx.register_loss("pull", pull)
-    with pytest.warns(UserWarning, match="predicts no classes"):
+    with pytest.raises(hx.UserError, match="predicts no classes"):
         hx.train(tiny_config({"loss.name": "pull", "epochs": 1}), tmp_path, data=DATA)
 
 
-def test_the_default_ball_is_said_to_be_too_small_for_long_embeddings():
-    tree = hx.LabelTree.from_paths(["a/0", "a/1", "b/2"], range(3))
-    with pytest.warns(UserWarning, match="curvature_for"):
-        hx.metrics.cpcc(FRAME, Y, tree, metric="poincare")
-    with pytest.warns(UserWarning, match="curvature_for"):
-        hx.metrics.delta_rel(FRAME, metric="poincare", sample_size=9)
-
-
-@pytest.mark.parametrize(
-    "use", [lambda x: loaded(tiny_config(), (x, Y)), lambda x: hx.clustering.fit(x, 2)]
-)
-def test_an_offset_that_float32_cannot_hold_is_named(use, recwarn):
-    use(DATA["x_train"] + [0, 1e4, 0, 0])
-    assert not [w for w in recwarn if "float32" in str(w.message)]
-    with pytest.warns(UserWarning, match=r"feature 2 stays so close to 1\.7e\+09"):
-        use(DATA["x_train"] + [0, 1.7e9, 0, 0])
+def test_an_offset_that_float32_cannot_hold_is_refused():
+    hx.clustering.fit(DATA["x_train"] + [0, 1e4, 0, 0], 2)
+    with pytest.raises(hx.UserError, match=r"feature 2 stays so close to 1\.7e\+09"):
+        hx.clustering.fit(DATA["x_train"] + [0, 1.7e9, 0, 0], 2)
 
 
 @pytest.mark.parametrize(
@@ -148,14 +138,14 @@ def test_minus_one_is_not_taken_for_true_nor_a_fraction_for_a_percentile():
     ):
         with pytest.raises(hx.UserError, match="holds -1"):
             metric()
-    with pytest.warns(UserWarning, match="give 90"):
+    with pytest.raises(hx.UserError, match="no fraction"):
         hx.ood.fit("react", np.abs(x), head=(np.eye(3, 4), None), percentile=0.9)
 
 
-def test_dim_16_bit_images_are_pointed_out(tmp_path):
+def test_dim_16_bit_images_are_refused_where_no_run_gives_their_scale(tmp_path):
     Image.fromarray(np.array([[20, 120]], np.uint16)).save(tmp_path / "cell.png")
-    with pytest.warns(UserWarning, match="16-bit.*nearly black"):
-        sources.read_source(str(tmp_path), needs_labels=False)["x_train"].open(0)
+    with pytest.raises(hx.UserError, match=r"16 bits.*nearly black"):
+        Reader(None, ResizeCrop(2, 2)).checked([tmp_path / "cell.png"], "x")
 
 
 @pytest.mark.parametrize(

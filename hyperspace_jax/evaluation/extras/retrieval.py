@@ -9,25 +9,30 @@ from hyperspace_jax.data.dataset import Split
 from hyperspace_jax.evaluation.evaluator import EvalContext, Evaluator, Metrics
 
 CURVATURE = "retrieval_curvature"
-_MAX_QUERIES = 5_000
 
 
 class Retrieval(Evaluator):
     def on_split(self, context: EvalContext, split: Split) -> Metrics:
         gallery = context.gallery if split is context.test else None
-        found = retrieved(context.whole or split, gallery, **context.distance)
+        queries, train = context.whole or split, context.dataset.train
+        if not (gallery or has_matches(queries)) and np.isin(queries.labels, train.labels).any():
+            gallery = context.train  # Small classes have only one held-out example each.
+        found = retrieved(queries, gallery, **context.distance)
         return found | ({CURVATURE: context.distance["c"]} if "c" in context.distance else {})
 
 
-def retrieved(queries: Split, gallery: Split | None = None, **distance: Any) -> Metrics:
-    if not gallery and np.bincount(queries.labels).max() < 2:
+def has_matches(split: Split) -> bool:
+    return bool(np.bincount(split.labels).max() > 1)
+
+
+def retrieved(queries: Split, gallery: Split | None = None, **options: Any) -> Metrics:
+    if not (gallery or has_matches(queries)):
         return {}
     found = metrics.retrieval(
         queries.inputs,
         queries.labels,
         gallery=(gallery.inputs, gallery.labels) if gallery else None,
-        most_queries=_MAX_QUERIES,
-        **distance,
+        **options,
     )
     return {name: value for name, value in found.items() if value or "queries" not in name}
 
