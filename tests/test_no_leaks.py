@@ -130,6 +130,14 @@ def test_folds_test_each_example_once_with_its_share_of_each_class():
     assert {count for test in tests for count in np.bincount(test.labels)} == {33}
 
 
+def test_a_few_copies_are_dropped_from_validation_and_training_stays_the_same():
+    plain, x = labelled_dataset(config(), (X, Y)), X.copy()
+    x[plain.val.rows[:3]] = X[plain.train.rows[:3]]
+    found = labelled_dataset(config(), (x, Y))
+    assert (found.train.rows == plain.train.rows).all() and found.left_out == {"val": 3}
+    assert (found.val.rows == plain.val.rows[3:]).all()
+
+
 def test_a_test_split_with_few_repeats_stays_whole(tmp_path):
     data = {"x_train": X[:500], "y_train": Y[:500], "x_test": X[495:], "y_test": Y[495:]}
     run = hx.train(config({"epochs": 1, "data.validation_fraction": 0}), tmp_path, data=data)

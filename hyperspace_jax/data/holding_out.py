@@ -15,18 +15,23 @@ _NAMES = {"val": "validation", "test": "test", "calibration": "calibration"}
 def with_held_out(dataset: Dataset, name: str, fraction: float, seed: int) -> Dataset:
     """Makes the split `name` from training examples, unless the data set has it already.
 
-    Copies of an example stay together, and none is taken that an earlier network has trained on.
+    It takes no copy of an example that trains, or that an earlier network has trained on.
     """
     if getattr(dataset, name) or not fraction:
         return dataset
     train = dataset.train
     if dataset.spec.columns.is_legacy:
         return _parted(dataset, name, hold_out(train.labels, fraction, seed))
-    first, groups = _distinct(train)
-    is_new = ~np.isin(train.hashes[first], dataset.trained_on.inherited)
-    if not is_new.any():
+    if not (is_new := ~np.isin(train.hashes, dataset.trained_on.inherited)).any():
         raise _none_is_left(name)
-    return _parted(dataset, name, hold_out(train.labels[first], fraction, seed, is_new)[groups])
+    held = hold_out(train.labels, fraction, seed, is_new)
+    is_repeat = np.isin(train.hashes[held], train.hashes[~held])
+    # Dropping a few repeats leaves training as it would be without this check.
+    if is_repeat.sum() <= _FEW_REPEATS * held.sum():
+        return without(_parted(dataset, name, held), name, is_repeat)
+    first, groups = _distinct(train)
+    held = hold_out(train.labels[first], fraction, seed, is_new[first])
+    return _parted(dataset, name, held[groups])
 
 
 def with_fold(dataset: Dataset, fold: int, folds: int, seed: int) -> Dataset:

@@ -27,7 +27,7 @@ _COUNTS = ("num_clusters", "clear_knee", "pairs/", "skipped_images", "left_out/"
 # Metrics that a table of several runs leaves to its CSV form, so that it fits a screen.
 _DETAILS = re.compile(
     r"/(depth_\d+|leaves|spread)$|(curvature|temperature|ece)$|^val/(top5|ece)|^(train|pairs)/|^ood/.*(?<![/_]auroc)$"
-    r"|^ood/.*/mean_auroc$|^(val/)?(balanced_accuracy|macro_f1)$"
+    r"|^ood/.*/mean_auroc$|^(val/)?(balanced_accuracy|macro_f1)$|^left_out/val"
 )
 _COLUMNS = {
     "auroc": "AUROC",
