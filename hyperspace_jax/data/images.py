@@ -15,6 +15,7 @@ from hyperspace_jax.errors import UserError, require
 
 MAX_BYTES = 8 * 2**30  # Of decoded images in memory at once.
 CHUNK = 64
+FULL_WHITE = 65535  # The highest count of a 16-bit image.
 # Not all that Pillow reads: for some formats, it starts another program.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
@@ -137,7 +138,7 @@ class Images:
 
     def open(self, at: int) -> Image.Image:
         """Upright and in RGB, with anything transparent laid on white."""
-        return self._opened(at, lambda image: _in_rgb(image, self.resize_crop.white or 65535))
+        return self._opened(at, lambda image: _in_rgb(image, self.resize_crop.white or FULL_WHITE))
 
     def brightest(self, at: int) -> int | None:
         """The largest count of a 16-bit image, or None for another kind."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from hyperspace_jax.data import arrays, class_splits, holding_out, opening, sources
 from hyperspace_jax.data.dataset import NO_CLASSES, Dataset, filled
-from hyperspace_jax.data.images import Images, Listed, ResizeCrop
+from hyperspace_jax.data.images import FULL_WHITE, Images, Listed, ResizeCrop
 from hyperspace_jax.data.spec import DataSpec
 from hyperspace_jax.data.trained_on import TrainedOn, digest_of, keys_of
 from hyperspace_jax.errors import UserError, listing, require, suggest
@@ -128,7 +128,7 @@ def _resize_crop(given: arrays.Arrays, source: str, spec: DataSpec) -> ResizeCro
     start = start or (ResizeCrop(side, side) if side else opening.own_resize_crop(given, source))
     height, width = side or start.height, side or start.width
     images = next(p for p in (given.get("x_train"), *given.values()) if isinstance(p, Images))
-    white = start.white or (65535 if spec.columns.is_legacy else opening.white_of(images))
+    white = start.white or (FULL_WHITE if spec.columns.is_legacy else opening.white_of(images))
     keep = spec.center_crop or start.keep
     return dataclasses.replace(start, height=height, width=width, keep=keep, white=white)
 
@@ -179,10 +179,14 @@ def _with_record(dataset: Dataset) -> Dataset:
     own, inherited = np.unique(dataset.train.hashes), dataset.trained_on.inherited
     if not dataset.spec.columns.is_legacy:
         dataset = holding_out.without_repeats(dataset, np.union1d(own, inherited))
-    given, dataset = dataset.train.inputs, filled(dataset)
-    if dataset.train.inputs is not given:  # A later table's cells are filled as it is read.
+    given, dataset = dataset, filled(dataset)
+    # A later table's cells are filled as it is read, so filled rows are hashed again.
+    if dataset.train.inputs is not given.train.inputs:
         own = np.union1d(own, keys_of(dataset.train.inputs))
-    tested = digest_of(keys_of(dataset.test.inputs)) if dataset.test else ""
+    tested = ""
+    if dataset.test and given.test:
+        is_same = dataset.test.inputs is given.test.inputs
+        tested = digest_of(given.test.hashes if is_same else keys_of(dataset.test.inputs))
     return dataclasses.replace(dataset, trained_on=TrainedOn(own, inherited, tested))
 
 

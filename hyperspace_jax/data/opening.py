@@ -11,14 +11,13 @@ import numpy as np
 from tqdm import tqdm
 
 from hyperspace_jax.data import cache, streaming
-from hyperspace_jax.data.images import CHUNK, Images, ResizeCrop, UnreadableImageError
+from hyperspace_jax.data.images import CHUNK, FULL_WHITE, Images, ResizeCrop, UnreadableImageError
 from hyperspace_jax.distributed import hosts
 from hyperspace_jax.errors import UserError, listing
 
 _MAX_KEPT_BYTES = 2**29
 _LARGEST_OWN_SIDE = 256
 _DEFAULT_SIDE = 64
-_WHITE = 65535
 
 
 def has_images(arrays: Mapping[str, Any]) -> bool:
@@ -71,7 +70,7 @@ def white_of(images: Images) -> int:
             if (count := sample.brightest(at)) is None:
                 break
             counts.append(count)
-    return max(2 ** max(counts).bit_length() - 1, 255) if 0 < max(counts) < 4096 else _WHITE
+    return max(2 ** max(counts).bit_length() - 1, 255) if 0 < max(counts) < 4096 else FULL_WHITE
 
 
 def framed_arrays(
@@ -98,7 +97,7 @@ def framed(
     skip: bool = False,
 ) -> tuple[Images, np.ndarray]:
     """The readable images, and a mask of them. Few enough are kept decoded."""
-    if resize_crop.white is None and (white := white_of(images)) != _WHITE:
+    if resize_crop.white is None and (white := white_of(images)) != FULL_WHITE:
         raise UserError(
             f"{images.store.name(int(images.positions[0]))} and others have 16 bits, but no count "
             f"above {white}, so they would be nearly black. Save them all in 8 bits, at one scale."

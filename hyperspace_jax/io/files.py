@@ -208,6 +208,12 @@ def stamp(kind: str, version: int) -> dict[str, Any]:
     return {"format": f"hyperspace_jax.{kind}", "format_version": version}
 
 
+def read_stamped(path: Path, kind: str, newest: int) -> dict[str, Any]:
+    """Reads a JSON record, and refuses one of another kind or of a newer version."""
+    check_stamp(content := read_json(path), path, kind, newest)
+    return content
+
+
 def check_stamp(content: Mapping[str, Any], path: PathLike, kind: str, newest: int) -> None:
     """Refuses another kind of file, or a version that this release does not know."""
     version = content.get("format_version")

@@ -55,8 +55,7 @@ def claimed(out: files.PathLike, kind: str, asked: dict[str, Any]) -> OutputFold
     folder = files.any_path(out)
     record = folder / f"{kind}.json"
     if record.exists():
-        stored = files.read_json(record)
-        files.check_stamp(stored, record, kind, VERSIONS[kind])
+        stored = files.read_stamped(record, kind, VERSIONS[kind])
         if changed := [name for name, value in asked.items() if stored.get(name) != value]:
             raise UserError(
                 f"{folder} holds another {kind}: its {listing(changed)} differs. Choose a new "

@@ -40,8 +40,7 @@ class RunFolder(OutputFolder):
                 f"{self.path} is not a run folder: it has no run.json. Give the folder that was "
                 "the workdir of a training run."
             )
-        content = files.read_json(self.manifest_path)
-        files.check_stamp(content, self.manifest_path, "run", FORMAT_VERSION)
+        content = files.read_stamped(self.manifest_path, "run", FORMAT_VERSION)
         try:
             return Manifest.from_json(migrations.run_record(content))
         except (KeyError, TypeError, AttributeError, ValueError) as error:
@@ -101,8 +100,7 @@ class RunFolder(OutputFolder):
         """The step at which a callback or early stopping has ended training."""
         if not self.stop_path.exists():
             return None
-        files.check_stamp(content := files.read_json(self.stop_path), self.stop_path, "stop", 1)
-        return content.get("step")
+        return files.read_stamped(self.stop_path, "stop", 1).get("step")
 
     def mark_stop(self, step: int | None) -> None:
         if hosts.is_writer() and step is None:

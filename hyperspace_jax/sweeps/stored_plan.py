@@ -71,11 +71,8 @@ def check_available(root: Path) -> None:
 
 
 def _read(root: Path) -> dict[str, Any] | None:
-    if not (root / FILE).exists():
-        return None
-    content = files.read_json(root / FILE)
-    files.check_stamp(content, root / FILE, "sweep_plan", FORMAT_VERSION)
-    return content
+    path = root / FILE
+    return files.read_stamped(path, "sweep_plan", FORMAT_VERSION) if path.exists() else None
 
 
 def _stored(options: Options) -> dict[str, Any]:

@@ -136,11 +136,8 @@ def as_text(tables: Sequence[Table]) -> str:
 
 def stored(root: Path) -> dict[str, Any] | None:
     """The tables for reading, and the names of their `runs`, if a sweep has saved them here."""
-    if not (root / RECORD).exists():
-        return None
-    content = files.read_json(root / RECORD)
-    files.check_stamp(content, root / RECORD, "sweep", FORMAT_VERSION)
-    return content
+    path = root / RECORD
+    return files.read_stamped(path, "sweep", FORMAT_VERSION) if path.exists() else None
 
 
 def reopened(root: Path) -> list[Table]:

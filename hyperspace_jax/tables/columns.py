@@ -99,9 +99,10 @@ def choose_id(table: Table, ids: Sequence[int], own_id: str | None) -> tuple[int
 
 def has_role(name: str, column_spec: ColumnSpec) -> bool:
     """Whether this is the column of splits, or the one that marks a network's training examples."""
+    if name not in (SPLIT, TRAINED_ON) or column_spec.is_legacy:
+        return False
     told = column_spec.label, column_spec.id, *column_spec.ignored, *column_spec.features
-    is_told = name in (text.as_name(other) for other in told if other)
-    return name in (SPLIT, TRAINED_ON) and not (is_told or column_spec.is_legacy)
+    return name not in (text.as_name(other) for other in told if other)
 
 
 def refuse_serial_numbers(table: Table, x: np.ndarray, features: Sequence[int]) -> None:
