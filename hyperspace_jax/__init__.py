@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from hyperspace_jax.data.augment import register_augmentation
     from hyperspace_jax.errors import DivergenceError, UserError
     from hyperspace_jax.evaluation.registry import register_evaluator
+    from hyperspace_jax.models.backbone import Backbone, load_backbone
     from hyperspace_jax.models.registry import register_model
     from hyperspace_jax.objectives import Batch, Decoder, Objective, PairObjective, Task
     from hyperspace_jax.objectives.registry import register_loss
@@ -24,10 +25,10 @@ if TYPE_CHECKING:
     from hyperspace_jax.sweeps.pivot import SweepTable, tabulate
     from hyperspace_jax.sweeps.sweeping import sweep
     from hyperspace_jax.trees import LabelTree
-    from hyperspace_jax.workflows.backbone import Backbone, load_backbone
     from hyperspace_jax.workflows.detectors import compare_detectors
     from hyperspace_jax.workflows.estimator import SpherePairClustering
     from hyperspace_jax.workflows.evaluating import evaluate
+    from hyperspace_jax.workflows.named_data import load_data
     from hyperspace_jax.workflows.opening import load_run
     from hyperspace_jax.workflows.reports import report
     from hyperspace_jax.workflows.trainer import train
@@ -49,10 +50,11 @@ _HOMES = {
     "runs.fitting": ("fit",),
     "runs.run": ("Run",),
     "trees": ("LabelTree",),
-    "workflows.backbone": ("Backbone", "load_backbone"),
+    "models.backbone": ("Backbone", "load_backbone"),
     "workflows.detectors": ("compare_detectors",),
     "workflows.estimator": ("SpherePairClustering",),
     "workflows.evaluating": ("evaluate",),
+    "workflows.named_data": ("load_data",),
     "workflows.opening": ("load_run",),
     "workflows.reports": ("report",),
     "sweeps.pivot": ("tabulate", "SweepTable"),

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from types import ModuleType
 
-_TABLE_FLAGS = "--(label-column|id-column|ignore-columns|empty-cells)"
+_TABLE_FLAGS = "--(label-column|id-column|input-column|ignore-columns|empty-cells)"
 
 
 class UserError(ValueError):

@@ -43,10 +43,8 @@ def real_data(name):
     return path
 
 
-def cached_weights(name):
-    files = ["model.safetensors", "config.json"] + ["preprocessor_config.json"] * (
-        "timm/" not in name
-    )
+def cached_weights(name, last="preprocessor_config.json"):
+    files = ["model.safetensors", "config.json"] + [last] * ("timm/" not in name)
     if not all(isinstance(huggingface_hub.try_to_load_from_cache(name, f), str) for f in files):
         pytest.skip(f"fetch {name} first, with hx.load_backbone")
 

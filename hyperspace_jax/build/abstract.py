@@ -43,6 +43,8 @@ def _stand_ins(
 ) -> tuple[Options, Dataset]:
     supervision = Supervision.of(parts.loss(options), has_pairs=options.pairs.name is not None)
     options = effects.before_data(options, supervision, has_tree=options.tree.name is not None)
+    options, tokenizer = inputs.for_text(options, None)
+    shape = shape or (tokenizer and (tokenizer.max_tokens,)) or None
     if (size := known.size_of(options.data.name)) and not shape:
         side = options.data.image_size
         shape = (side, side, 3) if side else size.shape
@@ -58,7 +60,7 @@ def _stand_ins(
     if supervision.finds_clusters:
         options, rows = options.with_({"clusters.count": count}), rows * -(-count // rows)
     train = Split(
-        np.zeros((rows, *shape), np.uint8 if shape[1:] else "f"),
+        np.zeros((rows, *shape), np.uint8 if shape[1:] else "i" if tokenizer else "f"),
         np.arange(rows, dtype="i") // 2 % count,
     )
     if not (options.data.image_size or options.model.input_size):
@@ -66,4 +68,5 @@ def _stand_ins(
     pairs = Pairs(np.zeros((rows, 2), int), np.zeros(rows, bool))
     tree = loading.load_tree(options.tree.name, classes)
     dataset = Dataset(classes, train, None, None, {}, pairs=Constraints(pairs, pairs), tree=tree)
+    dataset = dataclasses.replace(dataset, integers=tokenizer is not None)
     return dataclasses.replace(options, faces=Faces()), dataset

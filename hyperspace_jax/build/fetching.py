@@ -3,7 +3,7 @@
 import warnings
 from pathlib import Path
 
-from hyperspace_jax.data import known, sources, tfds_preparing
+from hyperspace_jax.data import hub, known, named, sources, tfds_preparing
 from hyperspace_jax.data.spec import DataSpec
 from hyperspace_jax.distributed import hosts, meeting
 from hyperspace_jax.errors import UserError, listing
@@ -66,6 +66,12 @@ def _fetch(needed: list[str], optional: list[str], tfds_dir: str | None) -> dict
             sources.read_source(name, needs_labels=False)  # It words the error.
         else:
             own[name] = f"{name} does not exist. {known.how_to_get(Path(name))}"
+    for name in (name for name in optional if name.startswith((hub.PREFIX, named.PREFIX))):
+        try:
+            is_ours = name.startswith(named.PREFIX)
+            named.path_of(sources.short_name(name)) if is_ours else hub.load(name)
+        except hub.UnavailableError as error:
+            own[name] = str(error)
     from_tfds = [[*filter(sources.is_tfds, names)] for names in (needed, optional)]
     own |= tfds_preparing.prepare(from_tfds[0], from_tfds[1], tfds_dir)
     if not (optional or from_tfds[0]):

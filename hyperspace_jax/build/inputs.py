@@ -11,12 +11,13 @@ from hyperspace_jax.data import loading, opening, pair_loading, sources
 from hyperspace_jax.data.dataset import Dataset
 from hyperspace_jax.data.pair_loading import PairSpec
 from hyperspace_jax.data.spec import DataSpec
+from hyperspace_jax.data.texts import Tokenizer
 from hyperspace_jax.data.trained_on import digest_of
 from hyperspace_jax.distributed import meeting
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.evaluation.detection import check_near
 from hyperspace_jax.io import files
-from hyperspace_jax.models import weight_files
+from hyperspace_jax.models import text_configs, weight_files
 from hyperspace_jax.objectives.supervision import Supervision
 from hyperspace_jax.options import effects
 from hyperspace_jax.options.table import DEFAULTS, Options
@@ -67,12 +68,13 @@ def dataset(
     options = faces.with_whole_paths(options.with_(_names(options, data, tree, pairs)))
     earlier = WarmStart.of(options.init_from, folder)
     options = _inheriting(options, earlier.manifest) if earlier else options
+    options, tokenizer = for_text(options, earlier)
     supervision = Supervision.of(parts.loss(options), has_pairs=pairs is not None)
     options = effects.before_data(options, supervision, has_tree=tree is not None)
 
     asked_sets = [*map(sources.short_name, options.ood.sets)]
     options = fetching.with_sets_at_hand(options, stored, shared.missing)
-    spec = _spec(options, supervision, earlier, stored)
+    spec = _spec(options, supervision, earlier, stored, tokenizer)
     found = shared.loaded(data, options.data.name, spec, earlier)
     check_near(options.ood.near, [*found.ood_sets, *asked_sets], "ood.near")
     found = dataclasses.replace(
@@ -93,21 +95,56 @@ def fitted_to_weights(options: Options, inputs: np.ndarray) -> Options:
     """Arrays are resized to pretrained weights' own size, unless the options name another."""
     if options.model.pretrained is None or options.init_from:
         return options
+    if (resize_crop := weight_files.find(options.model.pretrained).resize_crop) is None:
+        return options
     opening.require_pixels(inputs, "model.pretrained", "The data")
-    side = weight_files.find(options.model.pretrained).resize_crop.height
+    side = resize_crop.height
     is_sized = (
         options.model.input_size or options.data.image_size or inputs.shape[1:3] == (side, side)
     )
     return options if is_sized else options.with_({"model.input_size": side})
 
 
+def for_text(options: Options, earlier: WarmStart | None) -> tuple[Options, Tokenizer | None]:
+    """Fills in what a text encoder's options leave to its weights, and gives its tokenizer."""
+    if earlier:
+        tokenizer, theirs = earlier.manifest.data.tokenizer, earlier.manifest.model.network.options
+    elif options.model.pretrained:
+        weights = weight_files.find(options.model.pretrained)
+        tokenizer, theirs = weights.tokenizer, tuple(weights.options.items())
+    if not (earlier or options.model.pretrained) or tokenizer is None:
+        return options, None
+    if options.model.name != "bert":
+        raise UserError(
+            f"{options.model.pretrained} is a text encoder, but model.name is "
+            f'"{options.model.name}". Set it to "bert".'
+        )
+    own = dict(options.model.options)
+    for name, value in theirs:
+        if name in ("sizes", "epsilon") and own[name] and own[name] != value:
+            raise UserError(f"model.{name} follows the weights, which have {value}. Leave it out.")
+        own[name] = value if own[name] in (None, ()) else own[name]
+    taken = {f"model.{name}": value for name, value in own.items()}
+    if "model.embedding_dim" in options.inherited and not own["projection"]:
+        taken["model.embedding_dim"] = text_configs.width_of(own)
+    data = options.data
+    tokenizer = text_configs.adjusted(tokenizer, own, data.max_tokens, data.text_prefix)
+    return options.with_(taken), tokenizer
+
+
 def _spec(
-    options: Options, supervision: Supervision, earlier: WarmStart | None, stored: Manifest | None
+    options: Options,
+    supervision: Supervision,
+    earlier: WarmStart | None,
+    stored: Manifest | None,
+    tokenizer: Tokenizer | None,
 ) -> DataSpec:
     data, resize_crop = options.data, earlier and earlier.manifest.data.resize_crop
     if options.model.pretrained and not earlier:
         resize_crop = weight_files.find(options.model.pretrained).resize_crop
     columns = data.label_column, data.id_column, data.ignore_columns, data.empty_cells
+    is_told = data.validation_fraction not in (0, DataSpec.validation_fraction)
+    is_told &= "data.validation_fraction" not in options.inherited
     return arguments.data_spec(
         supervision,
         parts.evaluators(options),
@@ -115,11 +152,13 @@ def _spec(
         stored,
         **{name: value for name, value in vars(data).items() if hasattr(DataSpec, name)},
         keeps_integers=options.model.chosen().is_users,
+        tests_on_validation=is_told and not data.validation_by_class,
         fold=options.seed % (data.folds or 1),
         stops_early=bool(options.early_stopping.patience),
         calibrates=bool(options.ood.detectors),
         ood_sets=options.ood.sets,
-        columns=ColumnSpec(*columns),
+        columns=ColumnSpec(*columns, data.input_column),
+        tokenizer=tokenizer,
         resize_crop=resize_crop,
     )
 

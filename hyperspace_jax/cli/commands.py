@@ -22,7 +22,14 @@ from hyperspace_jax.sweeps import stored_plan, sweep_tables, sweeping
 from hyperspace_jax.sweeps.sweep_plan import Base, Study
 from hyperspace_jax.sweeps.sweep_runs import FAILURE
 from hyperspace_jax.tables.column_spec import ColumnSpec
-from hyperspace_jax.workflows import applying, catalog, evaluating, reports
+from hyperspace_jax.workflows import (
+    applying,
+    catalog,
+    evaluating,
+    named_data,
+    reports,
+    text_embedding,
+)
 from hyperspace_jax.workflows import dry_run as dry_runs
 from hyperspace_jax.workflows.comparison import compare_runs
 from hyperspace_jax.workflows.demo import run_demo
@@ -33,11 +40,15 @@ from hyperspace_jax.workflows.grouping import cluster_rows
 from hyperspace_jax.workflows.neighbors import list_neighbors
 from hyperspace_jax.workflows.opening import stored_config
 
-_OF_TABLES = ("label_column", "id_column", "ignore_columns", "empty_cells")
+_OF_TABLES = ("label_column", "id_column", "ignore_columns", "empty_cells", "input_column")
 
 
 def demo(flags: Namespace) -> str:
     return run_demo(flags.workdir)
+
+
+def data(flags: Namespace) -> str:
+    return named_data.make_or_list(flags.names)
 
 
 def train(flags: Namespace) -> str:
@@ -73,11 +84,19 @@ def cluster(flags: Namespace) -> str:
     if not (flags.pairs or "pairs.name" in flags.overrides):
         if flags.overrides or flags.config != "sphere_pair:vectors":
             raise UserError("--config has no effect without --pairs. Leave it out.")
-        results = cluster_rows(flags.data, flags.out, flags.clusters, _column_spec(flags))
+        results = cluster_rows(
+            flags.data, flags.out, flags.clusters, _column_spec(flags), flags.encoder
+        )
         table = files.any_path(flags.out) / "clusters.csv"
         return f"{_metrics(results)}\n\nEach example's cluster is in {table}."
-    config = clustering_config(flags.config, flags.clusters, _overrides(flags))
-    run = hx.train(config, flags.out, data=flags.data, pairs=flags.pairs)
+    examples, overrides = flags.data, _overrides(flags)
+    config = clustering_config(flags.config, flags.clusters, overrides)
+    if not config.model.pretrained and (
+        embeddings := text_embedding.of_source(examples, flags.encoder, _column_spec(flags))
+    ):
+        examples = embeddings
+        config = clustering_config(flags.config, flags.clusters, flags.overrides)
+    run = hx.train(config, flags.out, data=examples, pairs=flags.pairs)
     has_ids = files.read_bytes(RunFolder(run.workdir).table_path("train")).startswith(b"id,")
     naming = "the data's ids" if has_ids else "row numbers, with the first row as 0"
     return f"{_report(run)}\nThe pairs were read as {naming}."
@@ -91,7 +110,18 @@ def evaluate(flags: Namespace) -> str:
                 "embeddings of them first, with `hyperspace embed`."
             )
         _refuse(
-            flags, ("out", "metric", "curvature", "extra", "label_column", "id_column"), "a run"
+            flags,
+            (
+                "out",
+                "metric",
+                "curvature",
+                "extra",
+                "encoder",
+                "label_column",
+                "id_column",
+                "input_column",
+            ),
+            "a run",
         )
         return _evaluate_run(flags)
     _refuse(
@@ -99,7 +129,7 @@ def evaluate(flags: Namespace) -> str:
         ("best", "data", "loss", "own_model", "against", "against_loss", "against_model"),
         f"{flags.source}, which is not a run folder",
     )
-    columns = _of_tables(flags) | {"curvature": flags.curvature}
+    columns = _of_tables(flags) | {"curvature": flags.curvature, "encoder": flags.encoder}
     columns["extra"] = split_list(",".join(flags.extra or ()))
     results = evaluating.evaluate(
         flags.source, tree=flags.tree, metric=flags.metric or "cosine", out=flags.out, **columns
@@ -185,6 +215,7 @@ def sweep(flags: Namespace) -> str:
         given = {name: value or names.get(name) for name, value in given.items()}
     else:
         return _finish_runs(flags, study)
+    studies = sweeping.only(flags.table, base, studies, flags.workdir)
     tables, waiting = sweeping.run_sweep(base, studies, flags.workdir, _job(flags.job), **given)
     if waiting:
         return f"This job is done. {waiting} runs remain, and the last job writes the tables."
@@ -205,7 +236,7 @@ def _finish_runs(flags: Namespace, study: Study) -> str:
     if not (paths := list(runs_below(files.any_path(flags.workdir)))):
         raise UserError("Give a sweep file, or --config. See `hyperspace sweep --help`.")
     lacks = f"{flags.workdir} has no {stored_plan.FILE}, so its rows and seeds are not known"
-    if study != Study(grid={}, tune={}) or flags.job:
+    if study != Study(grid={}, tune={}) or flags.job or flags.table:
         raise UserError(f"{lacks}. Give its sweep file, or --config.")
     for path in paths:
         train(Namespace(**vars(flags) | {"workdir": path}))
@@ -232,7 +263,7 @@ def neighbors(flags: Namespace) -> str:
     if flags.own_model and not flags.run:
         raise UserError("--model has no effect without --run. Leave it out.")
     model = flags.run and applying.open_model(
-        flags.run, loss=None, model=flags.own_model, image_size=None, best=False
+        flags.run, loss=None, model=flags.own_model, best=False
     )
     choices = {"k": flags.k, "metric": flags.metric, "column_spec": _column_spec(flags)}
     return list_neighbors(flags.data, flags.queries, model, flags.out, **choices)
@@ -250,6 +281,7 @@ def ood(flags: Namespace) -> str:
         study_hac=flags.study_hac,
         seed=flags.seed,
         run_data=flags.data,
+        encoder=flags.encoder,
         **_of_tables(flags),
     )
     lines = [formatting.as_text(summary.of_detectors(results))] if results else []
@@ -337,8 +369,9 @@ def _refuse(flags: Namespace, names: tuple[str, ...], subject: str) -> None:
 
 
 def _model(flags: Namespace, loss: str | None = None) -> hx.Run | hx.Backbone:
+    own = {name: getattr(flags, name) for name in ("image_size", "max_tokens", "prefix")}
     return applying.open_model(
-        flags.model, loss=loss, model=flags.own_model, image_size=flags.image_size, best=flags.best
+        flags.model, loss=loss, model=flags.own_model, best=flags.best, **own
     )
 
 

@@ -14,7 +14,8 @@ _OVERRIDES_HELP = (
 )
 _ARRAY_HELP = "which array of an .npz file, if it has several"
 _FILES = ".npz, .npy, .csv, .tsv, .xlsx or .parquet"
-_DATA_HELP = f"the examples, as {_FILES}, or a folder of images"
+_DATA_HELP = f"the examples, as {_FILES}, a folder of images, named:NAME or hf:OWNER/NAME"
+_ENCODER_HELP = "embeds any text; default: sentence-transformers/all-MiniLM-L6-v2"
 _BEST_HELP = "use the run's best checkpoint, and not its last"
 _PAIRS_HELP = "a table of first, second (ids, or else row numbers from 0) and linked (1 or 0)"
 
@@ -58,6 +59,9 @@ def _parser() -> argparse.ArgumentParser:
 
     demo = command("demo", "compare the methods on digits, with no download")
     demo.add_argument("--workdir", default="runs/demo", metavar="DIR", help="default: runs/demo")
+
+    data = command("data", "list the named data sets, or make some from their public sources")
+    data.add_argument("names", nargs="*", metavar="NAME", help="those to make")
 
     _add_training_flags(command("train", "train a run, or resume it", _OVERRIDES_HELP))
 
@@ -115,7 +119,7 @@ def _add_training_flags(parser: argparse.ArgumentParser) -> None:
         "default: the config that the workdir has stored",
     )
     parser.add_argument("--workdir", required=True, metavar="DIR", help="where to write")
-    parser.add_argument("--data", help='a file, a folder of images, "digits", or a TFDS name')
+    parser.add_argument("--data", help=f'{_DATA_HELP}; or "digits", or a TFDS name')
     parser.add_argument("--tree", metavar="FILE", help="a label tree, or a shipped one's name")
     parser.add_argument("--pairs", metavar="FILE", help=f"for sphere_pair: {_PAIRS_HELP}")
     parser.add_argument("--profile", type=int, metavar="STEPS", help="trace this many steps")
@@ -136,6 +140,7 @@ def _add_sweep_flags(parser: argparse.ArgumentParser) -> None:
     add("--refit", action="store_true", help="train the final runs on the validation examples too")
     add("--seeds", nargs="+", metavar="0,1,2", help="default: the config's seed")
     add("--metrics", nargs="+", metavar="NAME", help="those to show; the first is tested")
+    add("--table", metavar="NAME", help="train only this table of the sweep file")
     add("--job", metavar="I/N", help="do the share of job I, from 0, in an array of N")
 
 
@@ -157,13 +162,16 @@ def _add_tabulate_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_evaluate_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", metavar="DATA", help=f"embeddings ({_FILES}), or a run folder")
+    parser.add_argument(
+        "source", metavar="DATA", help=f"embeddings or text ({_FILES}), or a run folder"
+    )
     parser.add_argument("--tree", metavar="FILE", help="a label tree to evaluate against")
     add = parser.add_argument_group("for embeddings").add_argument
     add("--out", metavar="DIR", help="gets results.json, plots and report.html")
     add("--metric", choices=("cosine", "euclidean", "poincare"), help="default: cosine")
     add("--curvature", type=float, metavar="C", help="for poincare; by default it suits the norms")
     add("--extra", action="extend", nargs="+", metavar="MODULE:ATTRIBUTE", help="your evaluators")
+    add("--encoder", metavar="MODEL", help=_ENCODER_HELP)
     _add_column_flags(parser)
     add = (group := parser.add_argument_group("for a run")).add_argument
     add("--best", action="store_true", help=_BEST_HELP)
@@ -180,6 +188,7 @@ def _add_column_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("for a table").add_argument
     add("--label-column", metavar="NAME", help="the labels; default: label")
     add("--id-column", metavar="NAME", help="the examples' names; default: id, or one like it")
+    add("--input-column", metavar="NAME", help="texts or images; default: text, path or the like")
     purpose = "those that are not features; output tables repeat them"
     add("--ignore-columns", action="append", metavar="A,B", help=purpose)
     purpose = "leave out their rows, or give them the training rows' mean; default: refuse them"
@@ -215,6 +224,8 @@ def _add_model_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help="a run folder, or weights such as timm/resnet18.a1_in1k")
     add("--image-size", type=int, metavar="PIXELS", help="for weights; default: their own")
+    add("--max-tokens", type=int, metavar="N", help="where a text encoder's weights cut a text")
+    add("--prefix", metavar="TEXT", help='what they get before each text, such as "query: "')
     add("--best", action="store_true", help=_BEST_HELP)
     _add_own_model_flag(parser)
 
@@ -243,6 +254,7 @@ def _add_cluster_flags(parser: argparse.ArgumentParser) -> None:
     add("--pairs", metavar="FILE", help=f"{_PAIRS_HELP}; without it, k-means is used")
     add("--out", required=True, metavar="DIR", help="gets clusters.csv; with pairs, a run folder")
     add("--clusters", type=int, metavar="K", help="how many there are; default: inferred")
+    add("--encoder", metavar="MODEL", help=_ENCODER_HELP)
     _add_column_flags(parser)
     add(
         "--config",
@@ -268,7 +280,7 @@ def _add_neighbor_flags(parser: argparse.ArgumentParser) -> None:
 
 def _add_ood_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", metavar="DATA", help=f"embeddings ({_FILES}), or a run folder")
+    add("source", metavar="DATA", help=f"embeddings or text ({_FILES}), or a run folder")
     add("--out", required=True, metavar="DIR", help="where to write")
     add(
         "--detector",
@@ -298,6 +310,7 @@ def _add_ood_flags(parser: argparse.ArgumentParser) -> None:
         help="rank the detectors by treating N classes as OOD",
     )
     _add_column_flags(parser)
+    add("--encoder", metavar="MODEL", help=_ENCODER_HELP)
     add("--study-hac", action="store_true", help="plot hac's AUROC against k and the height rule")
     add("--seed", type=int, default=0, help="chooses calibration examples and held-out classes")
     add("--data", help="for a run: its data, if that has moved or has new OOD sets")

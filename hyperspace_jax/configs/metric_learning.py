@@ -4,6 +4,8 @@ These recipes follow the protocol of Musgrave, Belongie and Lim (ECCV 2020), wit
 `--config.loss.name` chooses any other loss. The values are ours, chosen on validation data.
 """
 
+from typing import Any
+
 from ml_collections import ConfigDict
 
 from hyperspace_jax.configs import base
@@ -33,6 +35,48 @@ def images() -> ConfigDict:
     return _with_pairs(base.images(), per_class=4)
 
 
+def text() -> ConfigDict:
+    """Fine-tunes a sentence encoder on any --data with text, with the multi-similarity loss."""
+    config = base.get_config()
+    config.model.name = "bert"
+    config.model.pretrained = "sentence-transformers/all-MiniLM-L6-v2"
+    config.model.frozen = ("words",)  # Half of its weights, most of which no batch would reach.
+    config.epochs = 1
+    config.optimizer.learning_rate = 1e-4
+    config.optimizer.head_rate_scale = 100.0  # Class weights start at random.
+    config.schedule.warmup_fraction = 0.1
+    return _with_pairs(config, per_class=4)
+
+
+def _benchmark(title: str, data: dict[str, Any]) -> base.Recipe:
+    """The protocol of Song et al. (CVPR 2016), with a ResNet-50 as most later papers have it."""
+    return base.recipe(
+        f"Retrieval of unseen classes on {title}, with a pretrained ResNet-50. Not trained by us.",
+        paper={
+            **data,
+            "data.image_size": 224,
+            "data.center_crop": 0.875,
+            "augment.flip": True,
+            "evaluation.retrieval": True,
+        },
+        ours={
+            **base.BFLOAT16,
+            "model.name": "resnet50",
+            "model.pretrained": "timm/resnet50.a1_in1k",
+            "model.frozen": ("bn1", "*.bn[123]", "*.downsample.1"),
+            "model.embedding_dim": 512,
+            "loss.name": "multi_similarity",
+            "sampler.per_class": 4,
+            "data.validation_by_class": True,
+            "augment.crop_area": 0.16,
+            "epochs": 60,
+            "optimizer.learning_rate": 1e-4,
+            "optimizer.weight_decay": 1e-4,
+            "schedule.warmup_fraction": 0.05,
+        },
+    )
+
+
 def _with_pairs(config: ConfigDict, *, per_class: int) -> ConfigDict:
     config.loss.name = "multi_similarity"
     config.sampler.per_class = per_class
@@ -40,4 +84,17 @@ def _with_pairs(config: ConfigDict, *, per_class: int) -> ConfigDict:
     return config
 
 
-RECIPES = {"digits": digits, "vectors": vectors, "images": images}
+_HALF = {"data.test_class_fraction": 0.5}  # Of all the images, whatever their published split.
+RECIPES = {
+    "digits": digits,
+    "vectors": vectors,
+    "images": images,
+    "text": text,
+    "cub200": _benchmark("CUB-200", {"data.name": "data/CUB_200_2011/images", **_HALF}),
+    "cars196": _benchmark(
+        "Cars196", {"data.name": "hf:tanganke/stanford_cars::train+test", **_HALF}
+    ),
+    "online_products": _benchmark(
+        "Stanford Online Products", {"data.name": "data/Stanford_Online_Products"}
+    ),
+}

@@ -10,8 +10,9 @@ from typing import Any, cast
 
 import numpy as np
 
-from hyperspace_jax.data.dataset import NO_CLASSES, SPLITS, Dataset, Split
+from hyperspace_jax.data.dataset import NO_CLASSES, SPLITS, Dataset, Split, concatenated
 from hyperspace_jax.data.images import Images
+from hyperspace_jax.data.texts import Texts
 from hyperspace_jax.data.trained_on import TrainedOn
 from hyperspace_jax.errors import UserError, listing, suggest
 from hyperspace_jax.geometry.numerics import offsets_of, refuse_rounding
@@ -75,7 +76,7 @@ def build_dataset(
             f"{source}: every training example has the label {classes.labels[train.labels[0]]!r}. "
             "Training needs at least two classes."
         )
-    if not (is_settled or isinstance(train.inputs, Images)):
+    if not (is_settled or isinstance(train.inputs, Images | Texts)):
         refuse_rounding(arrays["x_train"], source)
     shape = train.inputs.shape[1:]
     unseen = unseen_in(arrays, classes, source) if allows_unseen else NO_CLASSES
@@ -134,7 +135,7 @@ def by_split(arrays: Arrays) -> Arrays:
 
 def centred(arrays: Arrays, offsets: Sequence[float] | None) -> tuple[Arrays, tuple[float, ...]]:
     """Subtracts offsets that float32 would lose digits to. With None, it finds them first."""
-    if offsets is None and not isinstance(x := arrays.get("x_train", ()), Images):
+    if offsets is None and not isinstance(x := arrays.get("x_train", ()), Images | Texts):
         with contextlib.suppress(TypeError, ValueError):  # `as_inputs` says what is wrong.
             offsets = offsets_of(x).tolist()
     if not (offsets and any(offsets)):
@@ -154,7 +155,7 @@ def with_validation_in_training(arrays: Arrays, source: str, integers: bool) -> 
     train = _inputs_in(arrays, "x_train", source, None, integers)
     val = _inputs_in(arrays, "x_val", source, train.shape[1:], integers)
     joined = {n: part for n, part in arrays.items() if n not in ("x_val", *_BY_ROW)}
-    joined["x_train"] = np.concatenate([train, val])
+    joined["x_train"] = concatenated([train, val])
     for kind in ("y", "id", "trained"):
         names = [name for name in (f"{kind}_train", f"{kind}_val") if name in arrays]
         parts = [as_labels(joined.pop(name), f"{source}: {name}") for name in names]
@@ -259,8 +260,8 @@ def read_split(
 
 def holds_integers(values: Any) -> bool:
     """Whether the inputs are integers, such as token ids. 8-bit images do not count."""
-    if isinstance(values, Images):
-        return False
+    if isinstance(values, Images | Texts):
+        return isinstance(values, Texts)
     with contextlib.suppress(TypeError, ValueError):  # `as_inputs` says what is wrong.
         values = np.asarray(values)
         return values.dtype.kind in "iu" and not (values.dtype == np.uint8 and values.ndim > 2)
@@ -276,7 +277,12 @@ def as_inputs(
     may_be_empty: bool = False,
 ) -> np.ndarray:
     """Checks features or images, and returns them as uint8, or else as float32 or int32."""
-    if isinstance(values, Images):  # Checked when they were framed.
+    if isinstance(values, Texts) and values.tokens is None:
+        raise UserError(
+            f"{where} holds text, and this takes numbers. Train with the recipe "
+            "metric_learning:text, or make embeddings first, with `hyperspace embed`."
+        )
+    if isinstance(values, Images | Texts):  # Checked when they were framed or tokenised.
         return cast(np.ndarray, values)
     try:
         inputs = np.asarray(values)

@@ -58,6 +58,9 @@ class Augmentation:
 
     def check(self, dataset: Dataset) -> None:
         input_shape = dataset.input_shape
+        changes = (*_FOR_IMAGES, "noise", "neighbor_noise", "mixup", "cutmix")
+        for name in (name for name in changes if dataset.spec.tokenizer and getattr(self, name)):
+            raise UserError(f"augment.{name} is not for text. Turn it off.")
         for name in (*_FOR_IMAGES, "cutmix"):
             if getattr(self, name) and len(input_shape) == 1:
                 raise UserError(

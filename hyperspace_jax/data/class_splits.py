@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hyperspace_jax.data.dataset import SPLITS, Dataset, Split
+from hyperspace_jax.data.dataset import SPLITS, Dataset, Split, concatenated
 from hyperspace_jax.errors import UserError
 
 HELD_OUT = "held_out_classes"  # The name of the OOD set that such classes make.
@@ -17,7 +17,7 @@ def as_ood(dataset: Dataset, held: np.ndarray) -> Dataset:
     """Drops the classes of these indices. Their test examples, or else all, become OOD."""
     others = filter(None, (dataset.train, dataset.val, dataset.calibration))
     sources = [dataset.test] if dataset.test else others
-    inputs = np.concatenate([split.inputs[np.isin(split.labels, held)] for split in sources])
+    inputs = concatenated([split.inputs[np.isin(split.labels, held)] for split in sources])
     rest = _made_unseen(_only(dataset, _ALL, held, invert=True), held)
     ood_sets = dataset.ood_sets | ({HELD_OUT: inputs} if len(inputs) else {})
     return dataclasses.replace(rest, unseen=dataset.unseen, ood_sets=ood_sets)

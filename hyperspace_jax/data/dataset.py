@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import json
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from hyperspace_jax.data.images import Images
 from hyperspace_jax.data.pairs import Constraints
 from hyperspace_jax.data.spec import DataSpec
+from hyperspace_jax.data.texts import Texts
 from hyperspace_jax.data.trained_on import TrainedOn, keys_of
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.labels import Classes
@@ -23,7 +24,7 @@ NO_CLASSES = Classes((), ())
 
 @dataclasses.dataclass(frozen=True)
 class Split:
-    inputs: np.ndarray  # [examples, ...], uint8 or float32; or `Images`, which act so.
+    inputs: np.ndarray  # [examples, ...], uint8 or float32; or `Images` or `Texts`.
     labels: np.ndarray  # [examples], int32 class indices; all −1 where the data has no labels.
     rows: np.ndarray | None = None  # [examples]: each one's position in the split as it was given.
     ids: np.ndarray | None = None  # [examples], if the data names them.
@@ -115,6 +116,10 @@ class Dataset:
 def content_of(inputs: np.ndarray | Images) -> bytes | memoryview:
     """Bytes that tell these examples from others of their shape."""
     return inputs.digest() if isinstance(inputs, Images) else np.ascontiguousarray(inputs).data
+
+
+def concatenated(parts: Sequence[Any]) -> Any:
+    return Texts.joined(parts) if isinstance(parts[0], Texts) else np.concatenate(parts)
 
 
 def filled(dataset: Dataset, given: tuple[float, ...] = ()) -> Dataset:

@@ -1,84 +1,57 @@
 """Folders of image files, with or without labels and splits."""
 
-import functools
-import os
-import re
-import unicodedata
 import warnings
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from hyperspace_jax.data import folder_tables, hub
+from hyperspace_jax.data.image_files import Files, as_name, as_names
 from hyperspace_jax.data.images import Images
 from hyperspace_jax.errors import UserError, listing
 from hyperspace_jax.io import files
-from hyperspace_jax.tables import text
+from hyperspace_jax.tables import splits as split_names
+from hyperspace_jax.tables import tabular, text
+from hyperspace_jax.tables.column_spec import ColumnSpec
+from hyperspace_jax.tables.inputs import is_image
 
-# Formats that cannot be decoded are listed too, so that they are named and not passed over.
-_IMAGE = re.compile(
-    r".*\.(jpe?g|jpe|jfif|png|bmp|gif|tiff?|webp|p[bgpn]m|hei[cf]|avif|jxl|jp2|svg|eps|psd|dng|cr2"
-    r"|nef|dcm)",
-    re.IGNORECASE | re.DOTALL,
-)
-_SPLIT_LIKE = re.compile(
-    r"(?<![a-z])(train(ing)?|val(id|idation)?|test(ing)?|eval|dev)(set)?(?![a-z])"
-)
 _UNLABELLED = ("pred", "predict", "unlabeled", "unlabelled")
-_SPLITS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
 
 
-class Files:
-    """A store of the files at these paths below `root`."""
-
-    def __init__(self, root: Path, paths: Sequence[str]) -> None:
-        self._root, self._paths = root, paths
-
-    def __len__(self) -> int:
-        return len(self._paths)
-
-    def __getitem__(self, position: int) -> bytes:
-        return self._path(position).read_bytes()
-
-    def name(self, position: int) -> str:
-        return str(self._path(position))
-
-    def key(self, position: int) -> bytes:
-        """train/cat/1.png and test/cat/1.png may have one size, so a split's name counts too."""
-        *above, _, _ = parts = ("", *self._path(position).parts)
-        split = next((name for name in above[:-4:-1] if _SPLIT_LIKE.search(name.lower())), "")
-        return as_name("/".join([split, *parts[-2:], str(self._sizes[position])])).encode()
-
-    def signature(self) -> bytes:
-        return self._sizes.tobytes()
-
-    @functools.cached_property
-    def _sizes(self) -> np.ndarray:
-        paths = map(self._path, range(len(self)))
-        return np.array([files.size_of(path) if path.exists() else -1 for path in paths])
-
-    def _path(self, position: int) -> Path:
-        path = self._paths[position]
-        return self._root / path if files.is_local(path) else files.any_path(path)
-
-
-def read(root: Path, *, needs_labels: bool, as_released: bool = False) -> dict[str, Any]:
-    """Names examples by their paths below `root`, and labels them by their folders."""
-    if (root / "wnids.txt").is_file():
+def read(root: Path, *, needs_labels: bool, column_spec: ColumnSpec) -> dict[str, Any]:
+    """Labels the images by any table among them, and otherwise by their folders."""
+    paths, others = _contents(root)
+    labels: tabular.Labels = "required" if needs_labels else "optional"
+    if not paths and hub.holds_a_data_set(others):
+        return hub.read(f"{hub.PREFIX}{root}", labels, column_spec)
+    if not column_spec.is_legacy and (
+        given := folder_tables.read(root, paths, others, labels, column_spec)
+    ):
+        return given
+    column_spec.refuse(str(root))
+    if "wnids.txt" in others:
         return _tiny_imagenet(root)
-    paths = image_paths(root)
+    paths = paths or image_paths(root)  # It words the error.
+    if not column_spec.is_legacy and (fault := _not_classes(root, paths)):
+        if needs_labels:
+            raise UserError(fault)
+        warnings.warn(f"No image gets a label, since {fault}", stacklevel=2)
+        return {"x_train": Images.of(Files(root, paths)), "id_train": as_names(paths)}
+    return _by_folders(root, paths, needs_labels, column_spec.as_released)
+
+
+def _by_folders(
+    root: Path, paths: list[str], needs_labels: bool, as_released: bool
+) -> dict[str, Any]:
     below = defaultdict(list)
     for path in paths:
         below[path.partition("/")[0]].append(path)
     # Archives often unpack to seg_train/seg_train/CLASS. The first release took those for classes.
     depths = {top: 1 if as_released else _class_depth(inside) for top, inside in below.items()}
-    splits = {top: (_SPLITS | {"gallery": "gallery"}).get(top.lower()) for top in below}
+    splits = {top: split_names.named(top) for top in below}
     if not _is_split(below):
         splits = {} if as_released else _splits_in_names(below, depths)
     if train := next((top for top in splits if splits[top] == "train"), None):
@@ -89,14 +62,14 @@ def read(root: Path, *, needs_labels: bool, as_released: bool = False) -> dict[s
     arrays: dict[str, Any] = {}
     for top, inside in below.items():
         split, depth = splits[top], depths[top]
-        if split is None and top.lower().startswith("ood_"):
-            arrays[f"x_ood_{top[4:]}"] = Images.of(Files(root, inside))
+        if split_names.is_ood(top):
+            arrays[f"x_{split_names.named(top)}"] = Images.of(Files(root, inside))
         elif split is None and top.lower().endswith(_UNLABELLED):
             warnings.warn(f"{root / top} is no split, so it is left out.", stacklevel=2)
         elif split is None or f"x_{split}" in arrays:
             raise UserError(
-                f'{root} has "{top}" beside its splits. Keep one each of train, val, test and '
-                "gallery there, and any OOD sets as ood_NAME."
+                f'{root} has "{top}" beside its splits. Keep one each of train, val, test (or '
+                "query) and gallery there, and any OOD sets as ood_NAME."
             )
         elif split != "train" and needs_labels and all(p.count("/") == depth for p in inside):
             warnings.warn(f"{root / top} has no class folders, so it is left out.", stacklevel=2)
@@ -117,32 +90,48 @@ def by_class(root: Path) -> tuple[Images, np.ndarray]:
     return arrays["x_train"], arrays["y_train"]
 
 
-def is_image(name: str) -> bool:
-    return bool(_IMAGE.fullmatch(name))
-
-
 def image_paths(root: Path) -> list[str]:
-    """Lists the images in the same order on every system, without hidden files and folders."""
-    with files.reading(root):
-        paths = sorted(_walk(root, "", frozenset()), key=lambda path: as_name(path).split("/"))
-    if not paths:
+    if not (paths := _contents(root)[0]):
         raise UserError(f"{root} holds no image files. Check the path, or unpack them there.")
     return paths
 
 
-def as_name(path: str) -> str:
-    """Text that any table can hold, and that matches what people type."""
-    return unicodedata.normalize("NFC", os.fsencode(path).decode(errors="backslashreplace"))
+def _contents(root: Path) -> tuple[list[str], list[str]]:
+    """The images and the other files, in the same order on every system, without hidden ones."""
+    with files.reading(root):
+        paths = sorted(_walk(root, "", frozenset()), key=lambda path: as_name(path).split("/"))
+    return [*filter(is_image, paths)], [path for path in paths if not is_image(path)]
 
 
-def as_names(paths: Sequence[str]) -> np.ndarray:
-    return np.array([as_name(path) for path in paths])
+def _not_classes(root: Path, paths: list[str]) -> str | None:
+    """Why the top folders are no classes, if they are splits with no labels, or a wrapper."""
+    inner = defaultdict(set)
+    for top, *below in (path.split("/") for path in paths if "/" in path):
+        inner[top].update(below[:-1][:1])
+    if len(inner) == 1 and len(inner[top]) > 1 and not split_names.named(top):
+        return (
+            f"{root} holds only {top}/, which is no class. Give {root / top} for all its images, "
+            f"labelled by their folders. To keep a published split, list them instead. "
+            f"{folder_tables.HOW_TO_WRITE}"
+        )
+    alike = defaultdict(list)  # bullet_train and test_tube are classes, but not x_train and x_test.
+    for top in (top for top in inner if len(inner[top]) < 2 and not split_names.named(top)):
+        alike[split_names.WORD.sub("*", top.lower())].append(top)
+    for rest, tops in alike.items():
+        is_wrapped = any(path.startswith(f"{tops[0]}/") and path.count("/") > 2 for path in paths)
+        if "*" in rest and len(tops) > 1 and not is_wrapped:
+            return (
+                f"{listing(tops)} in {root} are splits, and hold no class folders. "
+                f"{folder_tables.HOW_TO_WRITE}"
+            )
+    return None
 
 
 def _is_split(tops: Collection[str]) -> bool:
     """Among many classes, "train" is a vehicle."""
-    others = [top for top in tops if top.lower() not in _SPLITS and top.lower()[:4] != "ood_"]
-    return not others or len(tops) - len(others) > 1
+    named = [top for top in tops if split_names.named(top)]
+    plain = [top for top in named if top.lower() not in ("gallery", "query", "dev")]
+    return len(named) == len(tops) or len(plain) > 1
 
 
 def _class_depth(inside: list[str]) -> int:
@@ -161,11 +150,8 @@ def _splits_in_names(
     below: Mapping[str, list[str]], depths: Mapping[str, int]
 ) -> dict[str, str | None]:
     """Finds splits in folders named like seg_train and seg_test, if those hold class folders."""
-    splits = {}
-    for top in below:
-        found = _SPLIT_LIKE.search(top.lower())
-        splits[top] = _SPLITS.get(found[1]) if found else None
-    named = [split for split in splits.values() if split]
+    splits = {top: split_names.within(top) for top in below}
+    named = [split for split in splits.values() if split in ("train", "val", "test")]
     if "train" not in named or len(set(named)) < max(len(named), 2):
         return {}
     (train,) = (top for top in below if splits[top] == "train")
@@ -178,7 +164,9 @@ def _refuse_unknown_splits(root: Path, paths: list[str], depths: Mapping[str, in
     inner = defaultdict(set)
     for parts in (path.split("/") for path in paths):
         inner[parts[0]].update(parts[depths[parts[0]] : -1][:1])
-    if odd := [top for top in inner if _SPLIT_LIKE.search(top.lower()) and len(inner[top]) > 1]:
+    if odd := [
+        top for top in inner if split_names.WORD.search(top.lower()) and len(inner[top]) > 1
+    ]:
         raise UserError(
             f"{root / odd[0]} looks like a split, but {root} holds {listing(inner)}. Name the "
             "splits train, val and test, or give one split's folder."
@@ -191,7 +179,7 @@ def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
     inner, others = (
         [n for n in names if n[0] != "." and n != "__MACOSX"] for names in files.entries(folder)
     )
-    yield from (prefix + name for name in others if is_image(name))
+    yield from (prefix + name for name in others)
     for name in inner:
         yield from _walk(folder / name, f"{prefix}{name}/", above | {real})
 
@@ -204,7 +192,8 @@ def _split(
         if needs_labels or len(loose) < len(paths):
             fault = (
                 f"{root / loose[0]} is in no class's folder ({len(loose)} of {len(paths)} images "
-                "are not). Put each image in a folder that is named after its class."
+                "are not). Put each image in a folder that is named after its class, or list them. "
+                f"{folder_tables.HOW_TO_WRITE}"
             )
             if needs_labels:
                 raise UserError(fault)

@@ -4,13 +4,14 @@ import dataclasses
 import hashlib
 import io
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from hyperspace_jax.data import crops, streaming
+from hyperspace_jax.data.texts import Texts
 from hyperspace_jax.errors import UserError, require
 
 MAX_BYTES = 8 * 2**30  # Of decoded images in memory at once.
@@ -155,7 +156,7 @@ class Images:
         except Exception as error:  # Each of Pillow's decoders fails in its own way.
             reason = "it is no JPEG, PNG, BMP, GIF, TIFF, WebP or PPM file"
             if not isinstance(error, Image.UnidentifiedImageError):
-                reason = str(error)
+                reason = getattr(error, "strerror", None) or str(error)
             raise UnreadableImageError(
                 f"The image {self.store.name(position)} cannot be read: {reason}. Replace or "
                 "remove it. Outside face benchmarks, such images can be skipped: set "
@@ -165,6 +166,9 @@ class Images:
     def spread(self, count: int) -> "Images":
         """Up to `count` images, from all over."""
         return self[:: -(-len(self) // count) or 1]
+
+    def each_key(self) -> Iterator[bytes]:
+        return map(self.store.key, self.positions.tolist())
 
     def digest(self) -> bytes:
         """Reads a sample, since hashing a large set would take as long as an epoch."""
@@ -184,7 +188,9 @@ def is_streamed(inputs: np.ndarray | Images) -> bool:
 
 def as_array(inputs: np.ndarray | Images) -> np.ndarray:
     """Decodes one batch, in a thread that is already reading ahead."""
-    return inputs.read() if isinstance(inputs, Images) else inputs
+    if isinstance(inputs, Images):
+        return inputs.read()
+    return np.asarray(inputs) if isinstance(inputs, Texts) else inputs
 
 
 class Listed:

@@ -19,6 +19,9 @@ _SIZES = {
     "cifar100": Size(100, _TINY),
     "stl10": Size(10, (96, 96, 3)),
     "caltech_birds2011": Size(200, _PHOTO),
+    "CUB_200_2011/images": Size(100, _PHOTO),  # For retrieval, half of the classes train.
+    "stanford_cars::train+test": Size(98, _PHOTO),
+    "Stanford_Online_Products": Size(11_318, _PHOTO),
     "tiny-imagenet-200": Size(200, (64, 64, 3)),
     "imagenet_resized/32x32": Size(1000, _TINY),
     "imagenet100": Size(100, _PHOTO),
@@ -31,6 +34,8 @@ _ODIN = "the links in ODIN's repository (github.com/facebookresearch/odin)"
 _MOS = "the links in MOS's repository (github.com/deeplearning-wisc/large_scale_ood)"
 _ORIGINS = {
     "tiny-imagenet-200": "cs231n.stanford.edu/tiny-imagenet-200.zip",
+    "CUB_200_2011": "www.vision.caltech.edu/datasets/cub_200_2011",
+    "Stanford_Online_Products": "cvgl.stanford.edu/projects/lifted_struct",
     "faces_webface_112x112": f"{_INSIGHTFACE}, as CASIA-WebFace",
     "faces_emore": f"{_INSIGHTFACE}, as MS1M-ArcFace",
     **dict.fromkeys(
@@ -57,4 +62,5 @@ def how_to_get(path: Path) -> str | None:
 
 
 def size_of(name: str | None) -> Size | None:
-    return _SIZES.get(name) or _SIZES.get(Path(name).name) if name else None
+    parts = (name or "").removeprefix("named:").split("/")
+    return _SIZES.get("/".join(parts[-2:])) or _SIZES.get(parts[-1])

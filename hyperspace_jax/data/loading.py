@@ -1,12 +1,13 @@
 """From data in any form that a user may give it to a checked and split data set."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from hyperspace_jax.data import arrays, class_splits, holding_out, opening, sources
+from hyperspace_jax.data import arrays, class_splits, holding_out, opening, sources, texts
 from hyperspace_jax.data.dataset import NO_CLASSES, Dataset, filled
 from hyperspace_jax.data.images import FULL_WHITE, Images, Listed, ResizeCrop
 from hyperspace_jax.data.spec import DataSpec
@@ -42,10 +43,14 @@ def load_dataset(data: Data, spec: DataSpec, inherited: np.ndarray | None = None
     given, source = read_arrays(
         data, spec.columns, needs_labels=spec.needs_labels, tfds_dir=spec.tfds_dir
     )
-    integers = spec.keeps_integers and arrays.holds_integers(given.get("x_train"))
+    given = _tokenised(given, source, spec)
+    is_text = spec.tokenizer is not None
+    integers = is_text or (spec.keeps_integers and arrays.holds_integers(given.get("x_train")))
     offsets = () if integers or spec.columns.is_legacy else spec.offsets
     given, offsets = arrays.centred(given, offsets)
     spec = dataclasses.replace(spec, offsets=offsets)
+    if spec.tests_on_validation and "x_test" not in given:
+        given = {re.sub(r"^(?!extra|.*_ood)(\w+)_val$", r"\1_test", n): x for n, x in given.items()}
     if "x_val" in given and (spec.validation_by_class or spec.validation_fraction == 0):
         given = arrays.with_validation_in_training(given, source, integers)
     extras = arrays.read_extras(given, source)
@@ -100,22 +105,39 @@ def load_tree(
     return dataclasses.replace(tree, class_names=classes.names, class_nodes=nodes)
 
 
+def _tokenised(given: arrays.Arrays, source: str, spec: DataSpec) -> arrays.Arrays:
+    """For a network that reads text. The spec's OOD sets are added, and tokenised too."""
+    if spec.tokenizer is None:
+        return given
+    given = {**given, **_ood_sets(given, spec)}
+    texts.require_texts(given, source)
+    return spec.tokenizer.applied(given, source)
+
+
+def _ood_sets(given: arrays.Arrays, spec: DataSpec) -> dict[str, Any]:
+    names = tuple(map(str, given.get("feature_names", ())))
+    columns, found = dataclasses.replace(spec.columns, features=names), dict[str, Any]()
+    for name in spec.ood_sets:
+        if (key := f"x_ood_{sources.short_name(name)}") in {*given, *found}:
+            raise UserError(f'ood.sets: two OOD sets are named "{key[6:]}". Rename one.')
+        found[key] = sources.read_unseen(
+            name, spec.tfds_dir, DEFAULT_COLUMNS if columns.as_released else columns
+        )
+    return found
+
+
 def _with_images_and_ood_sets(given: arrays.Arrays, source: str, spec: DataSpec) -> dict[str, Any]:
     """The arrays with the spec's OOD sets, and with all stored images in one shape."""
     resize_crop = shape = None
+    if spec.tokenizer:
+        return dict(given)
     if opening.has_images(given):
         resize_crop = _resize_crop(given, source, spec)
     elif spec.ood_sets and "x_train" in given and "feature_names" not in given:
         inputs = arrays.as_inputs(given["x_train"], f"{source}: x_train")
         resize_crop, shape = opening.resize_crop_of(inputs), inputs.shape[1:]
-    given, names = dict(given), tuple(map(str, given.get("feature_names", ())))
-    columns = dataclasses.replace(spec.columns, features=names)
-    for name in spec.ood_sets:
-        if (key := f"x_ood_{sources.short_name(name)}") in given:
-            raise UserError(f'ood.sets: two OOD sets are named "{key[6:]}". Rename one.')
-        inputs = sources.read_unseen(
-            name, spec.tfds_dir, DEFAULT_COLUMNS if columns.as_released else columns
-        )
+    given = dict(given)
+    for name, (key, inputs) in zip(spec.ood_sets, _ood_sets(given, spec).items(), strict=True):
         inputs = _like_the_data(inputs, name, are_images=resize_crop is not None)
         given |= arrays.centred({key: inputs}, spec.offsets)[0]
     if resize_crop is None or not opening.has_images(given):

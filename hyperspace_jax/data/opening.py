@@ -28,7 +28,7 @@ def resize_crop_of(x: np.ndarray | Images) -> ResizeCrop | None:
     """The resize and crop that make image files like these examples, if they are 8-bit images."""
     if isinstance(x, Images):
         return x.resize_crop
-    is_image = x.ndim > 2 and x.shape[3:] in ((), (1,), (3,)) and x.dtype == np.uint8
+    is_image = len(x.shape) > 2 and x.shape[3:] in ((), (1,), (3,)) and x.dtype == np.uint8
     return ResizeCrop(x.shape[1], x.shape[2], math.prod(x.shape[3:])) if is_image else None
 
 
@@ -81,9 +81,11 @@ def framed_arrays(
     for name, images in arrays.items():
         if isinstance(images, Images):
             result[name], kept = framed(images, resize_crop, shape, skip=skip)
-            for column in (name.replace("x", "y", 1), name.replace("x", "id", 1)):
+            for column in (kind + name[1:] for kind in ("y", "id", "row", "split", "trained")):
                 if column in arrays:
                     result[column] = arrays[column][kept]
+            if carried := arrays.get(column := f"carried{name[1:]}"):
+                result[column] = {header: cells[kept] for header, cells in carried.items()}
             if skip:
                 result["skipped"] = result.get("skipped", 0) + int((~kept).sum())
     return result

@@ -30,13 +30,15 @@ def load_test_split(
         data, columns.after(reader.column_spec), needs_labels=True, tfds_dir=spec.tfds_dir
     )
     given = loading.grouped(given, spec.groups, source) if spec.groups else given
-    is_whole = "feature_names" in given or isinstance(data, tuple) or opening.has_images(given)
+    is_table = any(name.startswith("row_") for name in given)
+    is_whole = is_table or isinstance(data, tuple) or opening.has_images(given)
     name = "train" if is_whole and not {"x_test", "x_val"} & set(given) else "test"
-    if "feature_names" in given and "x_test" not in given and "x_val" in given:
+    if is_table and "x_test" not in given and "x_val" in given:
         name = "val"
     unread = {"x_train", "x_val"} - {f"x_{name}"}
     given = {key: part for key, part in given.items() if key not in unread}
-    given = reader.opened(arrays.centred(given, reader.offsets)[0], skip=spec.skip_unreadable)
+    given = arrays.centred(given, reader.offsets)[0]
+    given = reader.opened(given, skip=spec.skip_unreadable, source=source)
     own, shape, integers = (
         _other_numbering(given, classes, source),
         reader.input_shape,

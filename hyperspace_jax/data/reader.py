@@ -1,31 +1,35 @@
 """The inputs that a ready network can take."""
 
 import dataclasses
-import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hyperspace_jax.data import arrays, folders, opening
+from hyperspace_jax.data import arrays, listed, opening, texts
 from hyperspace_jax.data.images import Images, ResizeCrop
+from hyperspace_jax.data.texts import Tokenizer
 from hyperspace_jax.errors import UserError
-from hyperspace_jax.tables import tabular
 from hyperspace_jax.tables.column_spec import DEFAULT_COLUMNS, ColumnSpec
 
 
 @dataclasses.dataclass(frozen=True)
 class Reader:
-    """Checks inputs for a network, and brings image files to its shape."""
+    """Checks inputs for a network, brings image files to its shape, and tokenises text."""
 
     input_shape: tuple[int, ...] | None  # None takes 8-bit images of any size.
     resize_crop: ResizeCrop | None
     column_spec: ColumnSpec = DEFAULT_COLUMNS  # Those of the table that was trained on.
     integers: bool = False  # Whether the network takes integers as they are.
     offsets: tuple[float, ...] = ()  # Taken from the features in float64, before the network.
+    tokenizer: Tokenizer | None = None
 
-    def opened(self, given: Mapping[str, Any], *, skip: bool = False) -> dict[str, Any]:
+    def opened(
+        self, given: Mapping[str, Any], *, skip: bool = False, source: str = "The data"
+    ) -> dict[str, Any]:
+        if self.tokenizer:
+            texts.require_texts(given, source)
+            return self.tokenizer.applied(given, source)
         if not opening.has_images(given):
             return dict(given)
         if self.resize_crop is None:
@@ -46,10 +50,12 @@ class Reader:
         return centred + np.array(self.offsets) if self.offsets else centred
 
     def centred(self, inputs: Any, source: str) -> np.ndarray:
-        """What the network takes, from arrays, a data frame, or the paths of image files."""
-        inputs = tabular.rows_of(inputs, self.column_spec)
-        if isinstance(inputs, list | tuple) and inputs and isinstance(inputs[0], str | os.PathLike):
-            inputs = self.frame(Images.of(folders.Files(Path(), inputs)))
+        """What the network takes, from arrays, a data frame, texts, or image files' paths."""
+        inputs = listed.rows_of(inputs, source, self.column_spec, are_texts=bool(self.tokenizer))
+        if self.tokenizer:
+            return self.opened({"x_train": inputs}, source=source)["x_train"]
+        if isinstance(inputs, Images) and not inputs.shape_of_row:
+            inputs = self.frame(inputs)
         inputs = arrays.centred({"x_": inputs}, self.offsets)[0]["x_"]
         inputs = arrays.as_inputs(inputs, source, self.input_shape, self.integers)
         if self.input_shape is None:

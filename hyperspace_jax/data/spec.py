@@ -3,6 +3,7 @@
 import dataclasses
 
 from hyperspace_jax.data.images import ResizeCrop
+from hyperspace_jax.data.texts import Tokenizer
 from hyperspace_jax.tables.column_spec import DEFAULT_COLUMNS, ColumnSpec
 
 
@@ -17,6 +18,7 @@ class DataSpec:
     keeps_integers: bool = False  # Such as token ids.
 
     validation_fraction: float | None = 0.1  # 0 trains on x_val too. None leaves the splits alone.
+    tests_on_validation: bool = False  # With x_val and no x_test, that is the test split.
     split_seed: int = 0
     test_fraction: float = 0.0
     folds: int | None = None
@@ -38,3 +40,4 @@ class DataSpec:
     image_size: int | None = None
     center_crop: float | None = None
     skip_unreadable: bool = False
+    tokenizer: Tokenizer | None = None  # For a network that reads text.

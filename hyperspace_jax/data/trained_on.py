@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 
 from hyperspace_jax.data.images import Images
+from hyperspace_jax.data.texts import Texts
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.geometry.numerics import row_keys
 from hyperspace_jax.io import files, npz
@@ -51,11 +52,11 @@ class TrainedOn:
                 raise UserError(f"{path} is damaged. Restore it from a copy.") from error
 
 
-def keys_of(inputs: np.ndarray | Images) -> np.ndarray:
+def keys_of(inputs: np.ndarray | Images | Texts) -> np.ndarray:
     """Stored images are known by their names and sizes, so that none is decoded."""
-    if not isinstance(inputs, Images):
+    if not isinstance(inputs, Images | Texts):
         return row_keys(inputs)
-    names = map(inputs.store.key, inputs.positions.tolist())
+    names = inputs.each_key()
     return np.frombuffer(b"".join(hashlib.blake2b(n, digest_size=8).digest() for n in names), "<u8")
 
 

@@ -12,4 +12,5 @@ class Curves(Evaluator):
     history: Sequence[Mapping[str, float]]
 
     def plots(self, context: EvalContext, results: Mapping[str, float]) -> Plots:
-        yield "curves", plots.training_curves(self.history, title=context.name)
+        if any("loss" in record for record in self.history):
+            yield "curves", plots.training_curves(self.history, title=context.name)

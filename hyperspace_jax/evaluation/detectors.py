@@ -63,7 +63,7 @@ def plan(
                 raise UserError(NEEDS_A_RUN)
             if choice.scorer is Odin and dataset.integers:
                 raise UserError(
-                    f"{spec} moves the inputs a little, but your model gets integers. Use msp."
+                    f"{spec} moves the inputs a little, but these are texts or integers. Use msp."
                 )
             if "labels" in needs and not dataset.train.is_labelled:
                 raise UserError(f"{spec} needs labels. Add y_train, or a label column.")
@@ -137,6 +137,7 @@ def fit_each(chosen: Plan, context: EvalContext, head: Any) -> Iterator[tuple[st
             detector = detector.replace(_labels=tuple(classes.labels[i] for i in detector._labels))
         means = np.array(dataset.means, np.float32) if dataset.means else None
         origin = Origin(train.rows, network, dataset.feature_names, means=means)
+        origin = origin.replace(text_encoder=context.text_encoder)
         yield (
             name,
             with_origin(detector, origin.with_ids(train.ids if has_cones(detector) else None)),

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from hyperspace_jax.clustering.assignment import sample
 from hyperspace_jax.data.dataset import Dataset, Split
+from hyperspace_jax.data.texts import Texts
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.io import files
 from hyperspace_jax.io.outputs import OutputFolder
@@ -18,6 +19,7 @@ from hyperspace_jax.metrics.probes import fit_linear_head
 from hyperspace_jax.models.inference import Network
 from hyperspace_jax.plots import canvas
 from hyperspace_jax.plots.explorer import points
+from hyperspace_jax.tables.inputs import TEXT
 from hyperspace_jax.training.selection import VALIDATION
 from hyperspace_jax.trees.ball import Ball
 
@@ -71,6 +73,7 @@ class EvalContext:
     metric: str = "cosine"  # For neighbours, retrieval and k-means.
     out: OutputFolder | None = None  # Without one, nothing is written.
     fingerprint: str | None = None  # Of the run that embeds.
+    text_encoder: tuple[str, ...] = ()  # As a detector stores it, if that has embedded the data.
     reports_validation: bool = True
     whole: Split | None = None  # The embeddings that the test split was cut from, if it was.
     curvature: float | None = None  # For "poincare". With None, it is the loss's, or else
@@ -144,7 +147,7 @@ class EvalContext:
     def train_sample(self, most: int) -> Split:
         """Data that has no training split lends its test split."""
         split = self.dataset.train or self.dataset.test or self.dataset.train
-        return self._embedded(split.take(sample(len(split), most, seed=0)))
+        return self._embedded(split.take(_sampled(split, most)))
 
     def shown(self, results: Mapping[str, float]) -> tuple[Split, str]:
         """The split that plots show, and their title."""
@@ -235,10 +238,21 @@ def _store_for_exploring(
     raw = data.test if split is context.test else data.val if split is context.val else None
     if raw and _are_pictures(raw.inputs):
         given["images"] = raw.inputs
+    if raw or isinstance(data.train.inputs, Texts):
+        given["texts"] = _texts_of(raw or data.train.take(_sampled(data.train, _MAX_DRAWN)))
     for evaluator in evaluators:
         given |= evaluator.explored(context, split)
     given |= context.distance
     points.Points.sampled(most=_MAX_EXPLORED, title=title, **given).save(path)
+
+
+def _sampled(split: Split, most: int) -> np.ndarray:
+    return sample(len(split), most, seed=0)
+
+
+def _texts_of(split: Split) -> np.ndarray | None:
+    """Its inputs if they are texts, or else any that a table has beside its embeddings."""
+    return split.inputs.strings if isinstance(split.inputs, Texts) else split.carried.get(TEXT)
 
 
 def _are_pictures(inputs: np.ndarray) -> bool:

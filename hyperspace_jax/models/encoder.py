@@ -27,7 +27,7 @@ class Preprocessing(nnx.Module):
             self.std = nnx.Variable(jnp.ones(3, jnp.float32))
 
     def __call__(self, inputs: jax.Array) -> jax.Array:
-        if inputs.shape[1:3] != self.shape[:2]:
+        if inputs.ndim > 2 and inputs.shape[1:3] != self.shape[:2]:
             # With colours last, XLA cannot compile the products for a GPU that is not at hand.
             planes = jnp.moveaxis(layers.as_maps(inputs), 3, 1)
             planes = jax.image.resize(planes, (*planes.shape[:2], *self.shape[:2]), "bilinear")
@@ -84,9 +84,10 @@ class Encoder(nnx.Module):
         """Takes pretrained weights with their scaling of pixels, and returns their classifier."""
         classifier = weight_loading.load(self.backbone, weights, model)
         self.mean.set_value(jnp.zeros(self.mean.shape, jnp.float32))
-        self.std.set_value(jnp.full(self.mean.shape, 255, jnp.float32))
-        self.preprocessing.mean.set_value(jnp.array(weights.mean, jnp.float32))
-        self.preprocessing.std.set_value(jnp.array(weights.std, jnp.float32))
+        self.std.set_value(jnp.full(self.mean.shape, 1 if weights.tokenizer else 255, jnp.float32))
+        if self.preprocessing.is_pretrained:
+            self.preprocessing.mean.set_value(jnp.array(weights.mean, jnp.float32))
+            self.preprocessing.std.set_value(jnp.array(weights.std, jnp.float32))
         return classifier
 
     def standardize_to(self, inputs: np.ndarray, kind: str) -> None:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import jax
@@ -10,11 +10,13 @@ import numpy as np
 from flax import nnx
 from jax.sharding import Mesh, NamedSharding
 
-from hyperspace_jax.data import streaming
+from hyperspace_jax.data import streaming, texts
 from hyperspace_jax.data.images import as_array, is_streamed
 from hyperspace_jax.data.reader import Reader
 from hyperspace_jax.distributed import blocks, memory, meshes, programs
 from hyperspace_jax.models.encoder import Encoder
+
+_VALUES_PER_TOKEN = 1024  # About as many as a text encoder's widest layer has.
 
 
 @dataclasses.dataclass(eq=False)
@@ -39,8 +41,20 @@ class Inference:
         return min(self.block_size, per_device * self.mesh.size)
 
     def embed(self, encoder: Encoder, inputs: np.ndarray, *, flip: bool = False) -> np.ndarray:
+        if isinstance(inputs, texts.Texts) and len(inputs):
+            return self._embed_texts(encoder, inputs)
         function = _with_mirror_image if flip else Encoder.__call__
         return self.map(function, encoder, inputs, size=self.block_size, spread=meshes.by_example)
+
+    def _embed_texts(self, encoder: Encoder, inputs: texts.Texts) -> np.ndarray:
+        """Embeds texts of like length together, so that little of a block is padding."""
+        order, parts = np.argsort(-(lengths := inputs.lengths), kind="stable"), []
+        tokens = memory.block_values(gathered=True) // _VALUES_PER_TOKEN * self.mesh.size
+        for span, width, size in _by_length(lengths[order], tokens):
+            ids = texts.widened(np.asarray(inputs)[order[span]], width)
+            found = self.map(Encoder.__call__, encoder, ids, size=size, spread=meshes.by_example)
+            parts.append(found)
+        return np.concatenate(parts)[np.argsort(order)]
 
     def map(
         self,
@@ -106,6 +120,21 @@ class Network:
 
     def embed(self, x: Any, *, flip: bool = False) -> np.ndarray:
         return self.inference.embed(self.encoder, self.reader.centred(x, "x"), flip=flip)
+
+
+def _by_length(lengths: np.ndarray, tokens: int) -> Iterator[tuple[slice, int, int]]:
+    """Cuts falling lengths into spans, each with a width and the rows of its blocks.
+
+    Each shape compiles anew, so there are four widths to the octave, and shorter texts fill up a
+    span's last block.
+    """
+    start = 0
+    while start < len(lengths):
+        step = 1 << max(int(lengths[start] - 1).bit_length() - 3, 0)
+        width = int(lengths[start] + -lengths[start] % step)
+        size = min(max(tokens // width, 1), blocks.bucket(len(lengths) - start, least=1))
+        count = int(np.count_nonzero(lengths[start:] > width - step))
+        yield slice(start, start := start + count + -count % size), width, size
 
 
 def _with_mirror_image(encoder: Encoder, images: jax.Array) -> jax.Array:

@@ -24,7 +24,7 @@ class Block(nnx.Module):
     def forward(self, values: jax.Array, training: bool) -> jax.Array:
         raise NotImplementedError
 
-    def __call__(self, values: jax.Array, training: bool) -> jax.Array:
+    def __call__(self, values: Any, training: bool) -> jax.Array:
         structure, state = nnx.split(self)
         apply = _rematerialized if self.rematerializes and training else _forward
         values, statistics = apply(structure, training, nnx.to_pure_dict(state), values)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from hyperspace_jax.models import cnn, iresnet, mlp, resnet, vit
+from hyperspace_jax.models import bert, cnn, iresnet, mlp, resnet, vit
 from hyperspace_jax.registry.parts import Part, Registry
 
 _BUILT_IN = {
@@ -16,6 +16,7 @@ _BUILT_IN = {
     "iresnet100": iresnet.IResNet100,
     "vit": vit.ViT,
     "dinov2": vit.DINOv2,
+    "bert": bert.Bert,
 }
 MODELS = Registry(
     "model", _BUILT_IN, 2, "an NNX module whose __init__ takes (task, rngs), or a function of those"

@@ -32,7 +32,9 @@ class EncoderSpec:
     def build(self, task: Task, key: jax.Array) -> Encoder:
         """An encoder with its initial weights, which does not scale its inputs yet."""
         is_pretrained, rngs = self.pretrained is not None, nnx.Rngs(key)
-        preprocessing = Preprocessing(task.input_shape, self.input_size, is_pretrained)
+        reads_text = is_pretrained and self.takes_integers
+        shape = (1,) if reads_text else task.input_shape  # No weight depends on a text's length.
+        preprocessing = Preprocessing(shape, self.input_size, is_pretrained and not reads_text)
         resized = dataclasses.replace(task, input_shape=preprocessing.shape)
         backbone = layers = self.network(resized, rngs)
         if self.network.is_users:
@@ -46,7 +48,7 @@ class EncoderSpec:
         for block in repeated:
             block.rematerializes = self.rematerialize
         output = self.output_scale, self.output_relu, self.on_sphere
-        return Encoder(backbone, task.input_shape, *output, preprocessing, self.takes_integers)
+        return Encoder(backbone, shape, *output, preprocessing, self.takes_integers)
 
 
 def example_batch(input_shape: tuple[int, ...], *, integers: bool) -> jax.Array:

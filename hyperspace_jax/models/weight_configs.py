@@ -8,9 +8,11 @@ from collections.abc import Callable, Set
 from typing import Any
 
 from hyperspace_jax.data.images import ResizeCrop
+from hyperspace_jax.data.texts import Tokenizer
 from hyperspace_jax.errors import UserError, listing
 
 Json = dict[str, Any]
+OF_TEXT = ("bert", "distilbert", "roberta", "xlm-roberta")  # By `model_type`.
 
 _IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 _CENTERED = ((0.5,) * 3, (0.5,) * 3)
@@ -58,35 +60,30 @@ class Description:
 
     architecture: str  # As `model.name`.
     options: dict[str, Any]  # The model's own options.
-    resize_crop: ResizeCrop
-    mean: tuple[float, ...]  # Per channel, of pixels from 0 to 1.
-    std: tuple[float, ...]
+    resize_crop: ResizeCrop | None = None  # For images, as are the next three.
+    mean: tuple[float, ...] = ()  # Per channel, of pixels from 0 to 1.
+    std: tuple[float, ...] = ()
     class_names: tuple[str, ...] = ()
+    tokenizer: Tokenizer | None = None  # For text.
 
 
 def from_config(name: str, config: Json, preprocessor: Callable[[], Json]) -> Description | None:
     """None if the config is in no known layout. Only that of transformers calls `preprocessor`."""
-    try:
-        if "pretrained_cfg" in config:
-            return _from_timm(config)
-        if "model_type" not in config:
-            return None
-        if (read := _TRANSFORMERS.get(config["model_type"])) is None:
-            raise UserError(
-                f'{name} has the model_type "{config["model_type"]}", which cannot be loaded. Use '
-                f"a ResNet from timm, or one of these from transformers: {listing(_TRANSFORMERS)}."
-            )
-        # transformers writes null for the steps that a processor does not have.
-        given = {key: value for key, value in preprocessor().items() if value is not None}
-        labels = config.get("id2label", {})
-        names = tuple(str(labels[str(index)]) for index in range(len(labels)))
-        return dataclasses.replace(read(name, config, given), class_names=names)
-    except UserError:
-        raise
-    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+    if "pretrained_cfg" in config:
+        return _from_timm(config)
+    if "model_type" not in config:
+        return None
+    if (read := _TRANSFORMERS.get(config["model_type"])) is None:
         raise UserError(
-            f"The config of {name} cannot be used ({error}). Restore its .json files."
-        ) from error
+            f'{name} has the model_type "{config["model_type"]}", which cannot be loaded. Use a '
+            "ResNet from timm, or one of these from transformers: "
+            f"{listing([*_TRANSFORMERS, *OF_TEXT])}."
+        )
+    # transformers writes null for the steps that a processor does not have.
+    given = {key: value for key, value in preprocessor().items() if value is not None}
+    labels = config.get("id2label", {})
+    names = tuple(str(labels[str(index)]) for index in range(len(labels)))
+    return dataclasses.replace(read(name, config, given), class_names=names)
 
 
 def from_array_names(name: str, arrays: Set[str]) -> Description:
@@ -118,7 +115,7 @@ def _from_timm(config: Json) -> Description:
 
 def _vit(name: str, config: Json, preprocessor: Json) -> Description:
     options = _transformer_options(name, config, _VIT)
-    _require_fields(name, preprocessor, _VIT_STEPS)
+    require_fields(name, preprocessor, _VIT_STEPS)
     if not preprocessor:
         warnings.warn(
             f"{name} has no preprocessor_config.json, so pixels are scaled from −1 to 1.",
@@ -138,11 +135,11 @@ def _dinov2(name: str, config: Json, preprocessor: Json) -> Description:
 def _resnet(name: str, config: Json, preprocessor: Json) -> Description:
     kind, depths = config["layer_type"], tuple(config["depths"])
     if kind not in _RESNETS:
-        raise _unsupported(name, [f"layer_type={kind}"])
+        raise unsupported(name, [f"layer_type={kind}"])
     widths, models = _RESNETS[kind]
     if depths not in models:
-        raise _unsupported(name, [f"depths={list(depths)} with layer_type={kind}"])
-    _require_fields(name, config, _RESNET | {"hidden_sizes": widths})
+        raise unsupported(name, [f"depths={list(depths)} with layer_type={kind}"])
+    require_fields(name, config, _RESNET | {"hidden_sizes": widths})
     return Description(models[depths], {}, *_cropped_inputs(name, preprocessor))
 
 
@@ -150,7 +147,7 @@ _TRANSFORMERS = {"resnet": _resnet, "vit": _vit, "dinov2": _dinov2}
 
 
 def _transformer_options(name: str, config: Json, fixed: Json) -> dict[str, Any]:
-    _require_fields(name, config, fixed | {"num_attention_heads": config["hidden_size"] // 64})
+    require_fields(name, config, fixed | {"num_attention_heads": config["hidden_size"] // 64})
     options = {"patch_size": "patch_size", "width": "hidden_size", "depth": "num_hidden_layers"}
     return {ours: config[theirs] for ours, theirs in options.items()}
 
@@ -166,21 +163,21 @@ def _cropped_inputs(
             stacklevel=2,
         )
         return ResizeCrop(224, 224, 3, 0.875, "bicubic", rounds_down=True), *_IMAGENET
-    _require_fields(name, preprocessor, _STEPS)
+    require_fields(name, preprocessor, _STEPS)
     kind = preprocessor.get("image_processor_type") or preprocessor["feature_extractor_type"]
     if kind.startswith("ConvNext"):
-        _require_fields(name, preprocessor, {"do_center_crop": False})
+        require_fields(name, preprocessor, {"do_center_crop": False})
         side = _shorter_side(name, preprocessor)
         keep = preprocessor.get("crop_pct", 0.875) if side < _MIN_UNCROPPED else None
     elif kind.startswith("Bit"):
-        _require_fields(name, preprocessor, {"do_center_crop": True})
+        require_fields(name, preprocessor, {"do_center_crop": True})
         side, keep = _crop(name, preprocessor)
     else:
-        raise _unsupported(name, [f"image_processor_type={kind}"])
+        raise unsupported(name, [f"image_processor_type={kind}"])
     if keep is not None and not 0 < keep <= 1:
-        raise _unsupported(name, [f"a crop_pct or crop_size that keeps {keep:g} of the image"])
+        raise unsupported(name, [f"a crop_pct or crop_size that keeps {keep:g} of the image"])
     if (resample := preprocessor.get("resample", 3)) not in _FILTERS:
-        raise _unsupported(name, [f"resample={resample}"])
+        raise unsupported(name, [f"resample={resample}"])
     resize_crop = ResizeCrop(side, side, 3, keep, _FILTERS[resample], rounds_down=True)
     return resize_crop, _triple(preprocessor["image_mean"]), _triple(preprocessor["image_std"])
 
@@ -188,7 +185,7 @@ def _cropped_inputs(
 def _shorter_side(name: str, preprocessor: Json) -> int:
     size = preprocessor["size"]
     if isinstance(size, dict) and size.keys() != {"shortest_edge"}:
-        raise _unsupported(name, [f"size={size}"])
+        raise unsupported(name, [f"size={size}"])
     return int(size["shortest_edge"] if isinstance(size, dict) else size)
 
 
@@ -197,18 +194,18 @@ def _crop(name: str, preprocessor: Json) -> tuple[int, float]:
     crop, shorter = preprocessor["crop_size"], _shorter_side(name, preprocessor)
     side, width = (crop["height"], crop["width"]) if isinstance(crop, dict) else (crop, crop)
     if side != width:
-        raise _unsupported(name, [f"crop_size={crop}"])
+        raise unsupported(name, [f"crop_size={crop}"])
     keep = side / shorter
     # `ResizeCrop` divides by it and truncates, which must not lose a pixel to rounding.
     return side, keep if side / keep >= shorter else math.nextafter(keep, 0)
 
 
-def _require_fields(name: str, given: Json, fixed: Json) -> None:
+def require_fields(name: str, given: Json, fixed: Json) -> None:
     if odd := [f"{key}={given[key]}" for key in fixed if given.get(key, fixed[key]) != fixed[key]]:
-        raise _unsupported(name, odd)
+        raise unsupported(name, odd)
 
 
-def _unsupported(name: str, fields: list[str]) -> UserError:
+def unsupported(name: str, fields: list[str]) -> UserError:
     return UserError(f"{name} has {listing(fields)}, which is not supported. Use other weights.")
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,7 +13,7 @@ import numpy as np
 from hyperspace_jax.data import cache
 from hyperspace_jax.errors import UserError, extra
 from hyperspace_jax.io import files
-from hyperspace_jax.models import weight_configs
+from hyperspace_jax.models import text_configs, weight_configs
 
 WEIGHTS = "model.safetensors"
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -52,14 +53,27 @@ def find(name: str) -> Pretrained:
     """Opens a hub name, a folder with `model.safetensors`, or such a file."""
     source = _Hub(name) if _is_hub_name(name) else _Disk(name)
     # The configs come first, so that weights which cannot be used are not downloaded.
-    description = weight_configs.from_config(
-        name, source.json("config.json"), lambda: source.json("preprocessor_config.json")
-    )
-    path = source.weights()
+    description = _described(name, source)
+    path = source.file(WEIGHTS)
     if description is None:
         with _opened(path) as file:
             description = weight_configs.from_array_names(name, set(file.keys()))
     return Pretrained(**vars(description), name=name, path=path)
+
+
+def _described(name: str, source: text_configs.Source) -> weight_configs.Description | None:
+    try:
+        if (config := source.json("config.json")).get("model_type") in weight_configs.OF_TEXT:
+            return text_configs.describe(name, config, source)
+        return weight_configs.from_config(
+            name, config, lambda: source.json("preprocessor_config.json")
+        )
+    except UserError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        raise UserError(
+            f"The config of {name} cannot be used ({error}). Restore its .json files."
+        ) from error
 
 
 def _is_hub_name(name: str) -> bool:
@@ -80,11 +94,12 @@ class _Disk:
                 f"timm/resnet18.a1_in1k, or a folder that holds {WEIGHTS} and config.json."
             )
 
-    def json(self, file: str) -> weight_configs.Json:
-        return files.read_json(path) if (path := self._path.with_name(file)).is_file() else {}
+    def json(self, file: str, *, may_lack: bool = False) -> Any:
+        path = self._path.parent / file
+        return json.loads(files.read_bytes(path)) if path.is_file() else {}
 
-    def weights(self) -> Path:
-        return cache.local_copy(self._path)
+    def file(self, file: str) -> Path:
+        return cache.local_copy(self._path) if file == WEIGHTS else self._path.parent / file
 
 
 class _Hub:
@@ -108,13 +123,19 @@ class _Hub:
             ) from error
         self._folder = Path(cached).parent  # Named after its revision.
 
-    def json(self, file: str) -> weight_configs.Json:
-        return files.read_json(self._fetched(file))
+    def json(self, file: str, *, may_lack: bool = False) -> Any:
+        """With `may_lack`, it is empty if the hub says, or has said, that there is no such file."""
+        cached = self._client.try_to_load_from_cache(self._name, file, revision=self._folder.name)
+        if may_lack and not isinstance(cached, str | None):
+            return {}
+        try:
+            return json.loads(files.read_bytes(self.file(file)))
+        except UserError as error:
+            if may_lack and _is_not_found(error):
+                return {}
+            raise
 
-    def weights(self) -> Path:
-        return self._fetched(WEIGHTS)
-
-    def _fetched(self, file: str) -> Path:
+    def file(self, file: str) -> Path:
         if (path := self._folder / file).is_file():
             return path
         try:
@@ -125,3 +146,8 @@ class _Hub:
                 f"Face hub did not give it ({type(error).__name__}). Try again with the hub in "
                 f"reach, or download the {WEIGHTS} and .json files elsewhere and give their folder."
             ) from error
+
+
+def _is_not_found(error: BaseException | None) -> bool:
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    return error is not None and (status == 404 or _is_not_found(error.__cause__))

@@ -15,10 +15,13 @@ _TORCH_NAMES = {
     "kernel": "weight",
     "scale": "weight",
     "slope": "weight",
+    "embedding": "weight",
     "mean": "running_mean",
     "var": "running_var",
 }
-_UNUSED = re.compile(r"pooler\..*|mask_token|.*\.num_batches_tracked")
+_UNUSED = re.compile(
+    r"pooler\..*|mask_token|embeddings\.(position|token_type)_ids|.*\.num_batches_tracked"
+)
 
 
 def load(backbone: Any, weights: Pretrained, model: str) -> dict[str, np.ndarray]:

@@ -41,6 +41,8 @@ class Origin(struct.PyTreeNode):
     # Whether those are a data frame's, as given to `fit`, where every column is a feature.
     is_of_a_frame: bool = struct.field(pytree_node=False, default=False)
     means: np.ndarray | None = None  # Of a table's columns, to fill empty cells.
+    # The name and the hash of the weights that embedded its texts.
+    text_encoder: tuple[str, ...] = struct.field(pytree_node=False, default=())
     ids: np.ndarray | None = (
         None  # Those of `rows`, as the bytes of JSON, since `jit` takes no text.
     )

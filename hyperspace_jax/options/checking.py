@@ -38,7 +38,7 @@ def override(options: Options, overrides: Mapping[str, Any]) -> Options:
         if overrides.get(name, kept[name]) != kept[name]:
             kept = {n: v for n, v in kept.items() if n in DEFAULTS or n.split(".")[0] != section}
     changed = _resolved({**kept, **overrides}, options.inherited - {*overrides})
-    if "min_steps" in overrides and changed.min_steps and changed.epochs:
+    if "min_steps" in overrides and changed.min_steps and changed.epochs is not None:
         raise UserError("min_steps has no effect while epochs is set. Set epochs to none.")
     return changed
 

@@ -151,11 +151,15 @@ def _for_data(options: Options, supervision: Supervision, dataset: Dataset) -> I
     if dataset.has_own_test:
         yield _OF_TESTING, f"{source} has test examples of its own. Leave the option out."
     if not isinstance(train.inputs, Images):
-        reason = f"{source} holds arrays. To resize them, set model.input_size."
+        reason = f"{source} holds no image files. To resize arrays, set model.input_size."
         yield ["data.image_size", "data.center_crop"], reason
     if dataset.skipped is None:
         yield ["data.skip_unreadable"], "no image is read."
-    if dataset.integers:
+    if dataset.spec.tokenizer:
+        yield ["model.input_size"], "the model reads text."
+    else:
+        yield ["data.max_tokens", "data.text_prefix"], "the model reads no text."
+    if dataset.integers and not dataset.spec.tokenizer:
         reason = "your model gets integers as they are. To scale them, give them as real numbers."
         yield ["data.standardize"] * (options.data.standardize != "none"), reason
         yield ["model.input_size"], reason

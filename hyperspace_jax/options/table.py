@@ -52,10 +52,11 @@ class Part:
 
 @dataclass(frozen=True)
 class Data:
-    name: str | None = None  # "digits", a file, a folder of images, or a TFDS name.
+    name: str | None = None  # A file, a folder, "digits", named:NAME, hf:OWNER/NAME, or TFDS's.
     tfds_dir: str | None = None  # None uses TFDS_DATA_DIR, or ~/tensorflow_datasets.
     label_column: str | None = None  # Of a table. None is "label".
     id_column: str | None = None  # Of a table. None is any that is named or looks so.
+    input_column: str | None = None  # Of texts or images. None is any that is named or looks so.
     ignore_columns: tuple[str, ...] = ()  # They are no features, and outputs repeat them.
     # "drop" leaves such rows out, and "fill" gives the training rows' mean. None refuses them.
     empty_cells: Annotated[str, one_of(*EMPTY_CELLS)] | None = None
@@ -75,6 +76,8 @@ class Data:
     image_size: Count | None = None  # The side of the square that each is brought to.
     center_crop: UpToOne | None = None  # What it keeps of the shorter side.
     skip_unreadable: bool = False
+    max_tokens: Count | None = None  # Where a text is cut. None follows the pretrained weights.
+    text_prefix: str | None = None  # Goes before every text, such as "query: " for E5.
     on_device: bool | None = None  # Copies the data to every device. None does if it fits.
 
 
@@ -247,7 +250,9 @@ class Options:
     """A config that has been checked."""
 
     seed: Seed = 0  # For weights, batch order, augmentation and dropout.
-    epochs: Count | None = None  # None is 10, or as many more as `min_steps` take.
+    epochs: Whole | None = (
+        None  # None is 10, or as many more as `min_steps` take. 0 only evaluates.
+    )
     min_steps: Count | None = None  # None is 800; on pairs, 2,000 or 10 passes over the examples.
     batch_size: Count = 128  # Over all devices of all hosts.
     microbatches: Count = 1  # A step adds up the gradients of this many equal parts of its batch.
@@ -324,4 +329,5 @@ MAY_CHANGE = (
     *("logging.", "checkpoint.", "evaluation.", "ood.", "faces."),
     *("data.name", "data.tfds_dir", "data.group_by", "tree.name", "pairs.name", "init_from"),
     *("data.label_column", "data.id_column", "data.ignore_columns", "data.empty_cells"),
+    "data.input_column",
 )

@@ -45,6 +45,7 @@ class _Keywords(Settings):
     num_clusters: Count | None = None
     label_column: str | None = None
     id_column: str | None = None
+    input_column: str | None = None
     ignore_columns: tuple[str, ...] = ()
     empty_cells: str | None = None
 
@@ -109,9 +110,10 @@ def data_spec(
         rules = {"as_released": then.columns.as_released, "is_legacy": then.columns.is_legacy}
         fields["columns"] = dataclasses.replace(fields["columns"], **rules)
         fields |= {"stops_early": then.stops_early, "calibrates": then.calibrates}
+        fields["tests_on_validation"] = then.tests_on_validation
     by_class = fields.get("test_class_fraction") or fields.get("validation_by_class")
     if supervision is Supervision.GIVEN_PAIRS:  # They may name any training example.
-        fields["validation_fraction"] = None
+        fields |= {"validation_fraction": None, "tests_on_validation": False}
     return DataSpec(
         needs_labels=supervision.needs_labels,
         finds_clusters=supervision.finds_clusters,
@@ -132,7 +134,11 @@ def _dataset(
     told = settings.validation_fraction
     fraction = DataSpec.validation_fraction if told is None else told
     columns = ColumnSpec.given(
-        settings.label_column, settings.id_column, settings.ignore_columns, settings.empty_cells
+        settings.label_column,
+        settings.id_column,
+        settings.ignore_columns,
+        settings.empty_cells,
+        settings.input_column,
     )
     earlier = WarmStart.of(settings.init_from, folder)
     spec = data_spec(
@@ -141,6 +147,7 @@ def _dataset(
         earlier,
         folder.stored() if folder else None,
         validation_fraction=fraction,
+        tests_on_validation=bool(told),
         test_fraction=settings.test_fraction,
         stops_early=bool(settings.patience),
         calibrates=bool(settings.detectors),
@@ -219,7 +226,7 @@ def _refuse_idle(settings: _Keywords, loss: Choice, folder: RunFolder | None) ->
     on_pairs = Supervision.of(loss, has_pairs=False).finds_clusters
     idle = dict.fromkeys(_OF_FOLDERS if folder is None else (), "there is no workdir")
     idle |= {"per_class" if on_pairs else "num_clusters": f'the loss is "{loss.name}"'}
-    idle |= {"min_steps": "epochs is set"} if settings.epochs else {}
+    idle |= {"min_steps": "epochs is set"} if settings.epochs is not None else {}
     idle |= {} if settings.detectors else dict.fromkeys(("keep", "near"), "there are no detectors")
     for name, reason in idle.items():
         if getattr(settings, name) != getattr(_Keywords, name):

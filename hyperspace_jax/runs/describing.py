@@ -101,7 +101,7 @@ def _probes_of_training(plan: Plan, inputs: probes.Inputs) -> Probes:
         found[f"regularizer {number}"] = probes.of_regularizer(term, *given, has_labels=has_labels)
     if plan.augmentation.own.is_users:
         found["augmentation"] = probes.of_augmentation(plan.augmentation, *given)
-    optimizer = dataclasses.replace(plan.optimizer, steps=plan.steps)
+    optimizer = dataclasses.replace(plan.optimizer, steps=plan.steps or 1)
     if optimizer.optimizer.is_users:
         found["optimizer"] = probes.of_optimizer(optimizer, arrays_of(plan.learner_shapes())[0])
     if optimizer.schedule.is_users:

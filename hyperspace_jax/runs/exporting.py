@@ -17,8 +17,12 @@ def export(encoder: Any, manifest: Manifest, path: Path) -> None:
     """The weights become constants of the program, whose batch size stays open."""
     if path.exists() and not _is_export(path):
         raise UserError(f"{path} exists, and is no export. Remove it, or choose another name.")
-    (batch,) = jax.export.symbolic_shape("batch")
-    inputs = jax.ShapeDtypeStruct((batch, *manifest.task.input_shape), manifest.inputs.dtype)
+    (batch,), tokenizer = jax.export.symbolic_shape("batch"), manifest.data.tokenizer
+    shape = (batch, *manifest.task.input_shape)
+    if tokenizer:
+        limit = f"tokens <= {tokenizer.max_tokens}"
+        shape = tuple(jax.export.symbolic_shape("batch, tokens", constraints=[limit]))
+    inputs = jax.ShapeDtypeStruct(shape, manifest.inputs.dtype)
 
     def embed(inputs: jax.Array) -> jax.Array:
         return encoder(inputs)

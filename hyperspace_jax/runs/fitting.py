@@ -49,7 +49,7 @@ def fit(
             A `functools.partial` sets the options of your own.
         data: An `(x, y)` pair, or anything else that `train` takes.
         optimizer: An Optax transformation, which also trains what the loss learns.
-        epochs: By default 10, or as many more as 800 steps take.
+        epochs: By default 10, or as many more as 800 steps take. 0 evaluates the model as it is.
         batch_size: Over all devices of all hosts.
         seed: For the loss's weights, the order of the batches and the augmentation.
         tree: A label tree, for evaluation and for regularisers such as `"hyp_cpcc"`.

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from hyperspace_jax.data import texts
 from hyperspace_jax.data.pairs import Constraints
 from hyperspace_jax.data.trained_on import TrainedOn
 from hyperspace_jax.distributed import hosts, launch, meshes
@@ -32,6 +33,7 @@ class RunFolder(OutputFolder):
         self.metrics_path = self.path / "metrics.jsonl"
         self.stop_path = self.path / "stopped.json"
         self.trained_on_path = self.path / "trained_on.npz"
+        self.tokenizer_path = self.path / texts.FILE
         self.checkpoints_path = self.path / "checkpoints"
 
     def manifest(self) -> Manifest:
@@ -42,7 +44,7 @@ class RunFolder(OutputFolder):
             )
         content = files.read_stamped(self.manifest_path, "run", FORMAT_VERSION)
         try:
-            return Manifest.from_json(migrations.run_record(content))
+            return Manifest.from_json(migrations.run_record(content), self.tokenizer_path)
         except (KeyError, TypeError, AttributeError, ValueError) as error:
             raise UserError(
                 f"{self.manifest_path} is damaged ({error!r}). Restore it from a copy."
@@ -70,6 +72,9 @@ class RunFolder(OutputFolder):
             return
         paths = self.metrics_path, self.checkpoints_path, self.stop_path, self.trained_on_path
         of_training = tuple(path.name for path in paths)
+        if (tokenizer := request.manifest.data.tokenizer) and self.tokenizer_path.exists():
+            is_same = texts.digest_of(self.tokenizer_path) == tokenizer.digest
+            of_training += () if is_same else (texts.FILE,)
         of_clusters = CLUSTER_OUTPUTS * request.manifest.supervision.finds_clusters
         refuse_taken(self.path, of_training + OUTPUTS + of_clusters, "a run")
 
@@ -120,6 +125,9 @@ class RunFolder(OutputFolder):
                 held.enter_context(locks.held(self.path))
                 files.refresh(self.path)
                 self.check_available(request)  # Another run may have come and gone since.
+                if (own := request.manifest.data.tokenizer) and not self.tokenizer_path.exists():
+                    with files.replacing(self.tokenizer_path) as scratch:
+                        scratch.write_bytes(files.read_bytes(own.path))
                 if not self.results_path.exists():
                     manifest = request.continuing(self.stored()).manifest
                     files.write_json(self.manifest_path, manifest.to_json())

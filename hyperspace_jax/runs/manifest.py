@@ -6,12 +6,14 @@ import importlib.metadata
 import json
 import platform
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Self
 
 import hyperspace_jax
 from hyperspace_jax.data.images import ResizeCrop
 from hyperspace_jax.data.reader import Reader
 from hyperspace_jax.data.spec import DataSpec
+from hyperspace_jax.data.texts import Tokenizer
 from hyperspace_jax.io import files
 from hyperspace_jax.labels import Classes
 from hyperspace_jax.models.spec import EncoderSpec
@@ -84,7 +86,9 @@ class Manifest:
         data, names, means = self.data, self.feature_names, self.feature_means
         columns = dataclasses.replace(data.columns, features=names, means=means)
         shape, offsets = self.task.input_shape, data.offsets or ()
-        return Reader(shape, data.resize_crop, columns, data.keeps_integers, offsets)
+        return Reader(
+            shape, data.resize_crop, columns, data.keeps_integers, offsets, data.tokenizer
+        )
 
     def to_json(self) -> dict[str, Any]:
         content = {name: _plain(value) for name, value in vars(self).items()}
@@ -105,7 +109,7 @@ class Manifest:
         }
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+    def from_json(cls, stored: Mapping[str, Any], tokenizer_path: Path) -> Self:
         content = _with_tuples(stored)
         names, tree, is_config = content["class_names"], content["tree"], "config" in content
         task, model, data = content["task"], content["model"], content["data"]
@@ -117,6 +121,8 @@ class Manifest:
         }
         data["columns"] = ColumnSpec(**data["columns"])
         data["resize_crop"] = data["resize_crop"] and ResizeCrop(**data["resize_crop"])
+        if tokenizer := data.get("tokenizer"):
+            data["tokenizer"] = Tokenizer(**tokenizer, path=tokenizer_path)
         content |= {
             "settings": values.flatten(content["config" if is_config else "settings"]),
             "is_config": is_config,
@@ -146,7 +152,8 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Choice):
         return {"name": value.name, "options": plain_options(value), "is_users": value.is_users}
     if dataclasses.is_dataclass(value):
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        fields = (f for f in dataclasses.fields(value) if f.metadata.get("is_stored", True))
+        value = {field.name: getattr(value, field.name) for field in fields}
     return {n: _plain(part) for n, part in value.items()} if isinstance(value, dict) else value
 
 

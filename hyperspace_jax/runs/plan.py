@@ -99,7 +99,9 @@ class Plan:
             size, least = len(self.dataset.pairs.train), max(_MIN_STEPS_ON_PAIRS, passes)
         order = Shuffle(size, batch_size=settings.batch_size, seed=())
         enough = math.ceil(order.epochs_in(settings.min_steps or least))
-        return order.steps_in(settings.epochs or max(_MIN_EPOCHS, enough))
+        return order.steps_in(
+            max(_MIN_EPOCHS, enough) if settings.epochs is None else settings.epochs
+        )
 
     @property
     def selection_metric(self) -> str:

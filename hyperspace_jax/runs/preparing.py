@@ -32,7 +32,7 @@ def prepare(
     learner = plan.learner(mesh)
     if warm_start:
         warm_start.start(learner, manifest, mesh)
-    optimizer = dataclasses.replace(plan.optimizer, steps=plan.steps)
+    optimizer = dataclasses.replace(plan.optimizer, steps=plan.steps or 1)
     start = initial_state(learner, optimizer, plan.key("steps"), mesh)
     identity = _identity(plan, manifest, learner.encoder.input_unit(), mesh)
     setup, (*earlier, last) = traced(plan, learner, start, mesh, identity)

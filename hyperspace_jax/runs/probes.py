@@ -52,7 +52,7 @@ class Inputs:
     def of(cls, dataset: Dataset) -> Self:
         inputs = dataset.train.inputs
         dtype = "int32" if dataset.integers else str(inputs.dtype)
-        few = np.array([0, 255]) if dtype == "uint8" else inputs[:256]
+        few = np.array([0, 255]) if dtype == "uint8" else np.asarray(inputs[:256])
         extras = {name: (str(a.dtype), a.shape[1:]) for name, a in dataset.extras.items()}
         return cls(dtype, float(few.min()), float(few.max()), extras)
 

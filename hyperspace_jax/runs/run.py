@@ -116,7 +116,8 @@ class Run:
     def embed(self, x: ArrayLike) -> np.ndarray:
         """`[examples, dim]` embeddings of inputs in the training data's own shape and units.
 
-        A run on 8-bit images also takes a list of image files, of any size.
+        A run on 8-bit images also takes a list of image files, of any size. A run on text takes a
+        list of strings, of any length.
         """
         return self._network.embed(x)
 
@@ -136,7 +137,8 @@ class Run:
         """Writes the network to a file that runs with only JAX and flatbuffers, on CPU, GPU or TPU.
 
         `jax.export.deserialize(content).call(x)` then gives what `embed` does, at any batch size.
-        `x` is float32, or uint8 if the training data was, or int32 for integer ids.
+        `x` is float32, or uint8 if the training data was, or int32 for integer ids. For text,
+        it is `[batch, tokens]` ids from the folder's `tokenizer.json`, with −1 after each text.
         """
         self._code.check("model")
         exporting.export(self.encoder, self._manifest, files.any_path(path))
@@ -271,7 +273,7 @@ class RunInMemory(Run):
 
     @property
     def step(self) -> int:
-        return int(self._history[-1]["step"])
+        return int(self._history[-1]["step"]) if self._history else 0
 
     @property
     def objective(self) -> Any:

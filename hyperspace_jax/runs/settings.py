@@ -39,7 +39,7 @@ class Learning:
     """The settings that decide the trained weights, together with the parts and the data."""
 
     seed: Seed = 0
-    epochs: Count | None = None
+    epochs: Whole | None = None
     min_steps: Count | None = None
     batch_size: Count = 128
     microbatches: Count = 1

@@ -53,6 +53,7 @@ def sweep(
     refit: bool = False,
     seeds: Sequence[int] | None = None,
     metrics: Sequence[str] | None = None,
+    table: str | None = None,
     job: tuple[int, int] | None = None,
     data: loading.Data | None = None,
     tree: loading.Tree | None = None,
@@ -78,6 +79,7 @@ def sweep(
         refit: Trains the rows' final runs on the validation examples too.
         seeds: By default, the config's own.
         metrics: The names to show, in which `*` stands for anything. The first is tested.
+        table: The only one of a sweep file's tables to train. Finished ones stay in the summary.
         job: `(index, count)`, to do one job's share of an array. The last to end writes the tables.
         data: As for `train`.
         tree: As for `train`.
@@ -100,6 +102,7 @@ def sweep(
         base, studies = from_file(str(config), study, data)
     else:
         base, studies = Base(checking.check(config)), [study]
+    studies = only(table, base, studies, workdir)
     tables, waiting = run_sweep(base, studies, workdir, job, data, tree, pairs)
     if waiting:
         return []
@@ -131,6 +134,26 @@ def with_seeds_and_metrics(studies: Sequence[Study], given: Study) -> list[Study
     own = {"seeds": given.seeds, "metrics": given.metrics}
     changes: dict[str, Any] = {name: value for name, value in own.items() if value is not None}
     return [dataclasses.replace(study, **changes) for study in studies]
+
+
+def only(
+    name: str | None, base: Base, studies: Sequence[Study], workdir: files.PathLike
+) -> list[Study]:
+    """The table of that name, with those that are finished here, which the summary must keep."""
+    if name is None:
+        return list(studies)
+    if name not in (names := [study.name for study in studies]):
+        raise UserError(f'The sweep has no table "{name}". {suggest(name, names)}')
+    root = files.any_path(workdir)
+    record = sweep_tables.stored(root) or {}
+
+    def is_finished(study: Study) -> bool:
+        points = plan(base, study)
+        runs = (p.trials[0].runs(p.seeds[: 1 if p.is_tuned else None]) for p in points)
+        return all(RunFolder(root / run).results_path.exists() for each in runs for run in each)
+
+    known = record.get("tables", ())
+    return [s for s in studies if s.name == name or (s.name in known and is_finished(s))]
 
 
 def run_sweep(

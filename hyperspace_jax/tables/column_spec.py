@@ -16,6 +16,7 @@ class ColumnSpec:
     id: str | None = None
     ignored: tuple[str, ...] = ()
     empty_cells: str | None = None  # One of `EMPTY_CELLS`. None refuses them.
+    input: str | None = None  # The texts, or the images. None finds any by its name and content.
     inherited: tuple[str | None, ...] = ()  # Names that a run was given. New data may lack them.
     features: tuple[str, ...] = ()  # Those that were trained on. Other columns are passed over.
     means: tuple[float, ...] = ()  # Of those, over the training examples.
@@ -24,12 +25,16 @@ class ColumnSpec:
 
     @classmethod
     def given(
-        cls, label: str | None, id: str | None, ignored: Sequence[str], empty_cells: str | None
+        cls,
+        label: str | None,
+        id: str | None,
+        ignored: Sequence[str],
+        empty_cells: str | None,
+        input: str | None = None,
     ) -> Self:
         require(empty_cells in (None, *EMPTY_CELLS), "empty_cells", empty_cells, "drop or fill")
-        return cls(
-            label, id, values.coerce("ignore_columns", ignored, tuple[str, ...]), empty_cells
-        )
+        ignored = values.coerce("ignore_columns", ignored, tuple[str, ...])
+        return cls(label, id, ignored, empty_cells, input)
 
     def after(self, earlier: "ColumnSpec") -> "ColumnSpec":
         """Fills in any choice that is not made here from the training table's, `earlier`."""
@@ -38,11 +43,12 @@ class ColumnSpec:
                 "Empty cells cannot be filled, since no means of a training table were kept. Pass "
                 "--empty-cells drop, or fill them in yourself."
             )
-        inherited = (None if self.label else earlier.label, None if self.id else earlier.id)
+        inherited = [getattr(earlier, n) for n in ("label", "id", "input") if not getattr(self, n)]
         return dataclasses.replace(
             earlier,
             label=self.label or earlier.label,
             id=self.id or earlier.id,
+            input=self.input or earlier.input,
             ignored=(*earlier.ignored, *self.ignored),
             empty_cells=self.empty_cells or earlier.empty_cells,
             inherited=(*inherited, *earlier.ignored, earlier.empty_cells),
@@ -56,6 +62,7 @@ class ColumnSpec:
     def named(self) -> list[tuple[str, str]]:
         """The columns that the table must have, each with its flag."""
         flags = [("--label-column", self.label), ("--id-column", self.id)]
+        flags += [("--input-column", self.input)]
         flags += [("--ignore-columns", name) for name in self.ignored]
         return [(flag, name) for flag, name in flags if name and name not in self.inherited]
 

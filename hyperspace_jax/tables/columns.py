@@ -41,10 +41,12 @@ def sort(table: Table, label: str, own_id: str | None, column_spec: ColumnSpec) 
             continue
         elif name in known:
             found.features.append(at)
-        elif name == own_id or _is_id(table, at, column_spec):
+        elif name == own_id or is_id(table, at, column_spec):
             found.ids.append(at)
             if name not in (ID, own_id):
                 warnings.warn(f"{place} is taken for row ids, not for a feature.", stacklevel=4)
+        elif name == "text" and holds_embeddings(table):
+            found.ignored.append(at)
         elif known:
             unknown.append(name or f"number {at + 1}")
         elif name == LABEL:
@@ -75,6 +77,19 @@ def sort(table: Table, label: str, own_id: str | None, column_spec: ColumnSpec) 
     if not found.features:
         raise UserError(f"{table.path} has no feature columns. Add columns of numbers.")
     return found._replace(features=[position[name] for name in column_spec.features or position])
+
+
+def beside_inputs(table: Table, label: str, own_id: str | None, column_spec: ColumnSpec) -> Columns:
+    """Beside texts or images, no column is a feature, and outputs repeat all but ids and labels."""
+    ignored = set(map(text.as_name, column_spec.ignored))
+    ids = [at for at, name in enumerate(table.columns) if name == (own_id or ID)]
+    others = [at for at, name in enumerate(table.columns) if name != label or name in ignored]
+    return Columns([], ids, [at for at in others if at not in ids and table.columns[at]])
+
+
+def holds_embeddings(table: Table) -> bool:
+    """Whether it is laid out as `hyperspace embed` writes tables."""
+    return "embedding[0]" in table.columns
 
 
 def choose_id(table: Table, ids: Sequence[int], own_id: str | None) -> tuple[int | None, str]:
@@ -122,7 +137,7 @@ def refuse_serial_numbers(table: Table, x: np.ndarray, features: Sequence[int]) 
             )
 
 
-def _is_id(table: Table, at: int, column_spec: ColumnSpec) -> bool:
+def is_id(table: Table, at: int, column_spec: ColumnSpec) -> bool:
     """Ids are named as such, or count the rows. An unnamed column must at least never repeat."""
     if name := table.columns[at]:
         is_index = not column_spec.as_released and _LATER_INDEX.fullmatch(name)

@@ -9,12 +9,13 @@ import itertools
 import os
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from pyarrow import compute as pc
 
 from hyperspace_jax.errors import UserError, listing
 from hyperspace_jax.io import files
@@ -23,6 +24,7 @@ from hyperspace_jax.tables import frames, numbers, sheets, text
 SUFFIXES = (".csv", ".tsv", ".txt", *sheets.SUFFIXES, *frames.SUFFIXES)
 _UNREAD = (".xls", ".xlsb", ".ods", ".numbers")
 _DELIMITERS = "\t,;|", " "  # Titles have spaces too, so those are tried last.
+_NO_DELIMITER = "\0"
 _HEADER_SEARCH_LINES = 50
 _BLOCK_ROWS = 256
 
@@ -43,6 +45,7 @@ class Table:
     lines: Sequence[int]  # The line of the file on which each row starts.
     unit: str = "line"
     is_typed: bool = False  # Whether the source tells text from numbers.
+    class_names: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
     def columns(self) -> tuple[str, ...]:
@@ -57,10 +60,12 @@ class Table:
         return dataclasses.replace(self, cells=cells, lines=[self.lines[row] for row in rows])
 
     def column(self, which: str | int, rows: slice = slice(None)) -> list[str]:
-        """The text of a column, by name or position."""
+        """The text of a column, by name or position. For images, it is their paths, if any."""
         cells = self.cells[self.columns.index(which) if isinstance(which, str) else which][rows]
         if isinstance(cells, np.ndarray):
             return list(map(text.as_cell, cells.tolist()))
+        if frames.are_images(cells):
+            cells = pc.struct_field(cells, "path").cast(pa.string()).fill_null("")
         return cells.to_pylist()
 
     def text(self, column: str) -> list[str]:
@@ -105,7 +110,11 @@ def collector_paused() -> Iterator[None]:
 
 
 def read_table(
-    source: Any, *, required: Sequence[str], preferred: Iterable[Sequence[str]] = ()
+    source: Any,
+    *,
+    required: Sequence[str],
+    preferred: Iterable[Sequence[str]] = (),
+    prose: Sequence[str] = (),
 ) -> Table:
     """Reads a file or a data frame that has the `required` columns, given in lower case.
 
@@ -113,9 +122,10 @@ def read_table(
     sheet. Lines above it, blank lines, repeats of the header and empty columns are passed over.
 
     Args:
-        source: A path, or a data frame.
+        source: A path, a data frame, or a `Table`.
         required: If it is empty, the header is the first line of two or more names.
         preferred: Sets of columns to look for first, in turn, in place of `required`.
+        prose: Columns that may stand alone, and whose cells may be long and span lines.
     """
     content = _content(source)
     if isinstance(content, Table):
@@ -126,12 +136,24 @@ def read_table(
                 f"{listing(required)}. Add or rename them."
             )
     else:
-        table = _below(_header(str(source), content, [*preferred, required]))
+        start = _header(str(source), content, [*preferred], required, prose)
+        with _cells_up_to(
+            text.MAX_BYTES - 1 if {*map(text.as_name, start.cells)} & {*prose} else 0
+        ):
+            table = _below(start)
     if not table.lines:
         raise UserError(f"{table.path} has a header and no rows. Check that it was saved whole.")
     used = [at for at, name in enumerate(table.headers) if name or any(table.column(at))]
     headers, cells = tuple(table.headers[at] for at in used), [table.cells[at] for at in used]
     return dataclasses.replace(table, headers=headers, cells=cells)
+
+
+def of_frame(frame: Any, source: str) -> Table:
+    named = list(frames.columns_of(frame, source))
+    headers, cells = tuple(name for name, _ in named), [cells for _, cells in named]
+    table = Table(source, headers, cells, range(len(frame)), "row", True, frames.class_names(frame))
+    frames.refuse_repeats(table.columns, source)
+    return table
 
 
 def read_if_it_has(source: Any, required: Sequence[str]) -> Table | None:
@@ -173,30 +195,43 @@ def refuse_other_spreadsheets(path: files.PathLike) -> None:
 
 def _content(source: Any) -> Table | dict[str, list[list[str]]] | str:
     """A table that knows its header, a workbook's sheets, or text."""
+    if isinstance(source, Table):
+        return source
     if not isinstance(source, str | os.PathLike):
-        return _of_frame(source, frames.NAME)
+        return of_frame(source, frames.NAME)
     refuse_other_spreadsheets(source)
     if (suffix := Path(source).suffix.lower()) in frames.SUFFIXES:
-        return _of_frame(frames.read_parquet(source), str(source))
+        return of_frame(frames.read(source), str(source))
     return sheets.read(source) if suffix in sheets.SUFFIXES else text.read_text(source)
 
 
-def _of_frame(frame: Any, source: str) -> Table:
-    named = list(frames.columns_of(frame, source))
-    headers, cells = tuple(name for name, _ in named), [cells for _, cells in named]
-    table = Table(source, headers, cells, range(len(frame)), "row", is_typed=True)
-    frames.refuse_repeats(table.columns, source)
-    return table
+@contextlib.contextmanager
+def _cells_up_to(length: int) -> Iterator[None]:
+    """The csv module has one limit for the whole process."""
+    usual = csv.field_size_limit(max(length, csv.field_size_limit()))
+    try:
+        yield
+    finally:
+        csv.field_size_limit(usual)
 
 
-def _header(path: str, content: Any, wanted: Sequence[Sequence[str]]) -> _Start:
-    for delimiters, names in itertools.product(_DELIMITERS, wanted):
-        parts = _starts(path, content, delimiters)
-        found = [next((s for s in starts if _is_header(s, names)), None) for starts in parts]
+def _header(
+    path: str, content: Any, preferred: list[Any], required: Sequence[str], prose: Sequence[str]
+) -> _Start:
+    marks, space = _DELIMITERS
+    # Prose has commas and spaces, so a column of it must be found before just any header is.
+    top = _top(content).casefold()
+    prose = [name for name in prose if name in top]
+    attempts = [(marks, names) for names in (*preferred, *([name] for name in prose))]
+    attempts += [(_NO_DELIMITER, [name]) for name in prose]
+    attempts += [(marks, required), *((space, names) for names in (*preferred, required))]
+    for delimiters, names in attempts:
+        parts, fewest = _starts(path, content, delimiters, prose), 1 + (delimiters != _NO_DELIMITER)
+        found = [next((s for s in some if _is_header(s, names, fewest)), None) for some in parts]
         if starts := {start.place: start for start in found if start}:
             _only([place.partition(', sheet "')[2][:-1] for place in starts], path)
             return starts.popitem()[1]
-    rows = (s.cells for starts in _starts(path, content, "\0") for s in starts)
+    rows = (s.cells for starts in _starts(path, content, _NO_DELIMITER, ()) for s in starts)
     first = next(filter(None, (" ".join(row).strip() for row in rows)), "")
     start = f'It starts with "{first[:60]}".' if first else "The file is empty."
     columns = f"the column{'s' * (len(names) > 1)} {listing(names)}"
@@ -207,15 +242,25 @@ def _header(path: str, content: Any, wanted: Sequence[Sequence[str]]) -> _Start:
     )
 
 
-def _starts(path: str, content: Any, delimiters: str) -> Iterator[Iterator[_Start]]:
+def _top(content: Any) -> str:
+    if isinstance(content, str):
+        return "".join(itertools.islice(_lines(content), _HEADER_SEARCH_LINES))
+    return " ".join(" ".join(r) for rows in content.values() for r in rows[:_HEADER_SEARCH_LINES])
+
+
+def _starts(
+    path: str, content: Any, delimiters: str, prose: Sequence[str]
+) -> Iterator[Iterator[_Start]]:
     """Those of the text, or of each sheet."""
+
+    def start(at: int, line: str, mark: str) -> _Start:
+        cells = _split(line, mark)
+        has_prose = bool(prose) and any(text.as_name(cell) in prose for cell in cells)
+        return _Start(path, "line", at, cells, _records(content, mark, path, at, has_prose))
+
     if isinstance(content, str):
         top = enumerate(itertools.islice(_lines(content), _HEADER_SEARCH_LINES), start=1)
-        yield (
-            _Start(path, "line", at, _split(line, mark), _records(content, mark, path, at))
-            for at, line in top
-            for mark in delimiters
-        )
+        yield (start(at, line, mark) for at, line in top for mark in delimiters)
         return
     for name, rows in content.items():
         yield (
@@ -233,14 +278,14 @@ def _only(sheets: list[str], path: str) -> str:
     return sheets[0]
 
 
-def _is_header(start: _Start, required: Sequence[str]) -> bool:
+def _is_header(start: _Start, required: Sequence[str], fewest: int) -> bool:
     header, where = (
         list(map(text.as_name, start.cells)),
         f"{start.place}, {start.unit} {start.number}",
     )
     named = list(filter(None, header))
     # One cell alone is a title that happens to be a column's name.
-    if len(header if required else named) < 2 or not set(required) <= set(header):
+    if len(header if required else named) < fewest or not set(required) <= set(header):
         return False
     counts = named == [str(at) for at in range(len(named))]  # A data frame's default.
     numeric = sum(bool(numbers.NUMBER.fullmatch(name)) for name in named)
@@ -263,13 +308,18 @@ def _split(line: str, delimiter: str) -> list[str]:
     return []
 
 
-def _records(content: str, delimiter: str, path: str, header_line: int) -> Records:
+def _records(
+    content: str, delimiter: str, path: str, header_line: int, has_prose: bool = False
+) -> Records:
     lines = itertools.islice(_lines(content), header_line, None)
-    reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), header_line + 1
+    # In prose, only a quote that closes in the middle of a cell shows that one was left open.
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=has_prose)
+    line = header_line + 1
     with contextlib.suppress(csv.Error):
         for cells in reader:
             # A cell may span lines, but one with a row's worth of delimiters has swallowed it.
-            if "\n" in (joined := "".join(cells)) and any(
+            spans_lines = "\n" in (joined := "".join(cells)) and not has_prose
+            if spans_lines and any(
                 "\n" in cell and cell.count(delimiter) >= len(cells) - 1 for cell in cells
             ):
                 break
@@ -278,8 +328,11 @@ def _records(content: str, delimiter: str, path: str, header_line: int) -> Recor
         else:
             return
     raise UserError(
-        f"{path}, line {line}: a quote opens and does not close on this line. Close it, or keep "
-        "the cell on one line."
+        f"{path}, line {line}: a quote opens and does not close at the end of its cell. Put the "
+        "whole cell in quotes, and double any quotes inside it."
+        if has_prose
+        else f"{path}, line {line}: a quote opens and does not close on this line. Close it, or "
+        "keep the cell on one line."
     )
 
 

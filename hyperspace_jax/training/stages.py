@@ -76,7 +76,7 @@ class TrainSetup:
         """
         mesh, like, first = self.inference.mesh, self.start, steps.start
         rate = jax.ShapeDtypeStruct((), np.float32, sharding=meshes.replicated(mesh))
-        optimizer = dataclasses.replace(self.optimizer, steps=len(steps), decays=decays)
+        optimizer = dataclasses.replace(self.optimizer, steps=len(steps) or 1, decays=decays)
         train_step = step.make_step(
             self.structure, loss, optimizer, first, self.microbatches, batches.views
         )

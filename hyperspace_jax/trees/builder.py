@@ -169,7 +169,7 @@ class TreeBuilder:
             parent = min(above[node], key=lambda at: (-depths[at], self._key(self._names[at])))
             self._parents[node], self._weights[node] = parent, above[node][parent]
             depths[node] = depths[parent] + 1
-            if len(above[node]) > 1:
+            if above[node].keys() - {parent} - above.get(parent, {}).keys():  # Not only a closure.
                 self._settled.add(node)
 
     def _warn_of_second_parents(self, kept: list[int]) -> None:

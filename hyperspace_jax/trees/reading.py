@@ -20,6 +20,8 @@ MAX_LEVELS = 200  # Of nested dicts and lists, which Python reads by recursion.
 _NUMBERED = re.compile(r"(?:(\d+) - )?(.*)")
 _SHIPPED = Path(__file__).with_name("shipped")
 _EDGE_COLUMNS = ("parent", "child")
+# Above, then below. The last is the header of the closures that Poincaré embeddings are trained on.
+_CLOSURE_COLUMNS = (("ancestor", "descendant"), ("hypernym", "hyponym"), ("id2", "id1"))
 _PATH_COLUMNS = ("label", "path")
 
 
@@ -61,6 +63,8 @@ def read(
         builder.add_paths(list(zip(places, table.text("path"), table.text("label"), strict=True)))
     elif table := tables.read_if_it_has(path, _EDGE_COLUMNS):
         _add_edge_table(builder, table)
+    elif not as_released and (edges := _closure(path, text)):
+        builder.add_edges(edges)
     elif _are_paths([line for _, line in lines]):
         numbered = [
             (f"{path}, line {at}", _NUMBERED.fullmatch(line.strip('"'))) for at, line in lines
@@ -69,6 +73,16 @@ def read(
     else:
         grids.add(builder, tables.read_rows(path))
     return builder.finish()
+
+
+def _closure(path: Path, text: str) -> list[tuple[str, tuple[str, str]]]:
+    """Each node with every ancestor. Any weights are for sampling, and are no lengths."""
+    for names in _CLOSURE_COLUMNS:
+        is_likely = not text or all(name in text[: 2**14].lower() for name in names)
+        if is_likely and (table := tables.read_if_it_has(path, names)):
+            pairs = enumerate(zip(table.column(names[0]), table.text(names[1]), strict=True))
+            return [(table.where(row), pair) for row, pair in pairs if pair[0] != pair[1]]
+    return []
 
 
 def _are_paths(lines: list[str]) -> bool:

@@ -1,8 +1,8 @@
 """Applies a run or a backbone to the examples of a file: `hyperspace predict` and `embed`."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,31 +11,33 @@ from hyperspace_jax.data.dataset import SPLITS, Split
 from hyperspace_jax.data.reader import Reader
 from hyperspace_jax.data.trained_on import keys_of
 from hyperspace_jax.errors import UserError
+from hyperspace_jax.evaluation import confidence
 from hyperspace_jax.io import files, formatting
 from hyperspace_jax.models import weight_files
+from hyperspace_jax.models.backbone import Backbone, load_backbone, logits_of
 from hyperspace_jax.ood.detector import needs_network
 from hyperspace_jax.runs.run import Run
 from hyperspace_jax.tables.column_spec import ColumnSpec
-from hyperspace_jax.workflows import backbone, embedding_files
-from hyperspace_jax.workflows.backbone import Backbone, load_backbone
+from hyperspace_jax.workflows import embedding_files
 from hyperspace_jax.workflows.opening import load_run
 
 Columns = dict[str, Sequence[object]]
 
 
 def open_model(
-    name: str, *, loss: str | None, model: str | None, image_size: int | None, best: bool
+    name: str, *, loss: str | None, model: str | None, best: bool, **of_weights: Any
 ) -> Run | Backbone:
     """A run folder, or else pretrained weights."""
     is_run = (files.any_path(name) / "run.json").exists() or not weight_files.names_weights(name)
-    if is_run and image_size is not None:
-        raise UserError("--image-size has no effect on a run, which keeps its own. Leave it out.")
+    for option in (option for option, value in of_weights.items() if is_run and value is not None):
+        flag = option.replace("_", "-")
+        raise UserError(f"--{flag} has no effect on a run, which keeps its own. Leave it out.")
     if (loss or model or best) and not is_run:
         raise UserError("--loss, --model and --best have no effect on pretrained weights.")
     return (
         load_run(name, loss=loss, model=model, best=best)
         if is_run
-        else load_backbone(name, image_size=image_size)
+        else load_backbone(name, **of_weights)
     )
 
 
@@ -67,7 +69,7 @@ def embed_rows(
     given = sources.read_source(
         data, tfds_dir=tfds_dir, needs_labels=False, column_spec=column_spec
     )
-    given = _opened(network.reader, given, skip)
+    given = _opened(network.reader, given, skip, data)
     inputs = {
         name: network.reader.checked(x, f"{data}: {name}")
         for name, x in given.items()
@@ -97,21 +99,25 @@ def read_rows(
     reader: Reader, data: str, array: str | None, *, skip: bool, column_spec: ColumnSpec
 ) -> Split:
     found = sources.read_rows(data, array, column_spec.after(reader.column_spec))
-    ids = {} if found.ids is None else {"id_rows": found.ids}
-    given = _opened(reader, {"x_rows": found.inputs, **ids}, skip)
+    beside = {"id_rows": found.ids, "row_rows": found.rows, "carried_rows": found.carried}
+    given: dict = {name: part for name, part in beside.items() if part is not None}
+    given = _opened(reader, {"x_rows": found.inputs, **given}, skip, data)
     inputs = reader.checked(given["x_rows"], data)
-    return dataclasses.replace(found, inputs=inputs, ids=given.get("id_rows"))
+    rows, ids = given.get("row_rows"), given.get("id_rows")
+    return Split(inputs, found.labels[: len(inputs)], rows, ids, given["carried_rows"])
 
 
-def _opened(reader: Reader, given: dict, skip: bool) -> dict:
+def _opened(reader: Reader, given: dict, skip: bool, source: str) -> dict:
     if skip and not opening.has_images(given):
         raise UserError("--skip-unreadable has no effect, since no image is read. Leave it out.")
-    return reader.opened(given, skip=skip)
+    return reader.opened(given, skip=skip, source=source)
 
 
 def _of_backbone(model: Backbone, inputs: np.ndarray) -> Columns:
     names = model.class_names
-    return backbone.predictions_of(model, inputs).columns(range(len(names)), names)
+    logits = logits_of(model, inputs)
+    ranked = confidence.Predictions(*map(np.asarray, confidence.ranked(logits, logits, 1.0)))
+    return ranked.columns(range(len(names)), names)
 
 
 def _of_run(run: Run, inputs: np.ndarray) -> Columns:

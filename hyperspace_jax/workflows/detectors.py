@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from hyperspace_jax import plots
-from hyperspace_jax.data import arrays, class_splits, holding_out, loading, sources
+from hyperspace_jax.data import arrays, class_splits, holding_out, loading, opening, sources
 from hyperspace_jax.data.dataset import Dataset, filled
 from hyperspace_jax.errors import UserError, listing, require
 from hyperspace_jax.evaluation import summary
@@ -26,6 +26,7 @@ from hyperspace_jax.plots import canvas
 from hyperspace_jax.runs.run import Run
 from hyperspace_jax.tables.column_spec import ColumnSpec
 from hyperspace_jax.workflows.opening import load_run
+from hyperspace_jax.workflows.text_embedding import TextEncoder
 
 _STUDIED_KS = (2, 5, 10, 20, 50, 100, 200)
 _STUDIED_DEVIATIONS = (0.0, 1.0, 2.0, 3.0)
@@ -42,8 +43,10 @@ def compare_detectors(
     study_hac: bool = False,
     seed: int = 0,
     run_data: loading.Data | None = None,
+    encoder: str | None = None,
     label_column: str | None = None,
     id_column: str | None = None,
+    input_column: str | None = None,
     ignore_columns: Sequence[str] = (),
     empty_cells: str | None = None,
 ) -> dict[str, float]:
@@ -54,8 +57,8 @@ def compare_detectors(
     examples.
 
     Args:
-        data: Embeddings, in any form that `train` takes; or a run or its folder, whose own data is
-            embedded. Labels are optional, as are `head_weights` and `head_bias`.
+        data: Embeddings or texts, in any form that `train` takes; or a run or its folder, whose own
+            data is embedded. Labels are optional, as are `head_weights` and `head_bias`.
         out: Gets `results.json`, `detectors/NAME.npz` and `plots/`. It must be new, or hold this
             same comparison.
         detectors: Names, with any options as in `"hac(k=50)"`. "all" is each that can work,
@@ -69,8 +72,10 @@ def compare_detectors(
             on a fifth of each OOD set, which the results then leave out.
         seed: Chooses the calibration examples of a file, and the held-out classes.
         run_data: For a run whose data has moved or was a dict: that data, with any `x_ood_NAME`.
+        encoder: The sentence encoder that embeds any text. By default it is all-MiniLM-L6-v2.
         label_column: A table's column of labels, if it is not `label`.
         id_column: A table's column of example ids, if that is not plain from its name.
+        input_column: A table's column of texts, if it is not `text`.
         ignore_columns: A table's columns that are not features.
         empty_cells: "drop" leaves out a table's rows that have any, and "fill" gives each the
             training rows' mean. By default they are refused.
@@ -89,8 +94,10 @@ def compare_detectors(
     check_keep(keep)
     require(bool(specs), "detectors", specs, "one or more names")
     require(0 <= seed < 2**32, "seed", seed, "from 0 to 4294967295")
-    column_spec = ColumnSpec.given(label_column, id_column, ignore_columns, empty_cells)
-    context, head, has_logits = _context(data, run_data, seed, column_spec)
+    column_spec = ColumnSpec.given(
+        label_column, id_column, ignore_columns, empty_cells, input_column
+    )
+    context, head, has_logits = _context(data, run_data, seed, column_spec, encoder)
     held_out = [class_splits.HELD_OUT] if hold_out_classes else []
     check_near(near, [*context.dataset.ood_sets, *held_out], "near (--near)")
     if hold_out_classes and (context.fingerprint or len(context.dataset.trained_on.inherited)):
@@ -128,10 +135,14 @@ def compare_detectors(
 
 
 def _context(
-    data: loading.Data | Run, run_data: loading.Data | None, seed: int, column_spec: ColumnSpec
+    data: loading.Data | Run,
+    run_data: loading.Data | None,
+    seed: int,
+    column_spec: ColumnSpec,
+    encoder: str | None,
 ) -> tuple[EvalContext, Any, bool]:
     """The data, its head if it has one, and whether it is that of a run that predicts classes."""
-    if sources.is_named(data) and files.any_path(data).is_dir():
+    if sources.is_named(data) and sources.is_path(str(data)) and files.any_path(data).is_dir():
         if not (files.any_path(data) / "run.json").exists():
             raise UserError(
                 f"{data} is not a run folder: it has no run.json. If it holds images, make "
@@ -142,6 +153,7 @@ def _context(
         raise UserError(f"There is no file or run folder {data}. Check the path.")
     if isinstance(data, Run):
         column_spec.refuse("a run")
+        require(encoder is None, "encoder (--encoder)", encoder, "left out for a run")
         if not data.results:
             raise UserError(f"{data.workdir} has not finished. Train it to the end first.")
         context = data._context(data._dataset(run_data))
@@ -149,6 +161,10 @@ def _context(
         return context, data._predictor.head(), data._manifest.supervision.predicts_classes
     require(run_data is None, "run_data (--data)", run_data, "left out unless a run is given")
     given, source = loading.read_arrays(data, column_spec, needs_labels=False)
+    if opening.has_images(given):
+        raise UserError(f"{source} holds images. Make embeddings first, with `hyperspace embed`.")
+    if of_text := TextEncoder.needed_by(given, encoder, source):
+        given = of_text.applied(given, source)
     dataset = arrays.build_dataset(given, source, needs_labels=False)
     dataset = holding_out.without_repeats(dataset, dataset.trained_on.inherited)
     dataset = holding_out.with_held_out(dataset, "val", 0.1, seed)
@@ -160,7 +176,7 @@ def _context(
     if "head_bias" in given and "head_weights" not in given:
         raise UserError(f"{source} has head_bias, but lacks head_weights. Add it.")
     head = _given_head(given, dataset) if "head_weights" in given else None
-    return EvalContext(filled(dataset)), head, False
+    return EvalContext(filled(dataset), text_encoder=of_text.mark if of_text else ()), head, False
 
 
 def _given_head(given: arrays.Arrays, dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:

@@ -11,7 +11,8 @@ from pyarrow import parquet
 from hyperspace_jax.data import arrays
 from hyperspace_jax.io import files, formatting, npz
 from hyperspace_jax.labels import as_labels
-from hyperspace_jax.tables.columns import TRAINED_ON
+from hyperspace_jax.tables.columns import SPLIT, TRAINED_ON
+from hyperspace_jax.tables.inputs import TEXT
 
 
 def write(path: Path, given: Mapping[str, Any]) -> None:
@@ -32,7 +33,7 @@ def write(path: Path, given: Mapping[str, Any]) -> None:
     if any(name.startswith("trained_") for name in given):
         marks = (given.get(f"trained_{s}", np.zeros(len(given[f"x_{s}"]))) for s in splits)
         columns[TRAINED_ON] = np.concatenate([*marks]).astype(int).tolist()
-    carried = {n: cells for n, cells in given.get("carried_train", {}).items() if n != TRAINED_ON}
+    carried = _carried(given, splits)
     x = np.concatenate([given[f"x_{split}"] for split in splits])
     if suffix == ".csv":  # NumPy's scalars print with the digits of a float32.
         columns |= {f"embedding[{at}]": column for at, column in enumerate(x.T)}
@@ -46,6 +47,16 @@ def write(path: Path, given: Mapping[str, Any]) -> None:
     else:
         with files.replacing(path) as scratch:
             parquet.write_table(pa.table(named), scratch)
+
+
+def _carried(given: Mapping[str, Any], splits: list[str]) -> dict[str, np.ndarray]:
+    """A user's ignored columns. Other columns beside texts or images would pass for features."""
+    each = [given.get(f"carried_{split}", {}) for split in splits]
+    names = [n for n in each[0] if n != TRAINED_ON and all(n in own for own in each)]
+    if "feature_names" not in given:
+        names = [name for name in names if name.casefold() in (TEXT, SPLIT)]
+    names = [name for name in names if len(splits) == 1 or name.casefold() != SPLIT]
+    return {name: np.concatenate([own[name] for own in each]) for name in names}
 
 
 def _labels(given: Mapping[str, Any], split: str) -> list[Any]:

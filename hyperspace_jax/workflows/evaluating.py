@@ -27,7 +27,7 @@ from hyperspace_jax.registry import values
 from hyperspace_jax.registry.limits import Positive
 from hyperspace_jax.tables.column_spec import ColumnSpec
 from hyperspace_jax.trees.ball import Ball
-from hyperspace_jax.workflows import reports
+from hyperspace_jax.workflows import reports, text_embedding
 
 _TEST_FRACTION = 0.2
 _KEEP = 0.95
@@ -44,8 +44,10 @@ def evaluate(
     curvature: float | None = None,
     extra: Sequence[str] = (),
     out: files.PathLike | None = None,
+    encoder: str | None = None,
     label_column: str | None = None,
     id_column: str | None = None,
+    input_column: str | None = None,
     ignore_columns: Sequence[str] = (),
     empty_cells: str | None = None,
 ) -> dict[str, float]:
@@ -65,8 +67,10 @@ def evaluate(
         curvature: c, for "poincare". By default it is `poincare.curvature_for` the embeddings.
         extra: Further evaluators, by the names that `register_evaluator` gave them.
         out: Gets `results.json`, `plots/` and `report.html`. By default nothing is written.
+        encoder: The sentence encoder that embeds any text. By default it is all-MiniLM-L6-v2.
         label_column: A table's column of labels, if it is not `label`.
         id_column: A table's column of example ids, if that is not plain from its name.
+        input_column: A table's column of texts, if it is not `text`.
         ignore_columns: A table's columns that are not features.
         empty_cells: "drop" leaves out a table's rows that have any, and "fill" gives each the
             training rows' mean. By default they are refused.
@@ -82,8 +86,10 @@ def evaluate(
     require(metric in DISTANCES, "metric", metric, "cosine, euclidean or poincare")
     curvature = values.coerce("curvature", curvature, Positive | None)
     require(not curvature or metric == "poincare", "metric", metric, "poincare with a curvature")
-    column_spec = ColumnSpec.given(label_column, id_column, ignore_columns, empty_cells)
-    whole = _read(data, labels, column_spec, not extra)
+    column_spec = ColumnSpec.given(
+        label_column, id_column, ignore_columns, empty_cells, input_column
+    )
+    whole = _read(data, labels, column_spec, encoder, not extra)
     dataset = filled(_with_test_split(whole))
     whole = filled(whole, dataset.means)
     context = EvalContext(dataset, metric=metric, curvature=curvature, reports_validation=False)
@@ -113,11 +119,16 @@ def evaluate(
 
 
 def _read(
-    data: loading.Data, labels: ArrayLike | None, column_spec: ColumnSpec, needs_labels: bool
+    data: loading.Data,
+    labels: ArrayLike | None,
+    column_spec: ColumnSpec,
+    encoder: str | None,
+    needs_labels: bool,
 ) -> Dataset:
     if sources.is_named(data) and sources.is_tfds(str(data)):
         raise UserError(f"There is no file or run folder {data}. Check the path.")
     given, source = loading.read_arrays(data, column_spec, needs_labels=False)
+    given = text_embedding.embedded(given, encoder, source)
     if labels is not None:
         if "y_train" in given:
             raise UserError(f"{source} has labels of its own. Leave labels out.")

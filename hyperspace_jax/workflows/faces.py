@@ -7,10 +7,10 @@ from hyperspace_jax.build import faces as benchmarks
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.evaluation.evaluator import EvalContext
 from hyperspace_jax.io import files
+from hyperspace_jax.models.backbone import Backbone
 from hyperspace_jax.options import checking, effects
 from hyperspace_jax.plots import canvas
 from hyperspace_jax.runs.run import Run
-from hyperspace_jax.workflows.backbone import Backbone
 
 
 def evaluate_faces(

@@ -1,13 +1,18 @@
 """Flags the examples of a file with a saved detector."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from hyperspace_jax import ood
 from hyperspace_jax.data import sources
+from hyperspace_jax.data.images import Images
+from hyperspace_jax.data.texts import Texts
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.evaluation.input_detector import joined
 from hyperspace_jax.io import files
+from hyperspace_jax.models.backbone import load_backbone
 from hyperspace_jax.ood.detector import (
     checked_queries,
     has_cones,
@@ -20,6 +25,7 @@ from hyperspace_jax.runs.run import Run
 from hyperspace_jax.tables.column_spec import ColumnSpec
 from hyperspace_jax.workflows.applying import new_file, read_rows, write_rows
 from hyperspace_jax.workflows.opening import load_run
+from hyperspace_jax.workflows.text_embedding import TextEncoder
 
 
 def flag_rows(
@@ -47,7 +53,12 @@ def flag_rows(
     network = None if embedded else _network(detector, path, run, model, loss)
     if model and not network:
         raise UserError("--model has no effect, since no run embeds the examples. Leave it out.")
-    if network:
+    of_text = None if embedded or network else _text_encoder(detector, data)
+    if of_text:
+        reader = of_text.backbone._network.reader
+        examples = read_rows(reader, data, array, skip=skip, column_spec=column_spec)
+        examples = dataclasses.replace(examples, inputs=of_text.backbone.embed(examples.inputs))
+    elif network:
         examples = read_rows(
             network._network.reader, data, array, skip=skip, column_spec=column_spec
         )
@@ -59,6 +70,7 @@ def flag_rows(
         examples = sources.read_rows(
             data, array, column_spec.after(origin_of(detector).column_spec)
         )
+        examples = dataclasses.replace(examples, inputs=_embeddings(examples.inputs, data))
     inputs = examples.inputs
     if network and needs_network(detector):
         detector = joined(detector, network._network, network._predictor)
@@ -81,6 +93,23 @@ def flag_rows(
         f"where about {1 - detector.keep:.1%} of in-distribution examples would be.\nSaved as "
         f"{table}."
     )
+
+
+def _embeddings(inputs: Any, data: str) -> Any:
+    if isinstance(inputs, Images | Texts):
+        raise UserError(f"{data} holds no embeddings. Make them with `hyperspace embed`.")
+    return inputs
+
+
+def _text_encoder(detector: ood.Detector, data: str) -> TextEncoder | None:
+    if not (mark := origin_of(detector).text_encoder):
+        return None
+    if (encoder := TextEncoder(mark[0], load_backbone(mark[0]))).mark != mark:
+        raise UserError(
+            f"{mark[0]} has other weights than when the detector was fitted, so it cannot embed "
+            f"{data} alike. Restore them, or fit the detector again."
+        )
+    return encoder
 
 
 def _network(

@@ -17,6 +17,7 @@ from hyperspace_jax.evaluation.count_choice import best_count
 from hyperspace_jax.io import files, outputs
 from hyperspace_jax.plots import canvas
 from hyperspace_jax.tables.column_spec import ColumnSpec
+from hyperspace_jax.workflows import text_embedding
 from hyperspace_jax.workflows.applying import write_rows
 
 _SEARCH_SIZE = 3000
@@ -25,10 +26,11 @@ _WEAK = 0.25  # Kaufman and Rousseeuw read a mean silhouette below this as no re
 
 
 def cluster_rows(
-    data: str, out: files.PathLike, count: int | None, column_spec: ColumnSpec
+    data: str, out: files.PathLike, count: int | None, column_spec: ColumnSpec, encoder: str | None
 ) -> Mapping[str, float]:
     """Writes each example's cluster and a picture, and returns the metrics."""
     given = sources.read_source(data, needs_labels=False, column_spec=column_spec)
+    given = text_embedding.embedded(given, encoder, data)
     if opening.has_images(given) or np.ndim(given.get("x_train", ())) > 2:
         raise UserError(f"{data} holds images. Make embeddings first, with `hyperspace embed`.")
     classes, centred = arrays.classes_in(given, arrays.LABELS, data), arrays.centred(given, None)[0]

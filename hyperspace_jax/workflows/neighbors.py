@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from hyperspace_jax.data import arrays, opening, sources
+from hyperspace_jax.data import arrays, opening, sources, texts
 from hyperspace_jax.data.dataset import Dataset, Split, filled
 from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.evaluation.evaluator import EvalContext
 from hyperspace_jax.geometry import neighbors
 from hyperspace_jax.io import files
+from hyperspace_jax.models.backbone import Backbone
 from hyperspace_jax.runs.run import Run
 from hyperspace_jax.tables.column_spec import DEFAULT_COLUMNS, ColumnSpec
 from hyperspace_jax.workflows.applying import new_file, write_rows
-from hyperspace_jax.workflows.backbone import Backbone
 
 
 def list_neighbors(
@@ -70,10 +70,11 @@ def _read(name: str, split: str, model: Run | Backbone | None, column_spec: Colu
     kept |= {f"{k}train": given[k + chosen] for k in kinds if k + chosen in given}
     classes = arrays.classes_in(given, arrays.LABELS, name)
     if model:
-        kept = model._network.reader.opened(kept)
+        kept = model._network.reader.opened(kept, source=name)
         kept["x_train"] = model._network.reader.centred(kept["x_train"], name)
-    elif opening.has_images(kept) or np.ndim(kept["x_train"]) > 2:
-        raise UserError(f"{name} holds images, not embeddings. Pass --run to embed them.")
+    elif opening.has_images(kept) or texts.has_texts(kept) or np.ndim(kept["x_train"]) > 2:
+        kind = "text" if texts.has_texts(kept) else "images"
+        raise UserError(f"{name} holds {kind}, not embeddings. Pass --run to embed them.")
     options: dict[str, Any] = {"needs_labels": False, "is_settled": bool(model)}
     integers = bool(model and model._network.reader.integers)
     return filled(arrays.build_dataset(kept, name, classes=classes, integers=integers, **options))

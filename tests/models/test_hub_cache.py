@@ -77,8 +77,8 @@ def test_a_model_is_fetched_once_and_then_opens_with_no_request(hub, model):
 
 
 def test_weights_that_cannot_be_used_are_not_downloaded(hub):
-    requests = hub(served={CONFIG: {"model_type": "bert"}, WEIGHTS: {}}, cached={})
-    with pytest.raises(hx.UserError, match='model_type "bert"'):
+    requests = hub(served={CONFIG: {"model_type": "gpt2"}, WEIGHTS: {}}, cached={})
+    with pytest.raises(hx.UserError, match='model_type "gpt2"'):
         weight_files.find(NAME)
     assert requests == [(CONFIG, None)]
 

@@ -62,7 +62,7 @@ def test_the_shortcut_for_tiny_maps_is_a_convolution(shape, stride):
 @pytest.mark.parametrize("name", [RESNET18, "timm/resnet50.a1_in1k", VIT, DINOV2, RESNET50])
 def test_features_and_logits_match_pytorchs(name, tmp_path, monkeypatch):
     cached_weights(name)
-    monkeypatch.setattr("hyperspace_jax.workflows.backbone._IMAGES_PER_DEVICE", 1)
+    monkeypatch.setattr("hyperspace_jax.models.backbone._IMAGES_PER_DEVICE", 1)
     expected, side = reference("backbones"), 56 if name == DINOV2 else 48
     photos = [tmp_path / "photo.png", tmp_path / "odd.png"]
     for path, width in zip(photos, (301, 304), strict=True):

@@ -50,7 +50,7 @@ def test_an_override_takes_the_options_type(name, given, expected):
         ({"optimizer.momentum": 0.5}, 'no effect when optimizer.name is "adamw"'),
         ({"model.name": "lstm"}, "Choose from: mlp, cnn"),
         ({"epochs": "2.5"}, "epochs is '2.5', but must be a whole number"),
-        ({"epochs": 0}, "above 0"),
+        ({"batch_size": 0}, "above 0"),
         ({"batch_size": None}, "whole number"),
         ({"optimizer.learning_rate": "nan"}, "finite number"),
         ({"augment.flip": "maybe"}, "true or false"),

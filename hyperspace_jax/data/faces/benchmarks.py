@@ -10,10 +10,12 @@ import numpy as np
 
 from hyperspace_jax.data import folders, known
 from hyperspace_jax.data.faces import bins, pair_lists
+from hyperspace_jax.data.image_files import Files, as_name
 from hyperspace_jax.data.images import Images, Listed
 from hyperspace_jax.errors import UserError, listing
 from hyperspace_jax.io import files
 from hyperspace_jax.metrics.verification import checked_pairs, consecutive_folds
+from hyperspace_jax.tables.inputs import is_image
 
 Frame = Callable[[Images], Images]  # Gives images the network's shape.
 
@@ -52,7 +54,7 @@ def read_pairs(path: Path, folder: Path | None, frame: Frame) -> Pairs:
                 f"{names[indices[missing[0]]]} in {folder or path.parent} ({found.count('')} of "
                 f"{len(names)} are missing). Name the images' folder with --images or faces.images."
             )
-        images = Images.of(folders.Files(folder or path.parent, found))
+        images = Images.of(Files(folder or path.parent, found))
         same, folds = listed.same, listed.folds
         people = frozenset(PurePosixPath(name).parent.name for name in names) - {""}
     same, folds = checked_pairs(same, folds, str(path))
@@ -81,7 +83,7 @@ def _files(names: list[str], root: Path) -> list[str]:
     @functools.cache
     def by_stem(folder: Path) -> dict[str, str]:
         present = sorted(files.entries(root / folder)[1]) if (root / folder).is_dir() else []
-        return {_stem(name): str(folder / name) for name in present if folders.is_image(name)}
+        return {_stem(name): str(folder / name) for name in present if is_image(name)}
 
     return [
         name if (root / name).is_file() else by_stem(Path(name).parent).get(_stem(name), "")
@@ -90,4 +92,4 @@ def _files(names: list[str], root: Path) -> list[str]:
 
 
 def _stem(name: str) -> str:
-    return folders.as_name(Path(name).stem if folders.is_image(name) else Path(name).name)
+    return as_name(Path(name).stem if is_image(name) else Path(name).name)

@@ -13,6 +13,8 @@ from hyperspace_jax.evaluation.extras.retrieval import retrieved
 
 class Inputs(Evaluator):
     def validate(self, dataset: Dataset, dim: int) -> None:
+        if dataset.spec.tokenizer:
+            raise UserError('The evaluator "inputs" cannot compare texts. Leave it out.')
         if is_streamed(dataset.train.inputs):
             raise UserError(
                 'The evaluator "inputs" needs all examples in memory, and these images are '

@@ -41,6 +41,7 @@ def of(points: Points) -> dict[str, Any]:
         "colors": [to_hex(color) for color in class_colors(len(names))],
         "labels": [index_of[name] for name in points.labels.tolist()],
         "ids": points.ids.tolist(),
+        "texts": None if points.texts is None else points.texts.tolist(),
         "predictions": None if points.predictions is None else points.predictions.tolist(),
         "scores": None if points.ood_scores is None else points.ood_scores.tolist(),
         "neighbors": near.indices.tolist(),

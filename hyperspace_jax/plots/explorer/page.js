@@ -36,6 +36,7 @@ function card(at, remark = "") {
   if (data.predictions && isMistake(at)) facts.push(`Predicted: ${data.predictions[at]}`);
   if (data.scores) facts.push(`OOD score: ${short(data.scores[at])}`);
   const lines = [...facts, remark].map((fact) => element("small", "", fact));
+  if (data.texts) lines.unshift(element("q", "", data.texts[at]));
   const node = element("button", "example", element("span", "", data.ids[at], ...lines));
   if (data.sheet) {
     const [{ across }, thumbnail] = [data.sheet, element("span", "thumbnail")];

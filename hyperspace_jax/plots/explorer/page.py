@@ -8,6 +8,7 @@ import string
 from collections.abc import Sequence
 from importlib import resources
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from hyperspace_jax.errors import extra, require
@@ -62,6 +63,7 @@ def explore(
     predictions: ArrayLike | None = None,
     ood_scores: ArrayLike | None = None,
     images: ArrayLike | None = None,
+    texts: Sequence[str] | None = None,
     tree: LabelTree | None = None,
     metric: str = "cosine",
     c: float | None = None,
@@ -85,6 +87,7 @@ def explore(
         ood_scores: `[examples]`, such as a detector's, to colour by.
         images: `[examples, height, width]` or `[examples, height, width, 3]`, for thumbnails.
             Unless they are uint8, each is stretched from black to white.
+        texts: One for each example, whose first 300 characters are shown.
         tree: A label tree, which is drawn in the disk.
         metric: "cosine", "euclidean" or "poincare", by which neighbours are found.
         c: The disk takes embeddings as tangent vectors of a ball of curvature −c. By default, c
@@ -118,6 +121,7 @@ def explore(
         predictions=predictions,
         ood_scores=ood_scores,
         images=images,
+        texts=None if texts is None else np.array(texts, object),
         coordinates=coordinates,
     )
     explorer = Explorer(points)

@@ -15,9 +15,10 @@ from hyperspace_jax.io import files, npz
 from hyperspace_jax.metrics import checks
 from hyperspace_jax.trees import LabelTree
 
-FILE, FORMAT_VERSION = "explorer.npz", 1
+FILE, FORMAT_VERSION = "explorer.npz", 2  # Version 1 has no texts.
 _THUMBNAIL = 48  # Pixels a side, at most.
 _DECODED_AT_ONCE = 64
+_MAX_CHARACTERS = 300
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Points:
     ood_scores: np.ndarray | None = None
     coordinates: np.ndarray | None = None
     thumbnails: np.ndarray | None = None  # [examples, side, side, 3] in uint8.
+    texts: np.ndarray | None = None
 
     @classmethod
     def sampled(
@@ -68,6 +70,8 @@ class Points:
                 arrays["thumbnails"] = _thumbnails(part, rows)
             elif name in ("labels", "predictions"):
                 arrays[name] = _named(_column(part, name), name, class_names, tree)[rows]
+            elif name == "texts":
+                arrays[name] = np.array([*map(_shortened, _column(part, name)[rows])])
             elif name == "ids":
                 arrays[name] = _column(part, name)[rows].astype(str)
             elif name == "ood_scores":
@@ -101,6 +105,10 @@ def _column(values: Any, name: str) -> np.ndarray:
     column = np.asarray(values)
     require(column.ndim == 1, f"The shape of {name}", column.shape, "[examples]")
     return column
+
+
+def _shortened(text: object) -> str:
+    return text if len(text := str(text)) <= _MAX_CHARACTERS else text[:_MAX_CHARACTERS] + "…"
 
 
 def _named(
