@@ -52,6 +52,7 @@ nav:
           - docs/losses.md
           - docs/extending.md
           - docs/images.md
+          - docs/text.md
       - Tasks:
           - docs/metric_learning.md
           - docs/hierarchy.md

@@ -9,7 +9,7 @@ import timm
 import torch
 import transformers
 from PIL import Image
-from reporting import ROOT, data_file, report
+from reporting import ROOT, report
 
 import hyperspace_jax as hx
 from hyperspace_jax.models import weight_files
@@ -180,9 +180,7 @@ def main() -> None:
             ours = our_outputs(folder, original.small_side)
         random_rows.append({"network": title, **differences(ours, theirs)})
 
-    images, stored = (
-        np.load(data_file(n))["x_train"][:256] for n in ("cifar100", "cifar100_features")
-    )
+    images, stored = (hx.load_data(n)["x_train"][:256] for n in ("cifar100", "cifar100_features"))
     features = hx.load_backbone(NAMES[0], image_size=128).embed(images)
     errors = np.linalg.norm(features - stored, axis=1) / np.linalg.norm(stored, axis=1)
     row = {"mean relative error": f"{errors.mean():.2%}", "largest": f"{errors.max():.2%}"}

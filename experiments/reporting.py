@@ -16,15 +16,6 @@ ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / "experiments" / "results"
 
 
-def data_file(name: str) -> Path:
-    path = Path(os.environ.get("HYPERSPACE_DATA_DIR", ""), f"{name}.npz")
-    if not (path.exists() or path.with_suffix("").is_dir()):
-        raise SystemExit(
-            f"Set HYPERSPACE_DATA_DIR to a folder that holds {name}. See docs/data.md."
-        )
-    return path
-
-
 def seconds(work: Callable[[], object]) -> float:
     start = time.perf_counter()
     jax.block_until_ready(work())

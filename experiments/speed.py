@@ -12,15 +12,23 @@ import statistics
 from pathlib import Path
 
 import numpy as np
-from benchmarks import detectors, distances, losses, memory, pairs, sweeps, timing, training
+from benchmarks import detectors, distances, losses, memory, pairs, sweeps, text, timing, training
 from benchmarks.timing import OURS
-from reporting import RESULTS, data_file, machine, page
+from reporting import RESULTS, machine, page
 
 from hyperspace_jax.io import files
 
 BENCHMARKS = losses.BENCHMARKS | pairs.BENCHMARKS | distances.BENCHMARKS | training.BENCHMARKS
-BENCHMARKS |= sweeps.BENCHMARKS | detectors.BENCHMARKS
-PEERS = ("torch", "pytorch-metric-learning", "geoopt", "hyperbolix", "pytorch-ood", "faiss-cpu")
+BENCHMARKS |= sweeps.BENCHMARKS | detectors.BENCHMARKS | text.BENCHMARKS
+PEERS = (
+    "torch",
+    "pytorch-metric-learning",
+    "geoopt",
+    "hyperbolix",
+    "pytorch-ood",
+    "faiss-cpu",
+    "sentence-transformers",
+)
 RECORD = RESULTS / "speed.json"
 METHOD = """
 Each side has a process of its own, and they take turns on the same inputs: 21 rounds, or as few as
@@ -144,11 +152,8 @@ def setup() -> str:
     for peer in PEERS:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[peer] = importlib.metadata.version(peer)
-    if missing := [peer for peer in PEERS if peer not in versions]:
-        raise SystemExit(
-            f"{', '.join(missing)} not found. With Python 3.12 or newer, run: "
-            "pip install '.[benchmarks]'"
-        )
+    if not versions:
+        raise SystemExit("No peer is here. With Python 3.12 or newer: pip install '.[benchmarks]'")
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     peers = ", ".join(f"{peer} {at}" for peer, at in versions.items())
     return f"{machine()}{f' ({processor[1]})' if processor else ''}, with {peers}."
@@ -161,8 +166,6 @@ def main() -> None:
     names = parser.parse_args().names or known
     if unknown := [name for name in names if name not in known]:
         parser.error(f"There is no benchmark {unknown[0]}. Choose from: {', '.join(known)}.")
-    if detectors.BENCHMARKS.keys() & names:
-        data_file("cifar100_features")
     record, used = files.read_json(RECORD) if RECORD.exists() else {}, setup()
     for name in names:
         if benchmark := BENCHMARKS.get(name):

@@ -20,6 +20,7 @@ from flax import nnx
 
 import hyperspace_jax as hx
 from hyperspace_jax import build
+from hyperspace_jax.data import named
 from hyperspace_jax.models.registry import MODELS
 from hyperspace_jax.options import checking
 from hyperspace_jax.runs import checkpoints, describing, final_evaluation, preparing
@@ -37,9 +38,9 @@ def reference(name):
 
 
 def real_data(name):
-    path = Path(os.environ.get("HYPERSPACE_DATA_DIR", "unset")) / name
-    if not path.exists():
-        pytest.skip(f"set HYPERSPACE_DATA_DIR to a folder that holds {name}")
+    """Tests never download, so they take only what is there."""
+    if not (path := named.folder() / name).exists():
+        pytest.skip(f"needs {path}")
     return path
 
 

@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-from pathlib import Path
 
 import nbclient
 import nbformat
@@ -14,7 +13,7 @@ from sklearn.datasets import load_wine
 import hyperspace_jax as hx
 from hyperspace_jax.cli.parsing import parse
 from hyperspace_jax.sweeps import sweep_files, sweep_plan
-from tests.helpers import ONE_DEVICE, ROOT, public_names, run_python, tiny_config
+from tests.helpers import ONE_DEVICE, ROOT, public_names, real_data, run_python, tiny_config
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
@@ -138,9 +137,8 @@ def test_the_notebooks_are_stored_small_and_with_their_pictures(path):
     ids=lambda p: p.name,
 )
 def test_the_notebooks_run_again(path, tmp_path):
-    (name,) = set(re.findall(r"DATA_DIR'\]}/(\w+\.npz)", path.read_text()))
-    if not Path(os.environ.get("HYPERSPACE_DATA_DIR", ""), name).exists():
-        pytest.skip(f"needs {name} in HYPERSPACE_DATA_DIR")
+    (name,) = set(re.findall(r"load_data\(\W+(\w+)", path.read_text()))
+    real_data(f"{name}.npz")
     notebook = nbformat.read(path, as_version=4)
     client = nbclient.NotebookClient(notebook, kernel_name="python3")
     client.execute(cwd=tmp_path, env=ONE_DEVICE | QUICK)

@@ -6,9 +6,10 @@ from functools import cache, partial
 import numpy as np
 from benchmarks.timing import Benchmark, Work, torch_beside_jax
 from benchmarks.training import their_linear
-from reporting import ROOT, data_file
+from reporting import ROOT
 
 import hyperspace_jax as hx
+from hyperspace_jax.data import named
 from hyperspace_jax.ood.hypercones import OUTSIDE
 
 sys.path.append(str(ROOT))
@@ -24,7 +25,7 @@ ONLY_OURS = ("ssd", "residual")
 
 @cache
 def features(rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    with np.load(data_file("cifar100_features")) as data:
+    with np.load(named.path_of("cifar100_features")) as data:
         x, y, queries = data["x_train"][:rows].copy(), data["y_train"][:rows], data["x_test"]
     # The file's values are rounded to 8 bits, and ASH may break the ties among them either way.
     return x, y, queries * np.random.default_rng(0).uniform(0.99, 1.01, queries.shape).astype("f")

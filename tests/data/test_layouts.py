@@ -11,7 +11,8 @@ import hyperspace_jax as hx
 from hyperspace_jax.data import loading, sources
 from hyperspace_jax.data.spec import DataSpec
 from hyperspace_jax.tables.column_spec import ColumnSpec
-from tests.formats import encoded, write_image
+from tests.formats import class_folders, encoded, write_image
+from tests.helpers import blobs, labelled_dataset, tiny_config
 
 PETS = ["cat", "dog", "owl"]
 
@@ -240,3 +241,24 @@ def test_a_closure_gives_its_tree_and_names_only_real_second_parents(tmp_path, h
         ("mammal", "canine", "fox"),
         ("mammal", "cow"),
     ]
+
+
+def test_asking_for_validation_examples_makes_a_lone_validation_split_the_test_split(tmp_path):
+    data = {name.replace("_test", "_val"): part for name, part in blobs().items()}
+    config = tiny_config({"data.validation_fraction": 0.25, "epochs": 1})
+    dataset = labelled_dataset(config, data)
+    assert [len(split) for split in (dataset.train, dataset.val, dataset.test)] == [90, 30, 39]
+    run = hx.train(config, tmp_path, data=data)
+    assert hx.train(run.config, tmp_path, data=data).results == run.results
+
+
+@pytest.mark.slow
+def test_the_retrieval_recipes_follow_the_usual_protocol(tmp_path, monkeypatch):
+    """All images of the first half of the classes train, and all of the others are tested."""
+    monkeypatch.chdir(tmp_path)
+    names = [f"{at + 1:03}.Bird" for at in range(40)]
+    class_folders(tmp_path / "data/CUB_200_2011/images", names, count=3)
+    config = hx.get_config("metric_learning:cub200", {"model.pretrained": None})
+    dataset = labelled_dataset(config, None)
+    assert sorted({dataset.all_classes.names[at] for at in dataset.test.labels}) == names[20:]
+    assert [len(split) for split in (dataset.train, dataset.val, dataset.test)] == [54, 6, 60]

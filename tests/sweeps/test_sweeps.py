@@ -1,6 +1,7 @@
 import csv
 import json
 import math
+import re
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import hyperspace_jax as hx
 from hyperspace_jax.cli.main import main
 from hyperspace_jax.options import checking
 from hyperspace_jax.sweeps import sweep_files, sweep_plan, sweep_tables
-from tests.helpers import ROOT, TINY, blobs, snapshot, tiny_config
+from tests.helpers import ROOT, TINY, blobs, snapshot, tiny_config, tiny_flags
 
 
 def test_a_sweep_averages_its_runs_and_never_redoes_one(tmp_path):
@@ -168,7 +169,27 @@ def test_a_faulty_file_is_refused_before_any_run(tmp_path, content, message):
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("experiments/sweeps/*")), ids=lambda p: p.stem)
-def test_the_papers_sweep_files_name_real_options(path, monkeypatch):
-    monkeypatch.setenv("HYPERSPACE_DATA_DIR", "data")
+def test_the_papers_sweep_files_name_real_options(path):
     base, studies = sweep_files.read(path)
     assert all(sweep_plan.plan(base, study) for study in studies)
+
+
+def test_one_table_trains_alone_and_finished_ones_stay_in_the_summary(tmp_path):
+    tables = "".join(
+        f"[tables.{n}]\ngrid.loss.margin = [0.{at + 1}]\n" for at, n in enumerate("abc")
+    )
+    (file := tmp_path / "s.toml").write_text(tables + '[tables.absent]\noptions.tree.name = "gone"')
+    np.savez(tmp_path / "blobs.npz", **blobs())
+    words = [
+        "sweep",
+        str(file),
+        f"--workdir={tmp_path / 'out'}",
+        f"--data={tmp_path / 'blobs.npz'}",
+    ]
+    words += ["--config=distarc:vectors", *tiny_flags({"epochs": 1})]
+    for count, name in enumerate("ca", start=1):
+        assert main([*words, "--table", name]) == 0
+        assert len([*tmp_path.glob("out/**/run.json")]) == count
+    assert re.findall("## (.*)", (tmp_path / "out/summary.md").read_text()) == ["a", "c"]
+    with pytest.raises(hx.UserError, match='no table "absnet". Did you mean "absent"'):
+        hx.sweep(file, tmp_path / "out", table="absnet")
