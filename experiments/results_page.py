@@ -112,6 +112,18 @@ def within(values: Sequence[float], least: float, most: float, unit: str = "") -
     return Finding(f"{span} {unit}".strip(), verdict)
 
 
+def predicted_within(
+    by_metric: Sequence[Sequence[float]], least: float, most: float, unit: str
+) -> Finding:
+    """Another seed or machine is one more draw, so its whole 95% interval must be in range."""
+    found = within([value for values in by_metric for value in values], least, most, unit)
+    for values in by_metric:
+        mean, half = statistics.fmean(values), summary.interval(values) * (len(values) + 1) ** 0.5
+        if found.verdict == SUPPORTED and not least <= mean - half <= mean + half <= most:
+            return found._replace(verdict=INCONCLUSIVE)
+    return found
+
+
 def finding(claim: Mapping[str, Any]) -> Finding:
     """The keys of a claim are explained in claims.toml."""
     if "needs" in claim:
@@ -123,8 +135,8 @@ def finding(claim: Mapping[str, Any]) -> Finding:
     rows = files.read_json(RESULTS / f"{claim['source']}.json")[claim["table"]]
     own, metric = rows[claim["row"]], claim["metric"]
     if "within" in claim:
-        values = [value for name in (metric, *claim.get("and", ())) for value in own[name]]
-        return within(values, *claim["within"], claim.get("unit", ""))
+        by_metric = [own[name] for name in (metric, *claim.get("and", ()))]
+        return predicted_within(by_metric, *claim["within"], claim.get("unit", ""))
     if "against_metrics" in claim:
         rivals = {name: own[key] for name, key in claim["against_metrics"].items()}
     else:
@@ -148,6 +160,19 @@ def tally(claims: Sequence[Mapping[str, Any]]) -> list[str]:
     return [str([finding(claim).verdict for claim in claims].count(kind)) for kind in VERDICTS]
 
 
+def reproduced_table(root: str) -> str:
+    """Published figures beside ours. `root` leads from the page to the repository's top."""
+    rows = []
+    for entry in CLAIMS["reproduced"]:
+        name = entry["source"]
+        found = files.read_json(RESULTS / f"{name}.json")[entry["table"]][entry.get("row", "")]
+        ours = "; ".join(summary.show(metric, found[metric]) for metric in entry["metrics"])
+        command = f"hyperspace sweep experiments/sweeps/{name}.toml --workdir runs/{name}"
+        what = f"[{entry['what']}]({root}experiments/results/{name}.md)"
+        rows.append([what, entry["published"], ours, f"`{entry.get('command', command)}`"])
+    return table(("Reproduced", "Published", "Ours", "Command"), rows)
+
+
 def results() -> str:
     papers, text = CLAIMS["papers"], CLAIMS["page"]
     advice = [f"**{name}.** {paper['advice']}" for name, paper in papers.items()]
@@ -158,7 +183,8 @@ def results() -> str:
         f"## {name}\n\n{table(headings, [row_of(claim) for claim in paper['claims']])}"
         for name, paper in papers.items()
     ]
-    return page("Results", text["start"], *advice, text["rules"], overview, *sections, text["end"])
+    start = text["reproduced"], reproduced_table("../"), text["start"]
+    return page("Results", *start, *advice, text["rules"], overview, *sections, text["end"])
 
 
 def readme_table() -> str:
@@ -194,7 +220,7 @@ def main() -> None:
         take_in_detectors(runs)
     files.write_text(ROOT / "docs" / "results.md", results())
     quoting = {
-        "README.md": [readme_table()],
+        "README.md": [reproduced_table(""), readme_table()],
         "docs/accelerators.md": headlines.accelerator_tables(),
     }
     for name, tables in quoting.items():

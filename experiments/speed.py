@@ -55,6 +55,11 @@ CAUSES = """
   are bound by memory.
 - **The small CNN.** A narrow convolution and its pooling are one matmul over 4 x 4 patches. That
   is 1.8 times the arithmetic of PyTorch's direct kernels, yet quicker than XLA's convolution.
+- **The MNIST example.** XLA's convolution from 32 to 64 channels and its two gradients take as long
+  as PyTorch's whole step, even with the compiler option that takes two fifths off ours. As a user
+  writes it, the network also has `nnx.max_pool`'s slow gradient.
+- **Text.** The dense layers take nine tenths of the time, so batches of like length are all that
+  there is to gain.
 - **The whole loop.** Checkpoints cost the same for any epoch, so they weigh on a short one.
 - **A sweep's later run.** It compiles nothing. Matplotlib takes most of its time, if it has plots.
 - **knn.** Its product takes about three quarters of faiss's whole time. The rest is `top_k`, which

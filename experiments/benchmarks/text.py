@@ -35,7 +35,7 @@ BENCHMARKS = {
         },
         unit="requests",
         sizes=(4500,),
-        targets={4500: 1.3},
+        targets={4500: 1},
         tolerance=1e-4,
     )
 }

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from benchmarks.timing import Benchmark, Work, torch_beside_jax
+from flax import nnx
 
 import hyperspace_jax as hx
 from hyperspace_jax import build
@@ -59,7 +60,7 @@ def cnn_job(batch_size: int) -> Job:
 
 def autoencoder_job(pairs: int) -> Job:
     changes = PLAIN | {"pairs.count": pairs, "epochs": 1, "data.validation_fraction": 0}
-    changes |= {"pretrain.steps": 0, "pretrain.layerwise_steps": 0}
+    changes |= {"pretrain.steps": 0, "pretrain.layerwise_steps": 0, "data.scale": 1}
     return job_on_noise("sphere_pair:mnist", changes, (6 * pairs, 784))
 
 
@@ -154,6 +155,62 @@ def their_cnn(batch_size: int) -> Work:
     return their_steps(job, CNN_STEPS, their_adam(job, blocks, head), loss_of)
 
 
+class UsersNet(nnx.Module):
+    """The network of pytorch-metric-learning's MNIST example, as a user of Flax writes it."""
+
+    def __init__(self, task: hx.Task, rngs: nnx.Rngs) -> None:
+        self.conv1 = nnx.Conv(1, 32, (3, 3), padding="VALID", rngs=rngs)
+        self.conv2 = nnx.Conv(32, 64, (3, 3), padding="VALID", rngs=rngs)
+        self.output = nnx.Linear(9216, 128, rngs=rngs)
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        x = nnx.relu(self.conv2(nnx.relu(self.conv1(x))))
+        return self.output(nnx.max_pool(x, (2, 2), (2, 2)).reshape(len(x), -1))
+
+
+def example_job(is_users: bool, batch_size: int) -> Job:
+    hx.register_model("users_net", UsersNet)
+    changes = PLAIN | {"loss.name": "cross_entropy", "batch_size": batch_size}
+    changes |= {"model.name": "users_net"} if is_users else {"model.dropout": 0}
+    changes |= {"optimizer.learning_rate": 1e-4, "evaluation.extra": ()}
+    return job_on_noise("metric_learning:mnist_triplet", changes, (4 * batch_size, 28, 28, 1))
+
+
+def their_example(is_users: bool, batch_size: int) -> Work:
+    torch, job = torch_beside_jax(), example_job(is_users, batch_size)
+    nn, learner, layers = torch.nn, job.setup.learner_at(job.setup.start), []
+    ours = getattr(learner.encoder.backbone, "module", learner.encoder.backbone)
+    for own in (ours.conv1, ours.conv2):
+        kernel = np.array(own.kernel[...]).transpose(3, 2, 0, 1)
+        conv = nn.Conv2d(kernel.shape[1], len(kernel), 3)
+        conv.weight.data, conv.bias.data = torch.tensor(kernel.copy()), torch.zeros(len(kernel))
+        layers += [conv, nn.ReLU(inplace=True)]
+    blocks = nn.Sequential(*layers, nn.MaxPool2d(2)).to(memory_format=torch.channels_last)
+    output = their_linear(ours.output.kernel[...].T, ours.output.bias[...])
+    head = nn.Sequential(output, their_linear(*learner.objective.head()))
+
+    def loss_of(inputs, labels):
+        maps = blocks(inputs.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        return nn.functional.cross_entropy(head(maps.flatten(1)), labels.long())
+
+    return their_steps(job, _COMPARED_STEPS, their_adam(job, blocks, head), loss_of)
+
+
+def example(is_users: bool) -> Benchmark:
+    return Benchmark(
+        title="The MNIST example's steps, "
+        + ("as a user writes it" if is_users else "by our recipe"),
+        method="Two convolutions of 32 and 64 channels, pooling and a dense layer, with "
+        "cross-entropy and no dropout. PyTorch is set up as for the small CNN.",
+        ours=partial(our_steps, partial(example_job, is_users), _COMPARED_STEPS),
+        peers={"PyTorch": partial(their_example, is_users)},
+        unit="images a batch",
+        sizes=(256,),
+        targets={256: 0.75 if is_users else 1},
+        tolerance=1e-2,
+    )
+
+
 def their_autoencoder(pairs: int) -> Work:
     torch, job = torch_beside_jax(), autoencoder_job(pairs)
     learner, functional = job.setup.learner_at(job.setup.start), torch.nn.functional
@@ -243,9 +300,11 @@ BENCHMARKS = {
         peers={"PyTorch": their_cnn},
         unit="images a batch",
         sizes=(128, 1280),
-        targets={128: 0.8},
+        targets={128: 0.9},
         tolerance=1e-2,
     ),
+    "users_cnn": example(is_users=True),
+    "example_cnn": example(is_users=False),
     "loop": Benchmark(
         title="The whole loop",
         method="An epoch of `distarc:images`, with shuffling, the data's transfer, the progress "

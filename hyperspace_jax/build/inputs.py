@@ -1,6 +1,7 @@
 """The data set, with its tree and its pairs, that options name or a caller passes."""
 
 import dataclasses
+import math
 from typing import Any
 
 import numpy as np
@@ -19,15 +20,22 @@ from hyperspace_jax.evaluation.detection import check_near
 from hyperspace_jax.io import files
 from hyperspace_jax.models import text_configs, weight_files
 from hyperspace_jax.objectives.supervision import Supervision
-from hyperspace_jax.options import effects
+from hyperspace_jax.options import checking, effects
 from hyperspace_jax.options.table import DEFAULTS, Options
 from hyperspace_jax.registry import values
 from hyperspace_jax.runs import arguments
+from hyperspace_jax.runs.fitting import fit
 from hyperspace_jax.runs.folder import RunFolder
 from hyperspace_jax.runs.manifest import Manifest
 from hyperspace_jax.runs.warm_start import WarmStart
 from hyperspace_jax.tables.column_spec import ColumnSpec
 from hyperspace_jax.trees import LabelTree
+
+_MAX_WIDTH = 2048
+_OF_PRETRAINING = (
+    *("data.", "model.", "pretrain.", "optimizer.", "schedule.", "clusters.count"),
+    *("batch_size", "compute_dtype", "num_devices", "logging.progress", "logging.every_steps"),
+)
 
 
 @dataclasses.dataclass
@@ -66,6 +74,7 @@ def dataset(
     tree = options.tree.name if tree is None else tree
     pairs = options.pairs.name if pairs is None else pairs
     options = faces.with_whole_paths(options.with_(_names(options, data, tree, pairs)))
+    options = _with_shared_pretraining(options, data, pairs, stored, shared)
     earlier = WarmStart.of(options.init_from, folder)
     options = _inheriting(options, earlier.manifest) if earlier else options
     options, tokenizer = for_text(options, earlier)
@@ -88,7 +97,36 @@ def dataset(
 
     options = effects.with_data(options, supervision, found, lambda: _loss_learns(options, found))
     meeting.from_each(None)  # A collective would not wait for a slow disk.
-    return fitted_to_weights(options, found.train.inputs), found
+    return fitted_to_weights(_as_wide_as_inputs(options, found), found.train.inputs), found
+
+
+def _with_shared_pretraining(
+    options: Options, data: Any, pairs: Any, stored: Manifest | None, shared: Shared
+) -> Options:
+    """Finishes the run in `pretrain.folder`, which only pretrains, and starts from it."""
+    asked = options.pretrain
+    if not asked.folder or not (asked.steps or asked.layerwise_steps):
+        return options
+    folder = RunFolder(asked.folder)
+    if options.init_from not in (None, str(folder.path)):
+        raise UserError("pretrain.folder and init_from both give the starting weights. Set one.")
+    if not stored or folder.stored():  # A run that has begun needs it no longer.
+        kept = {n: v for n, v in options.flat.items() if n.startswith(_OF_PRETRAINING)}
+        alone = checking.check(values.nest(kept | {"loss.name": "sphere_pair", "epochs": 0}))
+        alone = dataclasses.replace(alone, inherited=frozenset(alone.flat))
+        alone = alone.with_({"pretrain.folder": None})
+        alone, found = dataset(alone, data, None, pairs, folder=folder, shared=shared)
+        built = parts.model(alone), parts.loss(alone), found
+        keywords = parts.keywords(alone, found)
+        fit(*built, optimizer=parts.optimizer(alone), workdir=folder.path, **keywords)
+    return options.with_({"init_from": str(folder.path)})
+
+
+def _as_wide_as_inputs(options: Options, found: Dataset) -> Options:
+    """A model that starts from its inputs keeps them all, unless its width was chosen."""
+    if not options.model.from_inputs or "model.embedding_dim" not in options.inherited:
+        return options
+    return options.with_({"model.embedding_dim": min(math.prod(found.input_shape), _MAX_WIDTH)})
 
 
 def fitted_to_weights(options: Options, inputs: np.ndarray) -> Options:
@@ -152,7 +190,7 @@ def _spec(
         stored,
         **{name: value for name, value in vars(data).items() if hasattr(DataSpec, name)},
         keeps_integers=options.model.chosen().is_users,
-        tests_on_validation=is_told and not data.validation_by_class,
+        tests_on_validation=is_told and data.validation_by_class is False,
         fold=options.seed % (data.folds or 1),
         stops_early=bool(options.early_stopping.patience),
         calibrates=bool(options.ood.detectors),
@@ -180,8 +218,11 @@ def _names(options: Options, data: Any, tree: Any, pairs: Any) -> dict[str, Any]
 def _inheriting(options: Options, earlier: Manifest) -> Options:
     """The options, with the inputs prepared as they were for the run in `init_from`."""
     model = earlier.model
-    taken = {"model.pretrained": model.pretrained, "model.input_size": model.input_size}
-    taken |= {"data.standardize": model.standardize}
+    taken: dict[str, Any] = {
+        "model.pretrained": model.pretrained,
+        "model.input_size": model.input_size,
+    }
+    taken |= {"data.standardize": model.standardize, "data.scale": model.input_scale}
     clashes = {name: then for name, then in taken.items() if options.flat[name] != DEFAULTS[name]}
     # A module that was given to `fit` has no registered name.
     named = {"model.name": model.network.name} if earlier.is_config else {}

@@ -30,7 +30,10 @@ _SAME_NAME = (
 def model(options: Options) -> EncoderSpec:
     shared = _shared(options.model)
     return EncoderSpec(
-        network=options.model.chosen(), standardize=options.data.standardize, **shared
+        network=options.model.chosen(),
+        standardize=options.data.standardize,
+        input_scale=options.data.scale,
+        **shared,
     )
 
 
@@ -56,6 +59,7 @@ def optimizer(options: Options) -> OptimizerSpec:
             ("", asked.head_rate_scale),
         ),
         ema=asked.ema,
+        pretrains_by_sgd=bool(_pretraining(options).sgd_rate),
     )
 
 
@@ -76,10 +80,12 @@ def keywords(options: Options, dataset: Dataset) -> dict[str, Any]:
         "on_device": options.data.on_device,
         "ball": Ball(tree.curvature, tree.typical_norm, tree.max_norm),
         "examples_per_pair": options.pairs.examples_per_pair,
-        "pretraining": Pretraining(**vars(options.pretrain)),
+        "pretraining": _pretraining(options),
         "clusters": ClusterSpec(**vars(options.clusters)),
         "patience": options.early_stopping.patience,
         "min_delta": options.early_stopping.min_delta,
+        "lowest_loss_after": options.early_stopping.lowest_loss_after,
+        "restore_best": options.selection.restore_best,
         "selection_metric": options.selection.metric,
         "evaluators": evaluators(options),
         "metric": options.evaluation.metric,
@@ -111,6 +117,11 @@ def plan(options: Options, dataset: Dataset, **more: Any) -> Plan:
     """The plan that `fit` would make of these options, for a caller that only checks or traces."""
     given = keywords(options, dataset) | more
     return make_plan(model(options), loss(options), dataset, optimizer=optimizer(options), **given)
+
+
+def _pretraining(options: Options) -> Pretraining:
+    own = {name: value for name, value in vars(options.pretrain).items() if name != "folder"}
+    return Pretraining(steps=0) if options.pretrain.folder else Pretraining(**own)
 
 
 def _shared(section: Any) -> dict[str, Any]:

@@ -399,6 +399,10 @@ def _report(run: hx.Run) -> str:
         for words, path in outputs.items()
         if path.exists()
     ]
+    if run._manifest.restores_best:
+        lines.append(
+            f"It keeps the weights of step {run.step}, which were best on validation data."
+        )
     return "\n".join([_metrics(run.results), "", f"The run is in {run.workdir}.", *lines])
 
 

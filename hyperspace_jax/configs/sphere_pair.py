@@ -3,7 +3,7 @@
 `digits`, `vectors` and `images` keep the paper's loss, ω and λ. Their other values are ours, chosen
 on validation examples. They infer K unless `clusters.count` is set.
 
-The other recipes are the paper's, and are sized for an accelerator. They give K, as its tables do.
+The other recipes are the paper's. They give K, as its tables do.
 Except for the two MNISTs, they take your own features as `--data`.
 """
 
@@ -54,12 +54,12 @@ def images() -> ConfigDict:
 
 def mnist() -> ConfigDict:
     """The paper's setting for MNIST."""
-    return _paper(10, "mnist")
+    return _on_pixels("named:mnist")
 
 
 def fashion_mnist() -> ConfigDict:
     """The paper's setting for Fashion-MNIST."""
-    return _paper(10, "fashion_mnist")
+    return _on_pixels("named:fashion_mnist")
 
 
 def reuters() -> ConfigDict:
@@ -92,6 +92,17 @@ def stl10() -> ConfigDict:
 def imagenet10() -> ConfigDict:
     """The paper's setting for features of ImageNet-10."""
     return _on_features(10)
+
+
+def _on_pixels(data: str) -> ConfigDict:
+    """The authors' code, in every detail that we know."""
+    config, epoch = _paper(10, data), 235  # The steps of a pass over 60,000 images.
+    config.data.update(standardize="none", scale=0.02, validation_fraction=0.0)
+    config.pairs.validation_fraction = 0.0
+    config.early_stopping.lowest_loss_after = 100
+    config.pretrain.update(layerwise_steps=300 * epoch, steps=500 * epoch)
+    config.pretrain.update(sgd_rate=0.1, decay_every_steps=100 * epoch)
+    return config
 
 
 def _on_features(clusters: int) -> ConfigDict:

@@ -14,6 +14,7 @@ _SIZES = {
     "digits": Size(10, (64,)),
     "mnist": Size(10, _GREY),
     "fashion_mnist": Size(10, _GREY),
+    "omniglot_few_shot": Size(4112, _GREY),
     "svhn_cropped": Size(10, _TINY),
     "cifar10": Size(10, _TINY),
     "cifar100": Size(100, _TINY),

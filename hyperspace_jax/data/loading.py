@@ -49,6 +49,8 @@ def load_dataset(data: Data, spec: DataSpec, inherited: np.ndarray | None = None
     offsets = () if integers or spec.columns.is_legacy else spec.offsets
     given, offsets = arrays.centred(given, offsets)
     spec = dataclasses.replace(spec, offsets=offsets)
+    if spec.validation_by_class is None:
+        spec = dataclasses.replace(spec, validation_by_class=_suits_classes(given, source, spec))
     if spec.tests_on_validation and "x_test" not in given:
         given = {re.sub(r"^(?!extra|.*_ood)(\w+)_val$", r"\1_test", n): x for n, x in given.items()}
     if "x_val" in given and (spec.validation_by_class or spec.validation_fraction == 0):
@@ -103,6 +105,19 @@ def load_tree(
         )
     nodes = tuple(node_of[name] for name in classes.names)
     return dataclasses.replace(tree, class_names=classes.names, class_nodes=nodes)
+
+
+def _suits_classes(given: arrays.Arrays, source: str, spec: DataSpec) -> bool:
+    """Whether the test classes are unseen, and there are enough to validate on such classes too."""
+    train, val, test = (
+        {*np.unique(as_labels(given.get(name, ()), f"{source}: {name}")).tolist()}
+        for name in ("y_train", "y_val", "y_test")
+    )
+    are_unseen = spec.test_class_fraction or (test and not test & train)
+    count = len(train) - round(spec.test_class_fraction * len(train))
+    held = round((spec.validation_fraction or 0) * count)
+    can_join = not (val and opening.has_images(given))
+    return bool(are_unseen and val <= train and can_join and 2 <= held <= count - 2)
 
 
 def _tokenised(given: arrays.Arrays, source: str, spec: DataSpec) -> arrays.Arrays:

@@ -25,7 +25,7 @@ class DataSpec:
     fold: int = 0  # The one that is tested.
     stops_early: bool = False  # Validation then chooses the step, and may not set thresholds too.
     calibrates: bool = False  # Whether further examples are held out for those.
-    validation_by_class: bool = False
+    validation_by_class: bool | None = False  # None follows the test classes.
     test_class_fraction: float = 0.0
     ood_classes: tuple[str, ...] = ()
     ood_sets: tuple[str, ...] = ()  # The names of further sources.

@@ -1,6 +1,7 @@
 """Compiled programs that outlive their run, so that another seed or rate compiles nothing."""
 
 import collections
+import functools
 import hashlib
 import itertools
 from collections.abc import Hashable, Iterator
@@ -13,6 +14,8 @@ from jax.extend import core
 from hyperspace_jax.distributed import hosts
 
 _MAX_KEPT = 64
+# On a CPU, XLA gives convolutions to a library whose gradients take up to nine times as long.
+_MATMULS_ALONE = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
 _kept: collections.OrderedDict[Hashable, Any] = collections.OrderedDict()
 
 
@@ -42,6 +45,18 @@ def identity_by_text(jitted: Any, *arguments: Any) -> Hashable:
         is_key = jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
         digest.update(hosts.fetched(jax.random.key_data(array) if is_key else array).tobytes())
     return digest.digest(), lowered.in_tree, jax.tree.structure(lowered.out_info)
+
+
+@functools.cache
+def for_cpu_convolutions() -> dict[str, str] | None:
+    """Compiler options for a CPU's training step. They are experimental, so a JAX may lack them."""
+    one = jax.sharding.SingleDeviceSharding(jax.local_devices(backend="cpu")[0])
+    try:
+        trial = jax.jit(jnp.negative, compiler_options=_MATMULS_ALONE)
+        trial.lower(jax.ShapeDtypeStruct((), jnp.float32, sharding=one)).compile()
+    except jax.errors.JaxRuntimeError:
+        return None
+    return _MATMULS_ALONE
 
 
 def operations(program: Any) -> Iterator[Any]:

@@ -12,6 +12,7 @@ from hyperspace_jax.losses.angular import (
 from hyperspace_jax.losses.binary import sphereface2
 from hyperspace_jax.losses.compactness import center, orthogonal_projection
 from hyperspace_jax.losses.dispersion import cider, cider_prototypes
+from hyperspace_jax.losses.episodes import prototypical
 from hyperspace_jax.losses.hierarchy import hyp_center, hyp_cpcc, l2_cpcc
 from hyperspace_jax.losses.hyperbolic import hyperbolic_logits, hyperbolic_softmax
 from hyperspace_jax.losses.memory import CrossBatchMemory
@@ -49,6 +50,7 @@ __all__ = [
     "normface",
     "ntxent",
     "orthogonal_projection",
+    "prototypical",
     "proxy_anchor",
     "proxy_nca",
     "soft_triple",

@@ -89,6 +89,7 @@ def triplet(
     *,
     margin: NotNegative = 0.05,
     semihard: bool = False,
+    squared: bool = False,
     pairs: Masks | None = None,
     references: References | None = None,
     metric: str = "sphere",
@@ -97,7 +98,7 @@ def triplet(
     axis_name: Hashable | None = None,
     precision: str = "float32",
 ) -> jax.Array:
-    """Triplet loss (Schroff et al., CVPR 2015), on distances where the paper has their squares.
+    """Triplet loss (Schroff et al., CVPR 2015), on distances unless `squared` is set.
 
         loss = mean⁺(d_p − d_n + margin), over every positive and negative of each anchor
 
@@ -108,6 +109,7 @@ def triplet(
         labels: `[batch]` integers. They may be left out if `pairs` is given.
         margin: How much farther than a positive a negative must be to cost nothing.
         semihard: Whether to leave out triplets whose negative is the nearer.
+        squared: Whether d is the squared distance, as in the paper: 2 − 2 cos on the sphere.
         pairs: Two boolean `[batch, references]` masks, the positives and the negatives, in place of
             the labels.
         references: `(embeddings, labels)` or a `CrossBatchMemory`, with which alone the anchors are
@@ -128,7 +130,10 @@ def triplet(
     """
 
     def terms(block: Pairing) -> Terms:
-        distances = block.distances()
+        if squared and metric == "sphere":
+            distances = 2 - 2 * block.similarities()
+        else:
+            distances = block.distances() ** 2 if squared else block.distances()
         fixed = jax.lax.stop_gradient((distances, jnp.asarray(margin, distances.dtype)))
         uses = triplets.uses(*fixed, *block.masks(), semihard=semihard)
         counts = jnp.maximum(uses, 0).sum(axis=1)

@@ -3,6 +3,7 @@
 from hyperspace_jax.metrics.calibration import McNemar, ece, fit_temperature, mcnemar
 from hyperspace_jax.metrics.clustering import ami, ari, cluster_accuracy, nmi, pairs_satisfied
 from hyperspace_jax.metrics.detection import aupr, auroc, fpr95
+from hyperspace_jax.metrics.episodes import few_shot
 from hyperspace_jax.metrics.hierarchy import coarse_accuracy, cpcc
 from hyperspace_jax.metrics.hyperbolicity import delta_rel
 from hyperspace_jax.metrics.probes import knn_accuracy, linear_probe_accuracy
@@ -22,6 +23,7 @@ __all__ = [
     "cpcc",
     "delta_rel",
     "ece",
+    "few_shot",
     "fit_temperature",
     "fpr95",
     "knn_accuracy",

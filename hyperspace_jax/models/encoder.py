@@ -12,6 +12,7 @@ from hyperspace_jax.models import layers, weight_loading
 from hyperspace_jax.models.weight_files import Pretrained
 
 STANDARDIZATIONS = ("feature", "global", "none")
+_AXES_SAMPLE = 4096
 
 
 class Preprocessing(nnx.Module):
@@ -89,6 +90,18 @@ class Encoder(nnx.Module):
             self.preprocessing.mean.set_value(jnp.array(weights.mean, jnp.float32))
             self.preprocessing.std.set_value(jnp.array(weights.std, jnp.float32))
         return classifier
+
+    def start_from_inputs(self, inputs: np.ndarray) -> None:
+        """Makes an MLP of one layer keep the inputs' angles, as far as its width allows."""
+        few = inputs[:: -(-len(inputs) // _AXES_SAMPLE)]
+        few, kernel = few.reshape(len(few), -1).astype(float), self.backbone.output.kernel
+        features, dim = kernel.shape
+        axes = np.eye(features, dim)
+        if dim < features:
+            principal = np.linalg.svd(few, full_matrices=False)[2][:dim].T
+            axes = np.pad(principal, ((0, 0), (0, dim - principal.shape[1])))
+        kernel[...] = jnp.asarray(axes, jnp.float32)
+        self.std[...] = jnp.full_like(self.std[...], np.sqrt(np.mean(few**2)) or 1)
 
     def standardize_to(self, inputs: np.ndarray, kind: str) -> None:
         """Sets the scaling from examples: per "feature" (or channel), "global" or "none"."""

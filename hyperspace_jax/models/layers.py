@@ -53,7 +53,14 @@ class PReLU(nnx.Module):
 
 
 def conv(
-    inputs: int, outputs: int, side: int, stride: int, dtype: DTypeLike, rngs: nnx.Rngs
+    inputs: int,
+    outputs: int,
+    side: int,
+    stride: int,
+    dtype: DTypeLike,
+    rngs: nnx.Rngs,
+    *,
+    kernel_init: Any = _HE,
 ) -> nnx.Conv:
     """Padded alike on both sides. "SAME" would shift a strided one by a pixel."""
     return nnx.Conv(
@@ -63,7 +70,7 @@ def conv(
         stride,
         padding=side // 2,
         use_bias=False,
-        kernel_init=_HE,
+        kernel_init=kernel_init,
         conv_general_dilated=_convolve,
         dtype=dtype,
         rngs=rngs,

@@ -8,6 +8,8 @@ from hyperspace_jax.registry.parts import Part, Registry
 _BUILT_IN = {
     "mlp": mlp.MLP,
     "cnn": cnn.SmallCNN,
+    "two_convs": cnn.TwoConvs,
+    "conv4": cnn.Conv4,
     "vgg": cnn.VGG,
     "resnet18": resnet.ResNet18,
     "resnet34": resnet.ResNet34,

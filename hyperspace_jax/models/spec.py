@@ -20,6 +20,8 @@ class EncoderSpec:
     network: Choice  # Called with (task, rngs).
     embedding_dim: int
     standardize: str = "feature"
+    input_scale: float = 1.0
+    from_inputs: bool = False
     output_scale: float = 1.0
     output_relu: bool = False
     pretrained: str | None = None

@@ -120,10 +120,11 @@ class Triplet(Pairwise):
         *,
         margin: NotNegative = 0.05,
         semihard: bool = False,
+        squared: bool = False,
         **shared: Any,
     ) -> None:
         super().__init__(task, rngs, **shared)
-        self.options = ("margin", margin), ("semihard", semihard)
+        self.options = ("margin", margin), ("semihard", semihard), ("squared", squared)
 
 
 class MultiSimilarity(Pairwise):

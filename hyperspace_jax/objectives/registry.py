@@ -13,6 +13,7 @@ from hyperspace_jax.models.task import Task
 from hyperspace_jax.objectives import (
     angular,
     contrastive,
+    episodes,
     pair_centers,
     pair_heads,
     pairwise,
@@ -56,6 +57,7 @@ BUILT_IN: dict[str, Loss] = {
     "multi_similarity": pairwise.MultiSimilarity,
     "circle": pairwise.Circle,
     "ntxent": pairwise.NTXent,
+    "prototypical": episodes.Prototypical,
     "sphere_pair": sphere_pair.SpherePair,
     "vanilla_dcc": pair_heads.VanillaDCC,
     "volmax_dcc": pair_heads.VolMaxDCC,

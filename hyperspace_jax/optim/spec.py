@@ -9,7 +9,7 @@ import optax
 from jax.typing import ArrayLike
 
 from hyperspace_jax.errors import UserError
-from hyperspace_jax.optim.optimizers import DECAYS, MASKS
+from hyperspace_jax.optim.optimizers import DECAYS, MASKS, sgd
 from hyperspace_jax.optim.schedules import SCHEDULES, make_schedule
 from hyperspace_jax.registry import Choice, described
 
@@ -29,6 +29,9 @@ class OptimizerSpec:
     clip_norm: float | None = None
     rate_scales: tuple[tuple[str, float], ...] = ()  # By the start of a name. The first counts.
     ema: float | None = None
+    # The state then has a part for each optimiser, so that all checkpoints have one structure.
+    pretrains_by_sgd: bool = False
+    is_pretraining: bool = False
 
     @classmethod
     def of(cls, optimizer: Any) -> Self:
@@ -49,12 +52,24 @@ class OptimizerSpec:
     def is_users(self) -> bool:
         return self.optimizer.is_users or self.schedule.is_users
 
+    def for_pretraining(self, rate: float, decay_every_steps: int | None) -> Self:
+        """Plain SGD with momentum, whose rate may be cut tenfold at intervals."""
+        decay = f"exponential_decay(transition_steps={decay_every_steps},staircase=true)"
+        schedule = SCHEDULES.choose(decay if decay_every_steps else "constant")
+        plain: dict[str, Any] = {"clip_norm": None, "warmup_fraction": 0.0, "rate_scales": ()}
+        return dataclasses.replace(
+            self, schedule=schedule, peak_rate=rate, is_pretraining=True, **plain
+        )
+
     def at(self, peak: ArrayLike) -> tuple[optax.GradientTransformationExtraArgs, optax.Schedule]:
         """The whole transformation and its schedule. Only the inner optimiser has any state."""
         schedule = make_schedule(
             self.schedule, peak=peak, steps=self.steps, warmup_fraction=self.warmup_fraction
         )
         before, optimizer = self._with_decay(schedule)
+        if self.pretrains_by_sgd:
+            before = optax.identity() if self.is_pretraining else before
+            optimizer = _one_of((optimizer, sgd(schedule)), int(self.is_pretraining))
         if self.clip_norm is not None:
             before = optax.chain(optax.clip_by_global_norm(self.clip_norm), before)
 
@@ -103,6 +118,15 @@ class OptimizerSpec:
         name = jax.tree_util.keystr(path, simple=True, separator=".")
         scale = next((scale for start, scale in self.rate_scales if name.startswith(start)), 1)
         return update if scale == 1 else scale * update
+
+
+def _one_of(optimizers: tuple[Any, ...], active: int) -> optax.GradientTransformationExtraArgs:
+    def update(gradients: Any, states: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
+        inner = optax.with_extra_args_support(optimizers[active])
+        updates, state = inner.update(gradients, states[active], params, **extra)
+        return updates, (*states[:active], state, *states[active + 1 :])
+
+    return optax.GradientTransformationExtraArgs(optax.chain(*optimizers).init, update)
 
 
 def _is_schedule_free(state: Any) -> bool:

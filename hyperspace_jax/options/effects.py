@@ -100,7 +100,12 @@ def _on_pairs(options: Options, supervision: Supervision) -> Idle:
     pretrain = options.pretrain
     steps = objective.needs_pretraining if pretrain.steps is None else pretrain.steps
     if not (steps or pretrain.layerwise_steps):
-        yield ["pretrain.corruption"], "pretrain.steps is 0."
+        yield (
+            ["pretrain.corruption", "pretrain.sgd_rate", "pretrain.folder"],
+            "pretrain.steps is 0.",
+        )
+    if not (pretrain.sgd_rate and (steps or pretrain.layerwise_steps)):
+        yield ["pretrain.decay_every_steps"], "nothing is pretrained at a pretrain.sgd_rate."
 
 
 def _of_any_run(options: Options, has_tree: bool) -> Idle:
@@ -116,7 +121,17 @@ def _of_any_run(options: Options, has_tree: bool) -> Idle:
     if not options.augment.color:
         yield ["augment.color_fraction"], "augment.color is unset."
     if options.model.pretrained:
-        yield ["data.standardize"], "pretrained weights bring their own scaling. Leave it out."
+        reason = "pretrained weights bring their own scaling. Leave it out."
+        yield ["data.standardize", "data.scale"], reason
+    model = options.model
+    is_linear = model.name == "mlp" and not dict(model.options).get("hidden", True)
+    if (
+        not is_linear
+        or model.input_size
+        or options.data.standardize != DEFAULTS["data.standardize"]
+    ):
+        reason = "it needs an mlp with no hidden layer, and inputs that are not standardised."
+        yield ["model.from_inputs"], reason
     if (name := options.optimizer.name) not in RATE_POWERS:
         reason = f"no rule is known for the rate of {name}. Set the rate itself."
         yield ["optimizer.tuned_at_batch"], reason
@@ -130,7 +145,8 @@ def _of_any_run(options: Options, has_tree: bool) -> Idle:
         yield ["optimizer.decay_on"], "optimizer.weight_decay is 0."
     if options.early_stopping.patience is None:
         yield ["early_stopping.min_delta"], "its patience is unset."
-    if options.early_stopping.patience is None and not options.checkpoint.keep_best:
+    selects = options.checkpoint.keep_best or options.selection.restore_best
+    if options.early_stopping.patience is None and not selects:
         reason = "neither early_stopping.patience nor checkpoint.keep_best is set."
         yield ["selection.metric"], reason
     if not options.ood.detectors:
@@ -162,7 +178,7 @@ def _for_data(options: Options, supervision: Supervision, dataset: Dataset) -> I
     if dataset.integers and not dataset.spec.tokenizer:
         reason = "your model gets integers as they are. To scale them, give them as real numbers."
         yield ["data.standardize"] * (options.data.standardize != "none"), reason
-        yield ["model.input_size"], reason
+        yield ["model.input_size", "data.scale"], reason
     if not train.is_labelled:
         yield _BY_CLASS, f"{source} has no training labels."
     if not train.is_labelled and supervision.finds_clusters:

@@ -67,11 +67,13 @@ class Data:
     # Cross-validation, also without x_test. A run tests on the fold numbered seed % folds.
     folds: Annotated[int | None, Limit(lambda count: count >= 2, "at least 2")] = None
     split_seed: Seed = 0  # Chooses those examples, so that `seed` does not.
-    validation_by_class: bool = False  # Holds out that fraction of the classes, whole.
+    # Holds out that fraction of the classes, whole. None does if the test classes are unseen too.
+    validation_by_class: bool | None = False
     test_class_fraction: BelowOne = 0.0  # The last classes are never trained on, and alone tested.
     ood_classes: tuple[str, ...] = ()  # Kept from training, and evaluated as an OOD set.
     group_by: str | None = None  # A label tree, whose top groups replace the labels.
     standardize: Annotated[str, one_of(*STANDARDIZATIONS)] = "feature"  # Each feature or channel.
+    scale: Positive = 1.0  # Multiplies the inputs, after that.
     # For image files and streamed TFDS images. None follows pretrained weights, or the data.
     image_size: Count | None = None  # The side of the square that each is brought to.
     center_crop: UpToOne | None = None  # What it keeps of the shorter side.
@@ -109,6 +111,7 @@ class Model(Part):
     embedding_dim: Count = 64
     output_scale: Positive = 1.0  # Multiplies the network's output.
     output_relu: bool = False  # Ends the network with a ReLU, as ReAct, ASH and SCALE assume.
+    from_inputs: bool = False  # A linear model starts as the identity, or as a narrower PCA.
     pretrained: str | None = None  # A name on the Hugging Face hub, or a folder of weights.
     frozen: tuple[str, ...] = ()  # Layers that are not trained, such as ("conv1", "layer[123]").
     input_size: Count | None = None  # The network first resizes images to this side.
@@ -164,6 +167,11 @@ class Pretrain:  # Of a denoising autoencoder.
     steps: Whole | None = None  # None is 0, or 2,000 if the loss needs it.
     layerwise_steps: Whole = 0  # For each layer in turn, before those.
     corruption: BelowOne = 0.2  # The fraction of inputs that is masked.
+    sgd_rate: Positive | None = (
+        None  # Pretrains by SGD with momentum. None uses the run's optimiser.
+    )
+    decay_every_steps: Count | None = None  # Cuts that rate tenfold, within each stage.
+    folder: str | None = None  # Pretrains once, as a run there, from which others then start.
 
 
 @dataclass(frozen=True)
@@ -219,12 +227,16 @@ class Schedule(Part):
 class Selection:
     # The val/ metric for early stopping and the best checkpoint. "min:" or "max:" may lead it.
     metric: str | None = None  # None is val/accuracy, val/map@r or val/loss/pairs.
+    restore_best: bool = (
+        False  # The run ends with its best weights, which may be the untrained ones.
+    )
 
 
 @dataclass(frozen=True)
 class EarlyStopping:
     patience: Count | None = None  # Stops after so many validations in a row bring no gain.
     min_delta: NotNegative = 0.0  # A gain must be larger than this.
+    lowest_loss_after: Count | None = None  # Stops at a new lowest training loss past this epoch.
 
 
 @dataclass(frozen=True)
@@ -329,5 +341,5 @@ MAY_CHANGE = (
     *("logging.", "checkpoint.", "evaluation.", "ood.", "faces."),
     *("data.name", "data.tfds_dir", "data.group_by", "tree.name", "pairs.name", "init_from"),
     *("data.label_column", "data.id_column", "data.ignore_columns", "data.empty_cells"),
-    "data.input_column",
+    *("data.input_column", "pretrain.folder"),
 )

@@ -62,6 +62,7 @@ def _request(plan: Plan, origin: str | None) -> Request:
         regularizers=tuple(term.name for term in plan.regularizers),
         block_size=plan.block_size,
         selection_metric=plan.selection_metric,
+        restores_best=settings.restore_best,
         data=dataclasses.replace(
             dataset.spec,
             resize_crop=opening.resize_crop_of(dataset.train.inputs),

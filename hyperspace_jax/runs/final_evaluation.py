@@ -5,17 +5,23 @@ import dataclasses
 import warnings
 from collections.abc import Sequence
 
+from jax.sharding import Mesh
+
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.evaluation import detectors
 from hyperspace_jax.evaluation.curves import Curves
 from hyperspace_jax.evaluation.detection import Detection
 from hyperspace_jax.evaluation.evaluator import EvalContext, Evaluator, Metrics, evaluate
+from hyperspace_jax.evaluation.extras.retrieval import Retrieval
+from hyperspace_jax.evaluation.untrained import Untrained
+from hyperspace_jax.models.encoder import Encoder
 from hyperspace_jax.models.inference import Network
 from hyperspace_jax.ood import Detector
 from hyperspace_jax.runs import evaluators
 from hyperspace_jax.runs.folder import RunFolder
 from hyperspace_jax.runs.manifest import Manifest
 from hyperspace_jax.runs.plan import Plan
+from hyperspace_jax.runs.warm_start import WarmStart
 from hyperspace_jax.training.callbacks import Record
 from hyperspace_jax.training.stages import TrainSetup
 from hyperspace_jax.training.state import TrainState
@@ -38,6 +44,22 @@ def checked_evaluators(plan: Plan, manifest: Manifest) -> list[Evaluator]:
     )
     chosen += [Detection(fitted, near=settings.near)] if fitted.specs else []
     return chosen + ([settings.faces] if settings.faces else [])
+
+
+def baseline(
+    plan: Plan, chosen: Sequence[Evaluator], warm_start: WarmStart | None, mesh: Mesh
+) -> list[Evaluator]:
+    """For a run that is evaluated by retrieval, the same before training."""
+    if not any(isinstance(each, Retrieval) for each in chosen) or (
+        warm_start and warm_start.is_gone
+    ):
+        return []
+
+    def untrained() -> Encoder:
+        encoder = plan.untrained_encoder()
+        return warm_start.weights.restored(encoder, "encoder", mesh) if warm_start else encoder
+
+    return [Untrained(untrained)]
 
 
 def context_of(

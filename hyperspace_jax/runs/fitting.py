@@ -10,7 +10,12 @@ from hyperspace_jax.data import loading, pair_loading
 from hyperspace_jax.io import files
 from hyperspace_jax.runs.arguments import make_plan
 from hyperspace_jax.runs.describing import describe
-from hyperspace_jax.runs.final_evaluation import checked_evaluators, context_of, final_evaluation
+from hyperspace_jax.runs.final_evaluation import (
+    baseline,
+    checked_evaluators,
+    context_of,
+    final_evaluation,
+)
 from hyperspace_jax.runs.folder import RunFolder
 from hyperspace_jax.runs.own_code import OwnCode
 from hyperspace_jax.runs.preparing import prepare
@@ -94,6 +99,7 @@ def fit(
     # The step, which is traced before anything is written.
     chosen = checked_evaluators(plan, request.manifest)
     setup, stages = prepare(plan, request.manifest, warm_start)
+    chosen += baseline(plan, chosen, warm_start, setup.inference.mesh)
 
     # The loop, and the evaluation.
     request.check_hosts_agree()
@@ -105,4 +111,6 @@ def fit(
     if folder:
         return StoredRun(folder.path, **code)
     own, objective = OwnCode(manifest, "this run", **code), setup.learner_at(state).objective
-    return RunInMemory(manifest, own, context, objective, results, history, detectors)
+    return RunInMemory(
+        manifest, own, context, objective, results, history, int(state.step), detectors
+    )

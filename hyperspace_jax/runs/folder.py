@@ -20,6 +20,7 @@ from hyperspace_jax.io.outputs import CLUSTER_OUTPUTS, OUTPUTS, OutputFolder, re
 from hyperspace_jax.runs import checkpoints, migrations
 from hyperspace_jax.runs.manifest import FORMAT_VERSION, Manifest
 from hyperspace_jax.runs.request import Request
+from hyperspace_jax.training.selection import Criterion
 
 _CACHE_SECONDS = 65.0  # NFS and gcsfuse may go on denying a new file for up to a minute.
 
@@ -100,6 +101,17 @@ class RunFolder(OutputFolder):
                 "to go on from there."
             )
         return steps
+
+    def best_step(self, metric: str) -> int | None:
+        """That of the best validation up to the newest checkpoint, whether it is kept or not."""
+        last = max(self.steps(), default=-1)
+        best = Criterion.of(metric).best(r for r in self.history() if r["step"] <= last)
+        return int(best["step"]) if best else None
+
+    def final_step(self, manifest: Manifest) -> int | None:
+        """The step whose weights are the run's: its newest, unless it restores its best."""
+        best = self.best_step(manifest.selection_metric) if manifest.restores_best else None
+        return max(self.steps(), default=None) if best is None else best
 
     def stopped_at(self) -> int | None:
         """The step at which a callback or early stopping has ended training."""

@@ -69,6 +69,7 @@ class Manifest:
     probes: Probes
     block_size: int  # The examples that the network takes at once.
     selection_metric: str
+    restores_best: bool
     data: DataSpec
     inputs: Inputs
     feature_names: tuple[str, ...]
@@ -126,6 +127,7 @@ class Manifest:
         content |= {
             "settings": values.flatten(content["config" if is_config else "settings"]),
             "is_config": is_config,
+            "restores_best": content.get("restores_best", False),
             "supervision": Supervision(content["supervision"]),
             "task": Task(**task),
             "classes": Classes(content["labels"], names),

@@ -125,7 +125,11 @@ class Plan:
     def learner(self, mesh: Mesh) -> Learner:
         """The encoder, the objective and the regularisers, with their initial weights."""
         objective = placed_objective(self._objective, self.key("objective"), mesh, self.task)
-        return Learner(self._started(self._encoder()), objective, self._regularizers())
+        return Learner(self.untrained_encoder(), objective, self._regularizers())
+
+    def untrained_encoder(self) -> Encoder:
+        """With its initial weights, apart from those of any earlier run."""
+        return self._started(self._encoder())
 
     def learner_shapes(self, *, even_users: bool = False) -> Learner:
         """The learner with shapes for arrays. A user's part is built, as it may need values."""
@@ -150,9 +154,13 @@ class Plan:
             return encoder
         if model.pretrained:
             encoder.start_from(weight_files.find(model.pretrained), model.network.name)
+            return encoder
+        few = np.asarray(inputs.spread(_SCALING_IMAGES) if isinstance(inputs, Images) else inputs)
+        if model.from_inputs:
+            encoder.start_from_inputs(few)
         else:
-            few = inputs.spread(_SCALING_IMAGES) if isinstance(inputs, Images) else inputs
-            encoder.standardize_to(np.asarray(few), model.standardize)
+            encoder.standardize_to(few, model.standardize)
+        encoder.std[...] /= model.input_scale
         return encoder
 
     def _objective(self, key: jax.Array) -> Any:

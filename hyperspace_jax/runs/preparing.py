@@ -72,7 +72,7 @@ def traced(
         optimizer=plan.optimizer,
         microbatches=settings.microbatches,
         on_device=settings.on_device,
-        validate_every_epochs=settings.validate_every_epochs,
+        validate_every_epochs=1 if settings.lowest_loss_after else settings.validate_every_epochs,
         identity=identity,
     )
     kind = on_pairs if plan.supervision.finds_clusters else on_labels

@@ -15,10 +15,12 @@ from hyperspace_jax.runs.plan import Plan
 from hyperspace_jax.runs.settings import Settings
 from hyperspace_jax.training import loop
 from hyperspace_jax.training.callbacks import (
+    BestState,
     Callback,
     EarlyStopping,
     Function,
     History,
+    LowestLossStopping,
     Moment,
     ProgressBar,
     Record,
@@ -36,8 +38,23 @@ def run_loop(
     folder: RunFolder | None,
     functions: Sequence[Function] = (),
 ) -> tuple[TrainState, list[Record]]:
-    """Trains whatever steps remain, and returns the last state and the whole log."""
-    settings, criterion = plan.settings, Criterion.of(plan.selection_metric)
+    """Trains whatever steps remain, and returns the run's final state and the whole log."""
+    state, log, kept = _trained(plan, setup, stages, folder, functions)
+    if not (plan.settings.restore_best and log.best) or log.best["step"] == int(state.step):
+        return state, log.records
+    if folder:
+        return _read(setup, folder, int(log.best["step"]), state), log.records
+    return kept.state if kept else state, log.records
+
+
+def _trained(
+    plan: Plan,
+    setup: TrainSetup,
+    stages: Sequence[Stage],
+    folder: RunFolder | None,
+    functions: Sequence[Function],
+) -> tuple[TrainState, History, BestState | None]:
+    settings, criterion, kept = plan.settings, Criterion.of(plan.selection_metric), None
     state, log, is_preempted = setup.start, History(criterion), lambda: False
     callbacks: list[Callback] = [UsersCallbacks(functions)]
     with contextlib.ExitStack() as exits:
@@ -45,12 +62,17 @@ def run_loop(
             state, has_ended = _restored(setup, stages, folder)
             log = MetricsLog(folder, int(state.step), criterion)
             if has_ended:
-                return state, log.records
+                return state, log, None
+        if settings.restore_best and not log.records and (validate := stages[0].validate):
+            log.on_record({"step": 0, "epoch": 0.0, **validate(state)()}, None)
+        if folder:
+            assert isinstance(log, MetricsLog)
             folder.list_contradictions(plan.dataset.pairs)
             is_preempted = exits.enter_context(preemption.watched())
             callbacks += [log, *exits.enter_context(_saving(folder, settings, log, state))]
         else:
-            callbacks.append(log)
+            kept = BestState(log, state) if settings.restore_best else None
+            callbacks += filter(None, (log, kept))
         if settings.progress and hosts.count() == 1:
             launch.describe(setup.inference.mesh)
         if settings.progress and hosts.is_writer():
@@ -59,8 +81,10 @@ def run_loop(
             callbacks.append(
                 EarlyStopping(criterion, settings.patience, settings.min_delta, log.records)
             )
+        if after := settings.lowest_loss_after:
+            callbacks.append(LowestLossStopping(after, stages[-1].validation_steps, log.records))
         state = loop.run_stages(state, stages, callbacks, settings.log_every_steps, is_preempted)
-    return state, log.records
+    return state, log, kept
 
 
 def _restored(
@@ -77,11 +101,13 @@ def _restored(
             f"{path} lacks the last checkpoint, so this run cannot be evaluated again. Restore it, "
             "or remove results.json to train again."
         )
-    if saved is not None:
-        names = heads.names_in(setup.learner_at(state))
-        shardings = heads.layout(state, names, setup.inference.mesh)
-        state = checkpoints.restore(path, saved, free_buffers(state), shardings, names)
-    return state, has_ended
+    return state if saved is None else _read(setup, folder, saved, state), has_ended
+
+
+def _read(setup: TrainSetup, folder: RunFolder, step: int, like: TrainState) -> TrainState:
+    names = heads.names_in(setup.learner_at(like))
+    shardings = heads.layout(like, names, setup.inference.mesh)
+    return checkpoints.restore(folder.checkpoints_path, step, free_buffers(like), shardings, names)
 
 
 @contextlib.contextmanager
@@ -113,7 +139,8 @@ class Checkpointer(Callback):
         self, folder: RunFolder, store: checkpoints.Checkpoints, settings: Settings, log: MetricsLog
     ) -> None:
         self._folder, self._store, self._log = folder, store, log
-        self._every_seconds, self._keeps_best = settings.save_every_seconds, settings.keep_best
+        self._every_seconds = settings.save_every_seconds
+        self._keeps_best = settings.keep_best or settings.restore_best
         self.every_steps, self._due = settings.save_every_steps, set[int]()
         self.saved_step = checkpoints.latest_step(folder.checkpoints_path)
 

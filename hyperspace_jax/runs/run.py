@@ -22,6 +22,7 @@ from hyperspace_jax.evaluation import summary
 from hyperspace_jax.evaluation.detection import MISSING, Detection
 from hyperspace_jax.evaluation.evaluator import EvalContext, Evaluator, evaluate
 from hyperspace_jax.evaluation.extras.retrieval import CURVATURE
+from hyperspace_jax.evaluation.untrained import UNTRAINED
 from hyperspace_jax.io import files
 from hyperspace_jax.models.inference import Network
 from hyperspace_jax.ood import Detector
@@ -186,7 +187,10 @@ class Run:
         if manifest.evaluation.detectors:
             chosen.append(Detection(fitted=self._each_detector(), near=manifest.evaluation.near))
         chosen += self._benchmarks() if data is None else []
-        return summary.Results(evaluate(self._context(dataset), chosen))
+        results = evaluate(self._context(dataset), chosen)
+        if data is None:  # The untrained weights are not kept.
+            results |= {name: value for name, value in self.results.items() if UNTRAINED in name}
+        return summary.Results(results)
 
     def _each_detector(self) -> Iterable[tuple[str, Detector]]:
         raise NotImplementedError
@@ -253,12 +257,13 @@ class RunInMemory(Run):
         objective: Any,
         results: dict[str, float],
         history: Sequence[Any],
+        step: int,
         detectors: dict[str, Detector],
     ) -> None:
         assert context.network is not None
         self._manifest, self._code, self._network = manifest, code, context.network
         self._predictor, self._objective = context.predictor, objective
-        self._trained_on = context.dataset.trained_on
+        self._trained_on, self._step = context.dataset.trained_on, step
         self._results, self._history, self._detectors = results, history, detectors
         if self._network.inference.check_code:  # From now on, a notebook may edit it.
             self._network.inference.check_code = code.check_module
@@ -273,7 +278,7 @@ class RunInMemory(Run):
 
     @property
     def step(self) -> int:
-        return int(self._history[-1]["step"]) if self._history else 0
+        return self._step
 
     @property
     def objective(self) -> Any:

@@ -10,6 +10,7 @@ from hyperspace_jax.data.augmenting import Augmentation, crops_on_host
 from hyperspace_jax.data.batches import BalancedBatches, ShuffledBatches
 from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.objectives import Objective
+from hyperspace_jax.objectives.episodes import Prototypical
 from hyperspace_jax.objectives.pairwise import Pairwise
 from hyperspace_jax.runs.plan import Plan
 
@@ -24,6 +25,10 @@ def batches_for(plan: Plan, objective: Objective) -> ShuffledBatches:
             settings = dataclasses.replace(settings, per_class=settings.per_class or _needed(plan))
     elif isinstance(objective, Pairwise):
         _check_views(plan)
+    elif isinstance(objective, Prototypical):
+        wanted = f"above loss.shots, which is {objective.shots}, so that each class has queries"
+        holds = (settings.per_class or 0) > objective.shots
+        require(holds, "sampler.per_class", settings.per_class, wanted)
     shared: dict[str, Any] = {
         "batch_size": settings.batch_size,
         "seed": settings.seed,

@@ -50,7 +50,9 @@ class Learning:
     class_weighting: ClassWeighting = "none"
     patience: Count | None = None
     min_delta: NotNegative = 0.0
+    lowest_loss_after: Count | None = None
     selection_metric: str | None = None
+    restore_best: bool = False
     examples_per_pair: Count | None = None
     ball: Ball = Ball()  # noqa: RUF009 (these are frozen)
     pretraining: Pretraining = Pretraining()  # noqa: RUF009

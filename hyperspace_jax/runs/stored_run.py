@@ -25,7 +25,6 @@ from hyperspace_jax.runs.own_code import OwnCode
 from hyperspace_jax.runs.plan import placed_objective
 from hyperspace_jax.runs.run import Run
 from hyperspace_jax.runs.weights import Weights
-from hyperspace_jax.training.selection import Criterion
 
 
 class StoredRun(Run):
@@ -50,22 +49,20 @@ class StoredRun(Run):
 
     @functools.cached_property
     def step(self) -> int:
-        steps = self._folder.steps()
-        if not steps:
+        if (final := self._folder.final_step(self._manifest)) is None:
             raise UserError(
                 f"{self._folder.checkpoints_path} holds no checkpoint. Copy the whole run folder, "
                 "or train it."
             )
         if not self._is_best:
-            return steps[-1]
-        saved = (record for record in self.history if record["step"] <= steps[-1])
-        best = Criterion.of(self._manifest.selection_metric).best(saved)
-        if best is None or best["step"] not in steps:
+            return final
+        best = self._folder.best_step(self._manifest.selection_metric)
+        if best is None or best not in self._folder.steps():
             raise UserError(
                 f"{self.workdir} has not kept its best checkpoint. Train with validation examples "
                 "and --config.checkpoint.keep_best=true."
             )
-        return int(best["step"])
+        return best
 
     @functools.cached_property
     def objective(self) -> Any:

@@ -24,6 +24,7 @@ class WarmStart:
     mark: str  # Tells its weights from any others.
     weights: Weights
     trained_on: np.ndarray  # The keys of all examples that those have trained on.
+    is_gone: bool = False  # If so, these are the new run's own weights.
 
     @classmethod
     def of(cls, path: str | None, own: RunFolder | None) -> Self | None:
@@ -36,15 +37,14 @@ class WarmStart:
                     f"init_from is {source.path}, which has no run.json. Give a run's folder."
                 )
             source = own
-        manifest, step = source.manifest(), max(source.steps(), default=None)
-        if step is None:
+        if (step := source.final_step(manifest := source.manifest())) is None:
             raise UserError(
                 f"init_from is {source.path}, which has no checkpoint. Train that run first."
             )
         mark = (source is own and manifest.origin) or f"{manifest.identity} at step {step}"
         is_resumed = own and own.trained_on_path.exists()
         keys = own.trained_on().inherited if own and is_resumed else source.trained_on().keys
-        return cls(manifest, mark, Weights(source.checkpoints_path, step), keys)
+        return cls(manifest, mark, Weights(source.checkpoints_path, step), keys, source is own)
 
     def check(self, new: Manifest) -> None:
         """Refuses inputs that the network would misread."""

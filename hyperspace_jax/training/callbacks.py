@@ -14,7 +14,7 @@ from tqdm import tqdm
 from hyperspace_jax.distributed import hosts
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.training.selection import Criterion
-from hyperspace_jax.training.state import TrainState
+from hyperspace_jax.training.state import TrainState, copied
 
 Record = Mapping[str, float]  # A line of the metrics log.
 Function = Callable[[dict[str, float]], object]  # A user's callback.
@@ -159,3 +159,42 @@ class EarlyStopping(Callback):
         is_better = merit > self._best + self._min_delta
         self._best, self._misses = (merit, 0) if is_better else (self._best, self._misses + 1)
         return self._misses >= self._patience
+
+
+class LowestLossStopping(Callback):
+    """Stops at the first epoch past `after` whose mean training loss is the lowest yet."""
+
+    def __init__(self, after: int, ends: Collection[int], earlier: Iterable[Record]) -> None:
+        """`ends` are the steps at which epochs end."""
+        self._after, self._ends, self._lowest = after, set(ends), math.inf
+        self._step, self._sum, self._steps = 0, 0.0, 0
+        for record in earlier:
+            self.should_stop(record)
+
+    def needs_state(self, moment: Moment) -> bool:
+        return moment.step in self._ends
+
+    def should_stop(self, record: Record) -> bool:
+        steps, self._step = int(record["step"]) - self._step, int(record["step"])
+        if "pretraining" in record or not steps:
+            return False
+        self._sum, self._steps = self._sum + steps * record["loss"], self._steps + steps
+        if self._step not in self._ends:
+            return False
+        mean, lowest = self._sum / self._steps, self._lowest
+        self._lowest, self._sum, self._steps = min(mean, lowest), 0.0, 0
+        return mean < lowest and int(record["epoch"]) > self._after
+
+
+class BestState(Callback):
+    """Keeps the state of the log's best record, for a run that has no checkpoints."""
+
+    def __init__(self, log: History, start: TrainState) -> None:
+        self._log, self.state = log, copied(start)
+
+    def needs_state(self, moment: Moment) -> bool:
+        return moment.is_validated
+
+    def on_record(self, record: Record, state: TrainState | None) -> None:
+        if state and record is self._log.best:
+            self.state = copied(state)

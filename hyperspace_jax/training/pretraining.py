@@ -23,6 +23,8 @@ class Pretraining:
     steps: int | None = None  # Of the whole autoencoder. None follows the objective's need.
     layerwise_steps: int = 0
     corruption: float = 0.2
+    sgd_rate: float | None = None
+    decay_every_steps: int | None = None
 
     def whole_steps(self, objective: object) -> int:
         is_needed = getattr(objective, "needs_pretraining", False)
@@ -45,12 +47,13 @@ class Pretraining:
         work = [(functools.partial(_layer_loss, depth, self.corruption), each) for depth in depths]
         if whole := self.whole_steps(learner.objective):
             work.append((functools.partial(_whole_loss, self.corruption), whole))
-        stages, first = list[Stage](), 0
+        stages, first, own = list[Stage](), 0, setup
+        if self.sgd_rate:
+            optimizer = setup.optimizer.for_pretraining(self.sgd_rate, self.decay_every_steps)
+            own = dataclasses.replace(setup, optimizer=optimizer)
         for number, (loss, count) in enumerate(work, start=1):
             steps, marks = range(first, first := first + count), {"pretraining": number}
-            stages.append(
-                setup.stage(loss, batches, steps, decays=number > len(depths), marks=marks)
-            )
+            stages.append(own.stage(loss, batches, steps, decays=number > len(depths), marks=marks))
         return stages
 
 

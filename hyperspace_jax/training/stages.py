@@ -88,7 +88,8 @@ class TrainSetup:
         is_looped = mesh.devices.flat[0].platform != "cpu" or "conv_general_dilated" not in names
         feed = self._feed(batches, mesh, is_looped)
         shapes = like, rate, feed.shapes()
-        jitted = step.make_dispatch(train_step, like, shapes[2])
+        options = None if is_looped else programs.for_cpu_convolutions()
+        jitted = step.make_dispatch(train_step, like, shapes[2], options)
         known = train_step if self.identity else programs.identity_by_text(jitted, *shapes)
         jitted = programs.reused(jitted, (known, isinstance(feed, feeds.HostLoader), mesh))
 

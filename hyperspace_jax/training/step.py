@@ -89,7 +89,9 @@ def _averaged(average: Any, weights: Any, decay: Any, earlier_steps: jax.Array) 
     return jax.tree.map(moved, average, weights)
 
 
-def make_dispatch(train_step: Any, like: TrainState, feed: Any) -> Any:
+def make_dispatch(
+    train_step: Any, like: TrainState, feed: Any, compiler_options: dict[str, str] | None
+) -> Any:
     """Returns the jitted `(state, peak rate, feed) -> (state, metrics)`, which consumes its state.
 
     A feed is one batch or `BatchIndices`, and each metric has a value per step. The state and the
@@ -126,6 +128,7 @@ def make_dispatch(train_step: Any, like: TrainState, feed: Any) -> Any:
         in_shardings=(shardings, everywhere, shardings_of(feed)),
         out_shardings=(shardings, everywhere),
         donate_argnums=0,
+        compiler_options=compiler_options,
     )
 
 

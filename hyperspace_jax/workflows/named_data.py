@@ -50,7 +50,7 @@ def make_or_list(names: Sequence[str]) -> str:
             "name": name,
             "here": "yes" if (named.folder() / found.file).exists() else "no",
             "content": found.content,
-            "source": ", ".join([*found.needs, found.source]),
+            "source": ", ".join(filter(None, [*found.needs, found.source])),
             "licence": found.licence,
         }
         for name, found in SETS.items()

@@ -17,7 +17,7 @@ from hyperspace_jax.data.named import catalog, making
 from hyperspace_jax.data.spec import DataSpec
 from hyperspace_jax.trees import reading
 from tests import hub_copies, text_models
-from tests.helpers import cached_weights, tiny_config
+from tests.helpers import cached_weights, real_data, tiny_config
 from tests.hub_copies import split
 
 pytestmark = pytest.mark.slow
@@ -212,6 +212,17 @@ def test_omniglot_is_inverted_shrunk_and_named_as_its_tree(tmp_path, has_names):
     ]
     expected = Image.fromarray(255 - x[0]).resize((28, 28), Image.Resampling.LANCZOS)
     np.testing.assert_array_equal(data["x_test"][0], expected)
+
+
+def test_the_few_shot_split_of_omniglot_has_the_published_sizes(tmp_path, monkeypatch):
+    monkeypatch.undo()
+    (tmp_path / "omniglot.npz").symlink_to(real_data("omniglot.npz"))
+    monkeypatch.setenv("HYPERSPACE_DATA_DIR", str(tmp_path))
+    data = hx.load_data("omniglot_few_shot")
+    classes = [set(data[f"y_{split}"]) for split in ("train", "val", "test")]
+    assert [*map(len, classes), len(set.union(*classes))] == [4112, 688, 1692, 4 * 1623]
+    upright, turned = (data["x_val"][data["y_val"] == f"Hebrew/character01/{n}"] for n in (0, 90))
+    np.testing.assert_array_equal(np.rot90(upright[0]), turned[0])
 
 
 def test_orl_faces_come_through_scikit_learn(tmp_path, monkeypatch):

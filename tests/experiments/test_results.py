@@ -24,7 +24,8 @@ def test_the_pages_and_the_readme_say_what_the_result_files_do():
     from benchmarks import headlines
 
     assert (ROOT / "docs/results.md").read_text() == results_page.results()
-    assert results_page.readme_table() in (ROOT / "README.md").read_text()
+    for table in (results_page.readme_table(), results_page.reproduced_table("")):
+        assert table in (ROOT / "README.md").read_text()
     for table in headlines.accelerator_tables():
         assert table in (ROOT / "docs/accelerators.md").read_text()
     record = json.loads(speed.RECORD.read_text())
@@ -53,6 +54,10 @@ def test_a_claim_of_a_range_needs_every_seed_in_it():
 
     verdicts = [results_page.within(k, 10, 10).verdict for k in ([10, 10], [10, 11], [9, 11])]
     assert verdicts == ["supported", "inconclusive", "contradicted at this scale"]
+    # The interval of one more draw is 1.5 ± 2.78 x 0.079 x √1.2, which is from 1.26 to 1.74.
+    seeds = [[1.4, 1.45, 1.5, 1.55, 1.6]]
+    verdicts = [results_page.predicted_within(seeds, low, 2, "").verdict for low in (1.25, 1.27)]
+    assert verdicts == ["supported", "inconclusive"]
 
 
 def test_a_figure_that_no_result_file_has_is_an_error():

@@ -215,3 +215,49 @@ def test_a_memory_and_views_are_the_same_in_a_users_pmap():
 def test_a_misread_argument_is_refused(call, message):
     with pytest.raises(ValueError, match=message):
         jax.eval_shape(call)
+
+
+def episode_loss(points, labels, shots):
+    by_class = {label: points[labels == label] for label in set(labels.tolist())}
+    means = {label: own[:shots].mean(axis=0) for label, own in by_class.items()}
+    terms = [
+        np.sum((query - means[label]) ** 2)
+        + np.log(sum(np.exp(-np.sum((query - mean) ** 2)) for mean in means.values()))
+        for label, own in by_class.items()
+        for query in own[shots:]
+    ]
+    return np.mean(terms)
+
+
+@pytest.mark.parametrize("shots", [1, 3])
+def test_the_prototypical_loss_is_its_formula_with_padding_and_over_devices(shots):
+    random = np.random.default_rng(shots)
+    points, labels = random.normal(size=(32, 3)).astype("f"), random.integers(-2, 5, 32)
+    where = random.uniform(size=32) < 0.8
+    expected = episode_loss(points[where], labels[where], shots)
+    points[~where] = np.nan
+    found = jax.jit(lambda x: losses.prototypical(x, labels, shots=shots, where=where))(points)
+    count = jax.device_count()
+    spread = jax.pmap(
+        lambda x, y, w: losses.prototypical(x, y, shots=shots, where=w, axis_name="batch"), "batch"
+    )(*(part.reshape(count, -1, *part.shape[1:]) for part in (points, labels, where)))
+    np.testing.assert_allclose([found, *spread], expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("labels", [[0, 0, 1, 1], [0, 1, 2, 3], [0, 0, 0, 0]])
+def test_the_prototypical_gradient_is_finite_on_equal_points(labels):
+    found = jax.value_and_grad(losses.prototypical)(np.zeros((4, 2), "f"), np.array(labels))
+    assert all(np.isfinite(part).all() for part in found)
+
+
+def test_squared_triplets_on_the_sphere_are_twice_those_of_cosines():
+    random = np.random.default_rng(0)
+    points, labels = random.normal(size=(24, 4)), np.arange(24) % 3
+    unit = points / np.linalg.norm(points, axis=1, keepdims=True)
+    cosines, alike = unit @ unit.T, labels[:, None] == labels
+    gaps = (cosines[:, :, None] - cosines[:, None])[
+        (alike ^ np.eye(24, dtype=bool))[..., None] & ~alike[:, None]
+    ]
+    expected = np.mean(0.2 - gaps[(gaps > 0) & (gaps < 0.2)])
+    found = losses.triplet(points, labels, margin=0.4, squared=True, semihard=True)
+    np.testing.assert_allclose(found, 2 * expected, rtol=1e-4)

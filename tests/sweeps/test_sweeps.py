@@ -191,5 +191,5 @@ def test_one_table_trains_alone_and_finished_ones_stay_in_the_summary(tmp_path):
         assert main([*words, "--table", name]) == 0
         assert len([*tmp_path.glob("out/**/run.json")]) == count
     assert re.findall("## (.*)", (tmp_path / "out/summary.md").read_text()) == ["a", "c"]
-    with pytest.raises(hx.UserError, match='no table "absnet". Did you mean "absent"'):
+    with pytest.raises(hx.UserError, match=r'no table "absnet"\. Did you mean "absent"'):
         hx.sweep(file, tmp_path / "out", table="absnet")

@@ -57,8 +57,13 @@ def _lacking(name: str) -> list[str]:
 
 
 def _announce(name: str) -> None:
-    lines = [f"  {SETS[n].source} ({SETS[n].licence})" for n in _lacking(name)]
-    print(f"Making {name} in {folder()}. This fetches:", *lines, sep="\n", file=sys.stderr)
+    lines = [f"  {SETS[n].source} ({SETS[n].licence})" for n in _lacking(name) if SETS[n].source]
+    print(
+        f"Making {name} in {folder()}.{' This fetches:' * bool(lines)}",
+        *lines,
+        sep="\n",
+        file=sys.stderr,
+    )
 
 
 def _make(name: str) -> None:

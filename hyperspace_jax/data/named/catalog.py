@@ -64,6 +64,14 @@ SETS = {
         "MIT; Lake, Salakhutdinov and Tenenbaum",
         "omniglot",
     ),
+    "omniglot_few_shot": NamedSet(
+        "omniglot_few_shot.npz",
+        "Those in the split of Vinyals et al., with each quarter turn as a class",
+        "",
+        "MIT",
+        "omniglot_few_shot",
+        ("omniglot",),
+    ),
     "orl_faces": NamedSet(
         "orl_faces",
         "40 people, 10 times each",

@@ -24,6 +24,8 @@ _FEATURE_SIDE = 128
 _OOD_ROWS = {"cifar10": 10_000, "mnist": 3_000, "fashion": 3_000}
 _EMBEDDED_AT_ONCE = 2048
 _OMNIGLOT_SIDE = 28
+_VALIDATED = ("Armenian", "Bengali", "Early_Aramaic", "Hebrew", "Mkhedruli_(Georgian)")
+_FIRST_TESTED = "Gurmukhi/character42"
 
 
 def grey_images(path: Path, source: str) -> None:
@@ -102,6 +104,21 @@ def omniglot(path: Path, source: str) -> None:
         names += [f"{a}/character{label - first[a] + 1:02}" for a, label in classes]
         arrays[f"y_{split}"] = np.array([index[label] for label in labels])
     npz.write(path, arrays | {"class_names": _as_in_tree(np.array(names), "omniglot")})
+
+
+def omniglot_few_shot(path: Path, source: str, characters: Path) -> None:
+    """1,028, 172 and 423 characters, as Snell et al. list them."""
+    stored, arrays = _stored(characters), {}
+    x, y = (np.concatenate([stored[f"{kind}_train"], stored[f"{kind}_test"]]) for kind in "xy")
+    names = stored["class_names"]
+    is_test = (y > stored["y_train"].max()) & (names[y] >= _FIRST_TESTED)
+    is_val = np.isin([name.partition("/")[0] for name in names], _VALIDATED)[y]
+    for split, rows in {"train": ~is_test & ~is_val, "val": is_val, "test": is_test}.items():
+        arrays[f"x_{split}"] = np.concatenate([np.rot90(x[rows], n, (1, 2)) for n in range(4)])
+        arrays[f"y_{split}"] = np.concatenate(
+            [np.char.add(names[y[rows]], f"/{90 * turns}") for turns in range(4)]
+        )
+    npz.write(path, arrays)
 
 
 def orl_faces(path: Path, source: str) -> None:
