@@ -14,7 +14,6 @@ from flax import nnx
 
 import hyperspace_jax as hx
 from hyperspace_jax import build
-from hyperspace_jax.distributed.blocks import spans
 from hyperspace_jax.options import checking
 from hyperspace_jax.options.table import Options
 from hyperspace_jax.runs.describing import describe
@@ -67,10 +66,12 @@ def autoencoder_job(pairs: int) -> Job:
 def feeds_of(job: Job, steps: int | None) -> list[BatchIndices]:
     """Those of the first steps, or of all, in as few dispatches as the loop would take."""
     (stage,) = job.stages
-    take = stage.feed(0)
-    return [
-        take(span.stop - span.start) for span in spans(steps or stage.last_step, stage.max_steps)
-    ]
+    take, left, feeds = stage.feed(0), steps or stage.last_step, []
+    while left:
+        count = max(count for count in stage.step_counts if count <= left)
+        feeds.append(take(count))
+        left -= count
+    return feeds
 
 
 def our_steps(make_job, steps: int | None, size: int) -> Work:

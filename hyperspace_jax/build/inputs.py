@@ -34,7 +34,8 @@ from hyperspace_jax.trees import LabelTree
 _MAX_WIDTH = 2048
 _OF_PRETRAINING = (
     *("data.", "model.", "pretrain.", "optimizer.", "schedule.", "clusters.count"),
-    *("batch_size", "compute_dtype", "num_devices", "logging.progress", "logging.every_steps"),
+    *("batch_size", "compute_dtype", "num_devices", "deterministic"),
+    *("logging.progress", "logging.every_steps"),
 )
 
 

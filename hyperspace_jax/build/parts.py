@@ -23,7 +23,7 @@ from hyperspace_jax.trees.ball import Ball
 
 _SAME_NAME = (
     *("seed", "epochs", "min_steps", "batch_size", "microbatches", "compute_dtype"),
-    *("num_devices", "init_from", "label_smoothing", "class_weighting"),
+    *("num_devices", "deterministic", "init_from", "label_smoothing", "class_weighting"),
 )
 
 

@@ -20,11 +20,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         flags = parse(sys.argv[1:] if argv is None else argv)
         _connect(flags)
-        from hyperspace_jax.cli import commands
-        from hyperspace_jax.data import cache
+        from hyperspace_jax.cli import commands, compile_cache
         from hyperspace_jax.distributed import hosts
 
-        cache.keep_compiled_programs()
+        compile_cache.turn_on()
         commands.allow_local_modules()
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
@@ -65,7 +64,10 @@ def _is_distributed() -> bool:
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"hyperspace: warning: {message}", file=sys.stderr)
+    from hyperspace_jax.cli import compile_cache
+
+    if not compile_cache.repairs(str(message)):
+        print(f"hyperspace: warning: {message}", file=sys.stderr)
 
 
 def _fail(reason: object, status: int) -> int:

@@ -53,7 +53,8 @@ def images() -> ConfigDict:
 # Parts of the full settings that two papers share.
 
 BFLOAT16 = {"compute_dtype": "bfloat16"}  # As is usual for image networks.
-CIFAR_OOD_SETS = ("svhn_cropped", "dtd", "places365_small", "data/LSUN", "data/iSUN")
+_PLACES365 = "hf:dpdl-benchmark/Places365-Validation"  # TFDS would fetch 31 GB for these images.
+CIFAR_OOD_SETS = ("svhn_cropped", "dtd", _PLACES365, "data/LSUN", "data/iSUN")
 SUPCON = {  # Khosla et al., NeurIPS 2020, as HypStructure's code has it.
     "loss.name": "supcon",
     "epochs": 500,

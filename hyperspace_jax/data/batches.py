@@ -112,9 +112,9 @@ class BalancedBatches(ShuffledBatches):
     classes for a batch, each has several turns in it.
     """
 
-    def __init__(self, split: Split, *, per_class: int, microbatches: int, **shared: Any) -> None:
+    def __init__(self, split: Split, *, per_class: int, **shared: Any) -> None:
         super().__init__(split, **shared)
-        self._per_class, self._microbatches = per_class, microbatches
+        self._per_class = per_class
         _, codes, self._sizes = np.unique(split.labels, return_inverse=True, return_counts=True)
         self._starts, count = np.cumsum(self._sizes) - self._sizes, len(self._sizes)
 
@@ -139,7 +139,7 @@ class BalancedBatches(ShuffledBatches):
         epoch, earlier = divmod(round_, -(-self._size // (count * each * most_turns)))
         within = each * (earlier * most_turns + repeat[:, None]) + np.arange(each)
         rows = self._by_class(epoch)[self._starts[classes] + within % self._sizes[classes]]
-        return rows.reshape(self._microbatches, -1).T.ravel()  # The step deals them out as cards.
+        return rows.ravel()
 
 
 class PairBatches(Batches):

@@ -1,4 +1,4 @@
-"""Remembers what takes long to find or to compile. Deleting it only costs that time."""
+"""Remembers what takes long to find or to fetch. Deleting it only costs that time."""
 
 import contextlib
 import hashlib
@@ -6,10 +6,9 @@ import os
 import shutil
 from pathlib import Path
 
-import jax
 import numpy as np
 
-from hyperspace_jax.io import files, npz
+from hyperspace_jax.io import files, locks, npz
 
 MIN_ROWS = 50_000
 
@@ -23,19 +22,6 @@ def recall(key: bytes) -> np.ndarray | None:
 def remember(key: bytes, values: np.ndarray) -> None:
     with contextlib.suppress(OSError, ValueError):  # A home folder may be read-only.
         npz.write(_path(key), {"values": values})
-
-
-def keep_compiled_programs() -> None:
-    """Turns on JAX's persistent cache, unless the user has set it up or it cannot be written."""
-    if jax.config.values["jax_compilation_cache_dir"] is not None:
-        return
-    compiled = folder() / "compiled"
-    with contextlib.suppress(OSError):
-        compiled.mkdir(0o700, parents=True, exist_ok=True)  # It is run, so it is private.
-    if os.access(compiled, os.W_OK):
-        jax.config.update("jax_compilation_cache_dir", str(compiled))
-        if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)  # Small ones add up.
 
 
 def folder() -> Path:
@@ -52,14 +38,14 @@ def local_copy(path: Path) -> Path:
         return path
     version = repr((str(path), path.stat())).encode()
     copy = folder() / "fetched" / f"{hashlib.sha256(version).hexdigest()[:32]}{path.suffix}"
-    if not copy.exists():
-        files.make_folder(copy.parent)
-        own = copy.with_name(f"{os.getpid()}-{copy.name}")  # Others may be fetching it too.
-        with (
-            files.replacing(own) as scratch,
-            path.open("rb") as source,
-            scratch.open("wb") as target,
-        ):
-            shutil.copyfileobj(source, target, 2**24)
-        own.replace(copy)
+    files.make_folder(copy.parent)
+    notice = f"Waiting for another process on this machine, before {path} is read."
+    with locks.awaited(copy.parent, unless=copy.exists, notice=notice):
+        if not copy.exists():
+            with (
+                files.replacing(copy) as scratch,
+                path.open("rb") as source,
+                scratch.open("wb") as target,
+            ):
+                shutil.copyfileobj(source, target, 2**24)
     return copy

@@ -1,16 +1,18 @@
 """Images that stay encoded where they are stored, and are decoded as batches need them."""
 
+import contextlib
 import dataclasses
 import hashlib
 import io
 import math
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from hyperspace_jax.data import crops, streaming
+from hyperspace_jax.data import crops, streaming, workers
 from hyperspace_jax.data.texts import Texts
 from hyperspace_jax.errors import UserError, require
 
@@ -21,6 +23,8 @@ FULL_WHITE = 65535  # The highest count of a 16-bit image.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
 _HASHED_IMAGES = 512
+_MIN_FOR_WORKERS = 2000  # Fewer images take less time than starting a process.
+_GREY = np.full((8, 8, 3), 128, np.uint8)
 
 
 class UnreadableImageError(UserError):
@@ -90,6 +94,7 @@ class Images:
     resize_crop: ResizeCrop = dataclasses.field(default_factory=lambda: ResizeCrop(0, 0))
     shape_of_row: tuple[int, ...] = ()  # Grey images may lack the axis of channels.
     decoded: np.ndarray | None = None  # By position in the store, if they are few enough to keep.
+    is_unchecked: bool = False  # Only a sample has been decoded, so a few may prove unreadable.
 
     dtype = np.dtype(np.uint8)
 
@@ -121,14 +126,47 @@ class Images:
         )
 
     def read(self) -> np.ndarray:
-        """Decodes in this thread."""
         if self.decoded is not None:
             return self.decoded[self.positions]
-        pixels = [self.resize_crop.apply(self.open(at)) for at in range(len(self))]
-        return np.array(pixels, np.uint8).reshape(self.shape)
+        return self._made(Images._centers)
 
     def read_crops(self, draws: np.ndarray, least_area: float) -> np.ndarray:
         """Random crops of the images as they are stored, for `[examples, views, ...]` draws."""
+        return self._made(Images._crops, draws, least_area)
+
+    def _made(self, make: Callable[..., np.ndarray], *arguments: Any) -> np.ndarray:
+        """Fetches the images in this thread, and has them decoded."""
+
+        def holding(stored: list[Any]) -> Images:
+            return Images(Listed(stored, ""), np.arange(len(self)), *frame)
+
+        frame = self.resize_crop, self.shape_of_row
+        fetched = holding([self._fetched(at) for at in range(len(self))])
+        with contextlib.suppress(UnreadableImageError):
+            if len(self.store) < _MIN_FOR_WORKERS:
+                return make(fetched, *arguments)
+            return workers.called(make, fetched, *arguments)
+        return make(holding([self._readable(at) for at in range(len(self))]), *arguments)
+
+    def _readable(self, at: int) -> bytes | np.ndarray:
+        try:
+            self.open(at)
+        except UnreadableImageError:
+            if not self.is_unchecked:
+                raise
+            warnings.warn(
+                f"The image {self.store.name(int(self.positions[at]))} cannot be read, so a grey "
+                "one stands in for it. Before another run, replace it or set data.skip_unreadable.",
+                stacklevel=2,
+            )
+            return _GREY
+        return self._fetched(at)
+
+    def _centers(self) -> np.ndarray:
+        pixels = [self.resize_crop.apply(self.open(at)) for at in range(len(self))]
+        return np.array(pixels, np.uint8).reshape(self.shape)
+
+    def _crops(self, draws: np.ndarray, least_area: float) -> np.ndarray:
         pixels = []
         for at, views in enumerate(draws):
             image, frame = self.open(at), self.resize_crop
@@ -148,9 +186,12 @@ class Images:
         )
 
     def _opened(self, at: int, read: Callable[[Image.Image], Any]) -> Any:
+        return self._fetched(at, lambda stored: read(_decoded(stored)))
+
+    def _fetched(self, at: int, read: Callable[[Any], Any] = lambda stored: stored) -> Any:
         position = int(self.positions[at])
         try:
-            return read(_decoded(self.store[position]))
+            return read(self.store[position])
         except UserError:
             raise
         except Exception as error:  # Each of Pillow's decoders fails in its own way.

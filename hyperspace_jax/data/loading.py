@@ -157,7 +157,7 @@ def _with_images_and_ood_sets(given: arrays.Arrays, source: str, spec: DataSpec)
         given |= arrays.centred({key: inputs}, spec.offsets)[0]
     if resize_crop is None or not opening.has_images(given):
         return given
-    return opening.framed_arrays(given, resize_crop, shape, skip=spec.skip_unreadable)
+    return opening.framed_arrays(given, resize_crop, shape, skip=spec.skip_unreadable, trains=True)
 
 
 def _resize_crop(given: arrays.Arrays, source: str, spec: DataSpec) -> ResizeCrop:

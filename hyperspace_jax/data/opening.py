@@ -18,6 +18,7 @@ from hyperspace_jax.errors import UserError, listing
 _MAX_KEPT_BYTES = 2**29
 _LARGEST_OWN_SIDE = 256
 _DEFAULT_SIDE = 64
+_SAMPLE = 2048  # Of streamed training images, which would take as long to check as an epoch does.
 
 
 def has_images(arrays: Mapping[str, Any]) -> bool:
@@ -74,13 +75,21 @@ def white_of(images: Images) -> int:
 
 
 def framed_arrays(
-    arrays: Mapping[str, Any], resize_crop: ResizeCrop, shape: tuple[int, ...] | None, *, skip: bool
+    arrays: Mapping[str, Any],
+    resize_crop: ResizeCrop,
+    shape: tuple[int, ...] | None,
+    *,
+    skip: bool,
+    trains: bool = False,
 ) -> dict[str, Any]:
     """Frames each set of images. Skipped ones lose their labels and ids too, and are counted."""
     result = dict(arrays)
     for name, images in arrays.items():
         if isinstance(images, Images):
-            result[name], kept = framed(images, resize_crop, shape, skip=skip)
+            may_sample = trains and name == "x_train" and not skip
+            result[name], kept = framed(
+                images, resize_crop, shape, skip=skip, may_sample=may_sample
+            )
             for column in (kind + name[1:] for kind in ("y", "id", "row", "split", "trained")):
                 if column in arrays:
                     result[column] = arrays[column][kept]
@@ -97,6 +106,7 @@ def framed(
     shape: tuple[int, ...] | None = None,
     *,
     skip: bool = False,
+    may_sample: bool = False,
 ) -> tuple[Images, np.ndarray]:
     """The readable images, and a mask of them. Few enough are kept decoded."""
     if resize_crop.white is None and (white := white_of(images)) != FULL_WHITE:
@@ -105,11 +115,12 @@ def framed(
             f"above {white}, so they would be nearly black. Save them all in 8 bits, at one scale."
         )
     shape = shape or (resize_crop.height, resize_crop.width, resize_crop.channels)
-    images = dataclasses.replace(images, resize_crop=resize_crop, shape_of_row=shape)
+    images = Images(images.store, images.positions, resize_crop, shape)
     whole = (len(images.store), *shape)
     is_kept = math.prod(whole) <= _MAX_KEPT_BYTES and hosts.count() == 1
     decoded = np.zeros(whole, np.uint8) if is_kept else None
-    own = np.arange(hosts.index(), len(images), hosts.count())
+    stride = -(-len(images) // _SAMPLE) if may_sample and not is_kept else 1
+    own = np.arange(0, len(images), stride)[hosts.index() :: hosts.count()]
     readable = np.ones(len(images), bool)
     readable[_unreadable(images, own, decoded, stop_early=not skip)] = False
     readable &= hosts.from_each(readable).all(axis=0)
@@ -122,7 +133,7 @@ def framed(
             f"Skipped {len(names)} of {len(images)} images that cannot be read: {listing(names)}.",
             stacklevel=2,
         )
-    return dataclasses.replace(images[readable], decoded=decoded), readable
+    return dataclasses.replace(images[readable], decoded=decoded, is_unchecked=stride > 1), readable
 
 
 def _unreadable(
@@ -130,27 +141,25 @@ def _unreadable(
 ) -> list[int]:
     """Decodes these images, into any `decoded`. Of a large set seen before, only the bad ones."""
     key = None
-    if decoded is None and len(images) >= cache.MIN_ROWS:
+    if decoded is None and len(indices) * hosts.count() >= cache.MIN_ROWS:
         key = b"unreadable" + Images(images.store, images.positions[indices]).digest()
         if (suspects := cache.recall(key)) is not None:
             indices, key = suspects, None
 
-    def check(start: int) -> list[int]:
-        bad = []
-        for at in indices[start : start + CHUNK].tolist():
-            try:
-                image = images.open(at)
-            except UnreadableImageError:
-                bad.append(at)
-                continue
-            if decoded is not None:
-                pixels = images.resize_crop.apply(image)
-                decoded[images.positions[at]] = pixels.reshape(images.shape_of_row)
-        return bad
+    def check(chosen: np.ndarray) -> list[int]:
+        try:
+            pixels = images[chosen].read()
+        except UnreadableImageError:
+            if len(chosen) == 1:
+                return chosen.tolist()
+            return [at for alone in chosen[:, None] for at in check(alone)]
+        if decoded is not None:
+            decoded[images.positions[chosen]] = pixels
+        return []
 
     found: list[int] = []
     starts = range(0, len(indices), CHUNK)
-    chunks = streaming.prefetched(check, starts)
+    chunks = streaming.prefetched(lambda start: check(indices[start : start + CHUNK]), starts)
     for bad in tqdm(chunks, "Checking images", len(starts), leave=False, mininterval=5, delay=10):
         found += bad
         if found and stop_early:

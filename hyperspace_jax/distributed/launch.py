@@ -43,8 +43,9 @@ def start(*, is_one_of_many: bool = False) -> None:
     The tasks of a Slurm step may work apart if each `is_one_of_many` that share a sweep.
     """
     if jax.distributed.is_initialized():
-        preemption.listen()
+        preemption.take_from_jax()
         hosts.wait("started")  # It starts the backend, for which hosts wait only two minutes.
+        preemption.heed_what_jax_noted()
         return
     remedy = (
         "and each would write the run. Add --distributed, or in Python call "

@@ -24,43 +24,48 @@ class Preempted(SystemExit):
         self.step = step
 
 
-def listen() -> bool:
-    """Notes SIGTERM from now on, unless the program has a handler. Returns whether this began it.
+def take_from_jax() -> None:
+    """Lets SIGTERM end a distributed job again. JAX's handler only notes it, for a loop to ask."""
+    if (own := signal.getsignal(signal.SIGTERM)) is not None and _is_main_thread():
+        signal.signal(signal.SIGTERM, own)
 
-    On several hosts it replaces JAX's handler, which names one step to stop at, and only once.
-    """
-    is_free = signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
-    if begins := is_free and threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, lambda *_: _noticed.set())
-    return begins
+
+@functools.cache
+def heed_what_jax_noted() -> None:
+    """If any host had the signal early, JAX stops them all one step after it was last asked."""
+    is_on = jax.config.values["jax_enable_preemption_service"]
+    if is_on and any(map(multihost_utils.reached_preemption_sync_point, (0, 1))):
+        signal.raise_signal(signal.SIGTERM)
 
 
 @contextlib.contextmanager
 def watched() -> Iterator[Callable[[], bool]]:
-    """Yields a test of whether to stop. All hosts must ask it alike, and get one answer."""
-    if hosts.count() > 1:
-        was_early, asked = _came_before_listening(), collections.deque[Callable[[], float]]()
+    """Yields a test of whether to stop. All hosts must ask it alike, and get one answer.
 
-        def on_any_host() -> bool:
-            asked.append(hosts.largest(was_early or _noticed.is_set()))
-            return len(asked) > _LAG and asked.popleft()() > 0
+    Outside it, there is nothing to save, so the signal ends the program at once. A handler of the
+    program's own is left in place.
+    """
+    asked = collections.deque[Callable[[], float]]()
 
-        yield on_any_host
-        return
-    began = listen()
+    def on_any_host() -> bool:
+        asked.append(hosts.largest(_noticed.is_set()))
+        return len(asked) > _LAG and asked.popleft()() > 0
+
+    if listens := signal.getsignal(signal.SIGTERM) is signal.SIG_DFL and _is_main_thread():
+        signal.signal(signal.SIGTERM, lambda *_: _noticed.set())
     try:
-        yield _noticed.is_set
+        yield on_any_host if hosts.count() > 1 else _noticed.is_set
+    except Preempted:
+        listens &= hosts.count() == 1  # The hosts leave in order, whatever signals follow.
+        raise
     finally:
+        if listens:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
         is_late = _noticed.is_set()
         _noticed.clear()
-        if began:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    if is_late and began:  # It came after the last step, which is saved.
+    if is_late:  # It came after the last step, which is saved.
         signal.raise_signal(signal.SIGTERM)
 
 
-@functools.cache
-def _came_before_listening() -> bool:
-    """Whether the signal came early, in which case JAX stops one step after it was last asked."""
-    is_on = jax.config.values["jax_enable_preemption_service"]
-    return is_on and any(map(multihost_utils.reached_preemption_sync_point, (0, 1)))
+def _is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()

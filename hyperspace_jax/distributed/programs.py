@@ -13,6 +13,7 @@ from jax.extend import core
 
 from hyperspace_jax.distributed import hosts
 
+DETERMINISTIC = {"xla_gpu_deterministic_ops": True}  # CPUs and TPUs are so without it.
 _MAX_KEPT = 64
 # On a CPU, XLA gives convolutions to a library whose gradients take up to nine times as long.
 _MATMULS_ALONE = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
@@ -48,14 +49,14 @@ def identity_by_text(jitted: Any, *arguments: Any) -> Hashable:
 
 
 @functools.cache
-def for_cpu_convolutions() -> dict[str, str] | None:
+def for_cpu_convolutions() -> dict[str, Any]:
     """Compiler options for a CPU's training step. They are experimental, so a JAX may lack them."""
     one = jax.sharding.SingleDeviceSharding(jax.local_devices(backend="cpu")[0])
     try:
         trial = jax.jit(jnp.negative, compiler_options=_MATMULS_ALONE)
         trial.lower(jax.ShapeDtypeStruct((), jnp.float32, sharding=one)).compile()
     except jax.errors.JaxRuntimeError:
-        return None
+        return {}
     return _MATMULS_ALONE
 
 

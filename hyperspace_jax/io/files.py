@@ -30,7 +30,16 @@ def any_path(path: PathLike) -> Path:
             epath.Path(path).exists()
         except ImportError as error:
             raise UserError(f"{path} needs gcsfs ({error}). Run pip install gcsfs.") from error
+        except OSError as error:
+            raise _refused(path, "read", error) from error
     return cast(Path, epath.Path(path))
+
+
+def _refused(path: PathLike, verb: str, error: OSError) -> UserError:
+    reason = " ".join(str(error).split())
+    return UserError(
+        f"Cannot {verb} {path} ({reason}). Check that this machine's account has that permission."
+    )
 
 
 def is_local(path: PathLike) -> bool:
@@ -72,6 +81,11 @@ def refresh(folder: Path, depth: int = 2) -> None:
 def check_writable(folder: Path) -> None:
     """Refuses a mount that cannot replace a file or append to one, such as Mountpoint for S3."""
     if not is_local(folder):
+        try:
+            (probe := folder / f".probe-{uuid.uuid4().hex}").write_bytes(b"")
+            probe.unlink()
+        except OSError as error:
+            raise _refused(folder, "write and delete in", error) from error
         return
     nearest = next(path for path in (folder, *folder.parents) if path.exists())
     try:

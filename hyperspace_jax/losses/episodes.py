@@ -1,5 +1,7 @@
 """The loss of few-shot learning, for which a batch is an episode."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable
 
 import jax

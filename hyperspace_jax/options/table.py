@@ -267,9 +267,10 @@ class Options:
     )
     min_steps: Count | None = None  # None is 800; on pairs, 2,000 or 10 passes over the examples.
     batch_size: Count = 128  # Over all devices of all hosts.
-    microbatches: Count = 1  # A step adds up the gradients of this many equal parts of its batch.
+    microbatches: Count = 1  # The network takes a batch in this many parts. The loss sees all.
     compute_dtype: ComputeDtype = "float32"  # Of the network, and of the loss's large product.
     num_devices: Count | None = None  # None uses all.
+    deterministic: bool = False  # A GPU gives the same bits each time, and is slower for it.
     # Added to the loss, such as ("center(weight=0.01)",). An override or a sweep can set one's
     # option as regularizers.center.weight.
     regularizers: tuple[str, ...] = ()
@@ -337,7 +338,7 @@ PARTS = {name: kind.registry for name, kind in SECTIONS.items() if issubclass(ki
 DEFAULTS = Options().flat
 # The options that may change when a run is resumed. Files are known by their content.
 MAY_CHANGE = (
-    *("num_devices", "head.shards", "model.rematerialize", "data.on_device"),
+    *("num_devices", "deterministic", "head.shards", "model.rematerialize", "data.on_device"),
     *("logging.", "checkpoint.", "evaluation.", "ood.", "faces."),
     *("data.name", "data.tfds_dir", "data.group_by", "tree.name", "pairs.name", "init_from"),
     *("data.label_column", "data.id_column", "data.ignore_columns", "data.empty_cells"),

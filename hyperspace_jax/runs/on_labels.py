@@ -31,7 +31,7 @@ def stages(plan: Plan, learner: Learner, setup: TrainSetup) -> list[Stage]:
         dataset.train.inputs, learner.encoder.input_unit(), integers=dataset.integers
     )
     wrap = _wrapping(plan, setup.inference.mesh)
-    loss = batch_losses.on_labels(plan.loss.name, plan.task, augment, wrap)
+    loss = batch_losses.on_labels(plan.loss.name, plan.task, augment, wrap, setup.microbatches)
     if dataset.val and dataset.val.is_labelled:
         by_accuracy = plan.validates_by_accuracy
         validation = _by_accuracy(dataset.val) if by_accuracy else _by_retrieval(plan, dataset.val)

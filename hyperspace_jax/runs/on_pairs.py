@@ -40,7 +40,7 @@ def stages(plan: Plan, learner: Learner, setup: TrainSetup) -> list[Stage]:
     unit, held_out = learner.encoder.input_unit(), dataset.pairs.held_out
     augment = plan.augmentation.augmenter(inputs, unit, integers=dataset.integers)
     main = setup.stage(
-        batch_losses.on_pairs(plan.loss.name, plan.task, augment),
+        batch_losses.on_pairs(plan.loss.name, plan.task, augment, setup.microbatches),
         PairBatches(inputs, dataset.pairs.train, examples_per_pair=plan.examples_per_pair, **order),
         range(first, first + plan.steps),
         before=None if type(learner.objective).start is PairObjective.start else start,

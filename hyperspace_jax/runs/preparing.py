@@ -72,6 +72,7 @@ def traced(
         optimizer=plan.optimizer,
         microbatches=settings.microbatches,
         on_device=settings.on_device,
+        deterministic=settings.deterministic,
         validate_every_epochs=1 if settings.lowest_loss_after else settings.validate_every_epochs,
         identity=identity,
     )

@@ -43,9 +43,10 @@ def batches_for(plan: Plan, objective: Objective) -> ShuffledBatches:
             "class_weighting would favour rare classes twice, since sampler.per_class balances the "
             "batches already. Leave one of them out."
         )
-    size, sizes = plan.block_size, _class_sizes(plan)
-    whole = "batch_size" if settings.microbatches == 1 else "a microbatch"
-    require(size % each == 0, "sampler.per_class", each, f"a divisor of {whole}, which is {size}")
+    size, sizes = plan.settings.batch_size, _class_sizes(plan)
+    require(
+        size % each == 0, "sampler.per_class", each, f"a divisor of batch_size, which is {size}"
+    )
     if small := int(np.sum(sizes < each)):
         warnings.warn(
             f"{small} of the {len(sizes)} classes have fewer than sampler.per_class={each} "
@@ -58,12 +59,12 @@ def batches_for(plan: Plan, objective: Objective) -> ShuffledBatches:
             f"are {len(sizes)}. So classes come several times in each.",
             stacklevel=2,
         )
-    return BalancedBatches(train, per_class=each, microbatches=settings.microbatches, **shared)
+    return BalancedBatches(train, per_class=each, **shared)
 
 
 def _check_pairs(plan: Plan, *, has_memory: bool) -> None:
     """Refuses batches in which a pair loss would have no positive pair, or no negative one."""
-    each, size, sizes = plan.settings.per_class, plan.block_size, _class_sizes(plan)
+    each, size, sizes = plan.settings.per_class, plan.settings.batch_size, _class_sizes(plan)
     fault = f'The loss "{plan.loss.name}" needs two examples of a class in a batch, and'
     if each is None and sizes.max() < 2:
         raise UserError(f"{fault} every class has one. Check the labels, or use ntxent on views.")
@@ -80,7 +81,7 @@ def _check_pairs(plan: Plan, *, has_memory: bool) -> None:
 
 def _needed(plan: Plan) -> int | None:
     """The examples per class for a pair loss, if random batches would have few positive pairs."""
-    size, sizes = plan.block_size, _class_sizes(plan)
+    size, sizes = plan.settings.batch_size, _class_sizes(plan)
     fractions = sizes / sizes.sum()
     paired = np.sum(fractions * (1 - (1 - (sizes - 1) / (sizes.sum() - 1)) ** (size - 1)))
     if paired >= _FEW_POSITIVES:
@@ -98,7 +99,7 @@ def _check_views(plan: Plan) -> None:
     network = plan.model.network
     if plan.settings.per_class:
         raise UserError(f"sampler.per_class has no effect, since {learns}. Set it to none.")
-    if plan.block_size < 2:
+    if plan.settings.batch_size < 2:
         raise UserError(f"A batch has no negatives, since {learns}. Raise batch_size.")
     may_drop_out = network.is_users or dict(network.options).get("dropout")
     if plan.augmentation == Augmentation() and not may_drop_out:

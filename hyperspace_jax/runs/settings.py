@@ -76,6 +76,7 @@ class Settings(Learning):
     num_devices: Count | None = None
     shards: Count = 1
     on_device: bool | None = None
+    deterministic: bool = False
 
     log_every_steps: Count = 100
     validate_every_epochs: Count = 1

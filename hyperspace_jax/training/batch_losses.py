@@ -15,6 +15,7 @@ from hyperspace_jax.objectives import Batch, PairObjective, wrappers
 from hyperspace_jax.objectives.pair_protocol import assigns_clusters
 from hyperspace_jax.objectives.protocol import Extras
 from hyperspace_jax.objectives.spaces import curvature_of
+from hyperspace_jax.training import microbatches
 from hyperspace_jax.training.state import Learner
 from hyperspace_jax.training.step import LossFunction, Metrics
 
@@ -22,7 +23,11 @@ Fed = dict[str, jax.Array]  # A batch's arrays, by the name of their table.
 
 
 def on_labels(
-    name: str, task: Task, augment: Augmenter, wrap: Callable[[wrappers.Checked], wrappers.Wrapper]
+    name: str,
+    task: Task,
+    augment: Augmenter,
+    wrap: Callable[[wrappers.Checked], wrappers.Wrapper],
+    parts: int,
 ) -> LossFunction:
     """`wrap` adds any class sampling, smoothing, weighting and mixing to the loss `name`."""
 
@@ -39,7 +44,7 @@ def on_labels(
         )
         checked = wrappers.Checked(learner.objective, name, task.num_classes)
         objective = wrap(checked)
-        batch = objective.forward(_in_training(learner.encoder, model_key), batch)
+        batch = objective.forward(_in_training(learner.encoder, model_key, parts), batch)
         losses, terms = objective.loss(batch)
         checked.check_scores(batch.embeddings)
         if not task.num_classes:
@@ -52,14 +57,15 @@ def on_labels(
     return loss
 
 
-def on_pairs(name: str, task: Task, augment: Augmenter) -> LossFunction:
+def on_pairs(name: str, task: Task, augment: Augmenter, parts: int) -> LossFunction:
     """The loss on pairs. Each comes with further examples, for the terms that are not on pairs."""
 
     def loss(learner: Learner, fed: Fed, key: jax.Array, step: jax.Array) -> tuple[Any, Metrics]:
         augment_key, model_key, loss_key = jax.random.split(key, 3)
         inputs = fed["inputs"]
         augmented = augment(augment_key, ungrouped(inputs))
-        embeddings = learner.encoder(augmented, model_key).reshape(*inputs.shape[:2], -1)
+        embeddings = microbatches.embedded(learner.encoder, augmented, model_key, parts)
+        embeddings = embeddings.reshape(*inputs.shape[:2], -1)
         targets = jax.lax.collapse(learner.encoder.standardized(ungrouped(inputs[:, 2:])), 1)
         of_pairs, of_examples = pair_terms(
             learner.objective, name, task, embeddings, fed["linked"], targets, loss_key
@@ -112,11 +118,11 @@ def ungrouped(grouped: jax.Array) -> jax.Array:
     return jax.lax.collapse(grouped, 0, 2)
 
 
-def _in_training(encoder: Any, key: jax.Array) -> wrappers.Encode:
+def _in_training(encoder: Any, key: jax.Array, parts: int) -> wrappers.Encode:
     """The encoder as a function of its inputs. Each call gets another key."""
     calls = itertools.count()
-    return lambda inputs: encoder(
-        inputs, jax.random.fold_in(key, n + 2**16) if (n := next(calls)) else key
+    return lambda inputs: microbatches.embedded(
+        encoder, inputs, jax.random.fold_in(key, n + 2**16) if (n := next(calls)) else key, parts
     )
 
 

@@ -1,8 +1,9 @@
 """How batches reach the step: gathered on the devices from data that lives there, or sent."""
 
+import bisect
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +14,11 @@ from hyperspace_jax.data import streaming
 from hyperspace_jax.data.batches import Batches
 from hyperspace_jax.distributed import hosts, meshes
 
-_MAX_STEPS = 128
+# How many steps a dispatch may take. One program serves all of a range, by a traced count.
+ANY_COUNT = range(1, 129)
+# A GPU would wait for the host at each turn of such a loop, so it gets a program for each of these.
+KNOWN_COUNTS = (1, 20, 100)
+ONE_STEP = (1,)
 _MAX_POSITIONS = 2**20  # Sent with a dispatch, however few steps it takes.
 
 # From a number of steps to their feed. Each call goes on from the last.
@@ -34,7 +39,7 @@ class HostLoader:
 
     batches: Batches
     mesh: Mesh
-    max_steps = 1
+    counts = ONE_STEP
 
     def shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
         return batch_shapes(self.batches, self.mesh)
@@ -53,26 +58,28 @@ class DeviceLoader:
 
     batches: Batches
     mesh: Mesh
-    is_looped: bool  # Whether a dispatch may take several steps.
+    allowed_counts: Sequence[int]
 
     @functools.cached_property
-    def max_steps(self) -> int:
+    def counts(self) -> Sequence[int]:
         per_step = sum(at.size for at in self.batches.positions(0, 1).values())
-        return min(max(_MAX_POSITIONS // per_step, 1), _MAX_STEPS) if self.is_looped else 1
+        allowed = self.allowed_counts
+        return allowed[: bisect.bisect(allowed, _MAX_POSITIONS // per_step) or 1]
 
     def shapes(self) -> BatchIndices:
         def shape_of(array: Any) -> jax.ShapeDtypeStruct:
             dtype = jax.dtypes.canonicalize_dtype(array.dtype)
             return jax.ShapeDtypeStruct(array.shape, dtype, sharding=meshes.replicated(self.mesh))
 
-        return jax.tree.map(shape_of, self._indices(self.batches.tables, 0, 1, self.max_steps))
+        return jax.tree.map(shape_of, self._indices(self.batches.tables, 0, 1, self.counts[-1]))
 
     def open(self, first: int, last: int) -> Take:
-        tables, most = kept(self.batches.tables, self.mesh), self.max_steps
+        tables = kept(self.batches.tables, self.mesh)
 
         def take(steps: int) -> BatchIndices:
             nonlocal first
             first += steps
+            most = self.counts[-1] if is_padded(self.counts) else steps
             return self._indices(tables, first - steps, steps, most)
 
         return take
@@ -83,6 +90,10 @@ class DeviceLoader:
             positions[name] = np.zeros((most, *at.shape[1:]), np.int32)
             positions[name][:steps] = at
         return BatchIndices(tables, positions, np.int32(steps))
+
+
+def is_padded(counts: Sequence[int]) -> bool:
+    return isinstance(counts, range)
 
 
 def batch_shapes(batches: Batches, mesh: Mesh) -> dict[str, jax.ShapeDtypeStruct]:

@@ -63,10 +63,11 @@ def _run(
     while step < stage.last_step and not reporter.stopped:
         for callback in callbacks:
             callback.before_steps(step + 1, state)
-        pace = min(max(int(_DISPATCH_SECONDS * reporter.steps_per_second), 1), stage.max_steps)
-        count = min(
+        pace = max(int(_DISPATCH_SECONDS * reporter.steps_per_second), 1)
+        room = min(
             pace, stops[bisect.bisect(stops, step)] - step, *(n - step % n for n in intervals)
         )
+        count = stage.step_counts[bisect.bisect(stage.step_counts, room) - 1]
         asked, fed = time.monotonic(), take(count)
         waited = time.monotonic() - asked
         state, metrics = stage.advance(state, fed)

@@ -9,7 +9,9 @@ from flax import nnx
 
 from hyperspace_jax.data.batches import ShuffledBatches
 from hyperspace_jax.errors import UserError
+from hyperspace_jax.models.encoder import Encoder
 from hyperspace_jax.models.mlp import MLP
+from hyperspace_jax.training import microbatches
 from hyperspace_jax.training.batch_losses import Fed
 from hyperspace_jax.training.stages import Stage, TrainSetup
 from hyperspace_jax.training.state import Learner
@@ -46,7 +48,9 @@ class Pretraining:
         depths = range(len(backbone.hidden) + 1 if each else 0)
         work = [(functools.partial(_layer_loss, depth, self.corruption), each) for depth in depths]
         if whole := self.whole_steps(learner.objective):
-            work.append((functools.partial(_whole_loss, self.corruption), whole))
+            work.append(
+                (functools.partial(_whole_loss, self.corruption, setup.microbatches), whole)
+            )
         stages, first, own = list[Stage](), 0, setup
         if self.sgd_rate:
             optimizer = setup.optimizer.for_pretraining(self.sgd_rate, self.decay_every_steps)
@@ -58,11 +62,12 @@ class Pretraining:
 
 
 def _whole_loss(
-    corruption: float, learner: Learner, fed: Fed, key: jax.Array, step: jax.Array
+    corruption: float, parts: int, learner: Learner, fed: Fed, key: jax.Array, step: jax.Array
 ) -> tuple[jax.Array, Metrics]:
     corruption_key, model_key = jax.random.split(key)
     clean = learner.encoder.standardized(fed["inputs"])
-    codes = learner.encoder.encode(_corrupted(corruption_key, clean, corruption), model_key)
+    noisy = _corrupted(corruption_key, clean, corruption)
+    codes = microbatches.embedded(learner.encoder, noisy, model_key, parts, Encoder.encode)
     return learner.objective.decoder.error(codes, jax.lax.collapse(clean, 1)), {}
 
 

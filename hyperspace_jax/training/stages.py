@@ -26,7 +26,7 @@ class Stage:
     advance: Callable[[TrainState, Any], tuple[TrainState, step.Metrics]]  # Takes a feed's steps.
     traced: jax.stages.Traced
     feed: Callable[[int], feeds.Take]  # From the number of finished steps.
-    max_steps: int  # In one dispatch. How they are grouped changes no bit of the result.
+    step_counts: Sequence[int]  # Those that one dispatch may take, from 1 upwards.
     batch_size: int
     first_step: int  # The steps that earlier stages take.
     last_step: int
@@ -46,6 +46,7 @@ class TrainSetup:
     optimizer: OptimizerSpec
     microbatches: int
     on_device: bool | None
+    deterministic: bool
     validate_every_epochs: int
     identity: Hashable | None  # All that the steps are traced from. None if a user's code is.
 
@@ -77,21 +78,23 @@ class TrainSetup:
         mesh, like, first = self.inference.mesh, self.start, steps.start
         rate = jax.ShapeDtypeStruct((), np.float32, sharding=meshes.replicated(mesh))
         optimizer = dataclasses.replace(self.optimizer, steps=len(steps) or 1, decays=decays)
-        train_step = step.make_step(
-            self.structure, loss, optimizer, first, self.microbatches, batches.views
-        )
+        train_step = step.make_step(self.structure, loss, optimizer, first)
         if self.identity is not None:
             train_step = programs.reused(train_step, (self.identity, steps))
         program = train_step.trace(like, rate, feeds.batch_shapes(batches, mesh)).jaxpr.jaxpr
         # In a loop, a CPU's convolutions take ten times as long.
         names = (operation.primitive.name for operation in programs.operations(program))
-        is_looped = mesh.devices.flat[0].platform != "cpu" or "conv_general_dilated" not in names
-        feed = self._feed(batches, mesh, is_looped)
+        is_looped = _platform(mesh) != "cpu" or "conv_general_dilated" not in names
+        feed = self._feed(batches, mesh, self._counts(mesh) if is_looped else feeds.ONE_STEP)
         shapes = like, rate, feed.shapes()
-        options = None if is_looped else programs.for_cpu_convolutions()
-        jitted = step.make_dispatch(train_step, like, shapes[2], options)
+        options = {} if is_looped else programs.for_cpu_convolutions()
+        options = options | (programs.DETERMINISTIC if self.deterministic else {})
+        jitted = step.make_dispatch(
+            train_step, like, shapes[2], options, feeds.is_padded(feed.counts)
+        )
         known = train_step if self.identity else programs.identity_by_text(jitted, *shapes)
-        jitted = programs.reused(jitted, (known, isinstance(feed, feeds.HostLoader), mesh))
+        kind = isinstance(feed, feeds.HostLoader), tuple(feed.counts), self.deterministic
+        jitted = programs.reused(jitted, (known, kind, mesh))
 
         def begin(state: TrainState) -> TrainState:
             if not first and not before:
@@ -112,7 +115,7 @@ class TrainSetup:
             advance=lambda state, fed: jitted(state, peak, fed),
             traced=jitted.trace(*shapes),
             feed=lambda count: feed.open(count - first, len(steps)),
-            max_steps=feed.max_steps,
+            step_counts=feed.counts,
             batch_size=batches.batch_size,
             first_step=first,
             last_step=steps.stop,
@@ -122,8 +125,14 @@ class TrainSetup:
             validation_steps=[first + count for count in checks],
         )
 
+    def _counts(self, mesh: Mesh) -> Sequence[int]:
+        """Two programs may round differently, so a deterministic run has only one."""
+        if _platform(mesh) != "gpu":
+            return feeds.ANY_COUNT
+        return feeds.ONE_STEP if self.deterministic else feeds.KNOWN_COUNTS
+
     def _feed(
-        self, batches: Batches, mesh: Mesh, is_looped: bool
+        self, batches: Batches, mesh: Mesh, counts: Sequence[int]
     ) -> feeds.HostLoader | feeds.DeviceLoader:
         if self.on_device and batches.streams:
             raise UserError(
@@ -132,5 +141,9 @@ class TrainSetup:
             )
         fits = not batches.streams and memory.can_keep(batches.tables)
         if fits if self.on_device is None else self.on_device:
-            return feeds.DeviceLoader(batches, mesh, is_looped)
+            return feeds.DeviceLoader(batches, mesh, counts)
         return feeds.HostLoader(batches, mesh)
+
+
+def _platform(mesh: Mesh) -> str:
+    return mesh.devices.flat[0].platform

@@ -23,42 +23,24 @@ LossFunction = Callable[[Any, Any, jax.Array, jax.Array], tuple[jax.Array, Metri
 
 
 def make_step(
-    structure: nnx.GraphDef,
-    loss_function: LossFunction,
-    spec: OptimizerSpec,
-    first_step: int,
-    microbatches: int,
-    views: int,
+    structure: nnx.GraphDef, loss_function: LossFunction, spec: OptimizerSpec, first_step: int
 ) -> Any:
     """Returns the jitted `(state, peak rate, batch) -> (state, metrics)`.
 
-    The schedule starts at `first_step`, and an example's `views` share a microbatch.
+    The schedule starts at `first_step`.
     """
 
     @jax.jit
     def train_step(state: TrainState, rate: jax.Array, batch: Any) -> tuple[TrainState, Metrics]:
         @functools.partial(jax.grad, has_aux=True)
-        def differentiate(params: Any, variables: Any, examples: Any, key: jax.Array) -> Any:
-            module = with_state(structure, params, variables)
-            loss, metrics = loss_function(module, examples, key, state.step)
+        def differentiate(params: Any) -> Any:
+            module = with_state(structure, params, state.variables)
+            key = jax.random.fold_in(state.key, state.step)
+            loss, metrics = loss_function(module, batch, key, state.step)
             chex.assert_rank([loss, *metrics.values()], 0)
-            return loss / microbatches, (metrics | {"loss": loss}, arrays_of(module)[1])
+            return loss, (metrics | {"loss": loss}, arrays_of(module)[1])
 
-        def add(carried: Any, part: Any) -> Any:
-            gradients, (metrics, variables) = differentiate(state.params, carried[1], *part)
-            return (optax.tree.add(carried[0], gradients), variables), metrics
-
-        key = jax.random.fold_in(state.key, state.step)
-        if microbatches == 1:
-            gradients, (metrics, variables) = differentiate(
-                state.params, state.variables, batch, key
-            )
-        else:
-            parts = jax.tree.map(functools.partial(_dealt_out, microbatches, views), batch)
-            empty = optax.tree.zeros_like(state.params), state.variables
-            keys = jax.random.split(key, microbatches)
-            (gradients, variables), metrics = jax.lax.scan(add, empty, (parts, keys))
-            metrics = jax.tree.map(jnp.mean, metrics)
+        gradients, (metrics, variables) = differentiate(state.params)
         optimizer, schedule = spec.at(rate)
         updates, optimizer_state = optimizer.update(
             gradients, state.optimizer, state.params, value=metrics["loss"]
@@ -90,12 +72,13 @@ def _averaged(average: Any, weights: Any, decay: Any, earlier_steps: jax.Array) 
 
 
 def make_dispatch(
-    train_step: Any, like: TrainState, feed: Any, compiler_options: dict[str, str] | None
+    train_step: Any, like: TrainState, feed: Any, compiler_options: dict[str, Any], is_padded: bool
 ) -> Any:
     """Returns the jitted `(state, peak rate, feed) -> (state, metrics)`, which consumes its state.
 
     A feed is one batch or `BatchIndices`, and each metric has a value per step. The state and the
-    feed are sharded as `like` and `feed` are.
+    feed are sharded as `like` and `feed` are. Unless its positions are padded, the compiler knows
+    the number of steps.
     """
     shardings = shardings_of(like)
     mesh = shardings.step.mesh
@@ -116,11 +99,10 @@ def make_dispatch(
                 lambda log, value: log.at[at].set(value), carried[1], metrics
             )
 
-        # With a traced count, one program takes any number of steps, and rounds each alike.
         logs = jax.tree.map(
             lambda one: jnp.zeros(most, one.dtype), jax.eval_shape(take, 0, state)[1]
         )
-        return jax.lax.fori_loop(0, feed.steps, logged, (state, logs))
+        return jax.lax.fori_loop(0, feed.steps if is_padded else most, logged, (state, logs))
 
     everywhere = meshes.replicated(mesh)
     return jax.jit(
@@ -128,7 +110,7 @@ def make_dispatch(
         in_shardings=(shardings, everywhere, shardings_of(feed)),
         out_shardings=(shardings, everywhere),
         donate_argnums=0,
-        compiler_options=compiler_options,
+        compiler_options=compiler_options or None,
     )
 
 
@@ -142,9 +124,3 @@ def _batch_at(at: Any, feed: Any, mesh: Mesh) -> Any:
         return jax.lax.with_sharding_constraint(examples, meshes.by_example(mesh))
 
     return jax.tree.map(gathered, feed.tables, feed.positions)
-
-
-def _dealt_out(parts: int, views: int, examples: jax.Array) -> jax.Array:
-    """`[parts, examples, ...]`. Taking them in turn leaves each example on its device."""
-    dealt = examples.reshape(-1, parts, views, *examples.shape[1:]).swapaxes(0, 1)
-    return jax.lax.collapse(dealt, 1, 3)

@@ -10,7 +10,7 @@ from tensorflow_datasets.core.utils import gcs_utils
 import hyperspace_jax as hx
 from hyperspace_jax.build import abstract
 from hyperspace_jax.data import tfds_source
-from hyperspace_jax.distributed import meshes
+from hyperspace_jax.distributed import meshes, programs
 from hyperspace_jax.options import checking, recipes
 from hyperspace_jax.trees.reading import leaves
 from tests import formats
@@ -45,11 +45,15 @@ def slow_unless_new(names):
 
 
 @pytest.mark.parametrize("name", list(slow_unless_new(FULL)))
-def test_every_recipe_traces_at_its_full_size(name):
+def test_every_recipe_traces_at_its_full_size(name, monkeypatch):
     settings = checking.check(hx.get_config(name))
     sizes = {"input_shape": (2000,)} if name.startswith("sphere_pair") else {}
     sizes |= {"input_shape": (112, 112, 3), "classes": 2100} if "d_lord" in name else {}
-    state, metrics = abstract.traced(settings, meshes.make_mesh(), **sizes).out_info
+    monkeypatch.setattr("hyperspace_jax.training.stages._platform", lambda mesh: "gpu")
+    traced = abstract.traced(settings, meshes.make_mesh(), **sizes)
+    found = {each.primitive.name for each in programs.operations(traced.jaxpr.jaxpr)}
+    assert "while" not in found or "platform_index" in found  # A GPU would wait at each turn.
+    state, metrics = traced.out_info
     assert metrics["loss"].ndim == 1
     assert sum(leaf.size for leaf in jax.tree.leaves(state.params)) > 50_000
 

@@ -57,7 +57,7 @@ def test_a_sigterm_while_a_resumed_run_starts_stops_every_host(tmp_path, when):
     (resumed / "stopped.json").unlink()
     code = f"""
 def terminate(now):
-    if index == 1 and now == "{when}":
+    if now == "{when}" and (index == 1 or now == "reading"):
         os.kill(os.getpid(), signal.SIGTERM)
         time.sleep(2)
 class Data(dict):
@@ -68,8 +68,8 @@ terminate("before train")
 hx.train(tiny_config({chosen}), "{resumed}", data=Data(blobs()))
 """
     with hosts(code) as both:
-        assert statuses(both) == [143, 143]
-    assert run.step < hx.load_run(resumed).step == hx.load_run(resumed).history[-1]["step"]
+        assert statuses(both) == [-15, -15]  # A shell and Slurm call this 143.
+    assert hx.load_run(resumed).step == run.step
 
 
 def test_hosts_meet_before_they_read_and_may_share_rows(tmp_path):

@@ -1,9 +1,10 @@
-"""Buckets, NFS and mounted buckets, each simulated as its manual describes it."""
+"""Buckets through their real clients. NFS and mounted buckets act as their manuals say."""
 
 import contextlib
 import errno
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import pytest
 
 import hyperspace_jax as hx
 from hyperspace_jax.cli.main import main
+from hyperspace_jax.data import cache
 from hyperspace_jax.distributed import hosts
 from hyperspace_jax.io import files
 from hyperspace_jax.runs import checkpoints, folder
@@ -35,14 +37,6 @@ OFTEN = tiny_config({"checkpoint.every_steps": 20, "checkpoint.keep": 9})
 
 @pytest.fixture
 def bucket(monkeypatch, tmp_path):
-    """Orbax has a client of its own, so checkpoints go to a local folder."""
-
-    def with_local_checkpoints(folder, workdir, start=RunFolder.__init__):
-        start(folder, workdir)
-        if not files.is_local(folder.path):
-            folder.checkpoints_path = tmp_path.joinpath("checkpoints", *folder.path.parts[3:])
-
-    monkeypatch.setattr(RunFolder, "__init__", with_local_checkpoints)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     return installed(monkeypatch)
 
@@ -51,7 +45,9 @@ def test_a_run_folder_in_a_bucket_is_written_opened_and_refused_to_another_run(b
     config = tiny_config({"ood.detectors": "energy", "ood.keep": 0.5})
     hx.train(config, "gs://bucket/run", data=blobs())
     names = {"run.json", "metrics.jsonl", "results.json", "trained_on.npz", "detectors/energy.npz"}
-    assert set(bucket.objects) == {f"bucket/run/{name}" for name in names}
+    assert {name for name in bucket.objects if "/checkpoints" not in name} == {
+        f"bucket/run/{name}" for name in names
+    }
     run = hx.load_run("gs://bucket/run")
     assert run.history[-1]["step"] == run.step and list(run.detectors) == ["energy"]
     assert np.mean(run.predict(blobs()["x_test"]) == blobs()["y_test"]) == run.results["accuracy"]
@@ -144,6 +140,38 @@ def test_what_another_host_wrote_is_seen_though_the_listing_is_cached(bucket, mo
     assert hx.load_run("gs://bucket/run").results == {}
     bucket.objects["bucket/run/results.json"] = results
     assert hx.load_run("gs://bucket/run").results
+
+
+def test_a_run_resumes_through_a_bucket_that_is_often_unavailable(bucket, tmp_path):
+    whole, refused = hx.train(OFTEN, tmp_path / "whole", data=blobs()), set()
+    place = bucket.upload(rewound(whole.workdir, tmp_path / "cut", 20), "run")
+
+    def once_for_each_kind(method, name):
+        kind = method, Path(name).name if name.endswith((".json", ".ocdbt")) else ""
+        return None if kind in refused else refused.add(kind) or 503
+
+    bucket.fault = once_for_each_kind
+    hx.train(OFTEN, place, data=blobs())
+    assert {("POST", "manifest.ocdbt"), ("GET", "run.json")} <= refused
+    np.testing.assert_array_equal(
+        *(r.embed(blobs()["x_test"]) for r in (whole, hx.load_run(place)))
+    )
+
+
+@pytest.mark.parametrize("methods", [("GET", "POST"), ("POST",)])
+def test_a_bucket_that_forbids_access_is_named_before_training(bucket, methods, capsys):
+    bucket.fault = lambda method, name: 403 * (method in methods)
+    assert main(["train", "--config", "distarc:digits", "--workdir", "gs://bucket/run"]) == 2
+    error = capsys.readouterr().err
+    assert "gs://bucket/run" in error and "permission" in error and not bucket.objects
+
+
+def test_the_processes_of_a_host_fetch_a_file_once(bucket):
+    bucket.objects["bucket/train.rec"] = b"faces"
+    with ThreadPoolExecutor(4) as pool:
+        copies = pool.map(cache.local_copy, [files.any_path("gs://bucket/train.rec")] * 4)
+    assert [copy.read_bytes() for copy in copies] == [b"faces"] * 4
+    assert bucket.downloads == ["train.rec"]
 
 
 class AbsenceCache:

@@ -41,6 +41,7 @@ def test_a_regularisers_option_must_exist(overrides, message):
 def test_the_full_image_recipes_are_in_bfloat16_and_those_for_faces_fix_the_feature_scale():
     for paper, named in recipes.papers().items():
         for config in (hx.get_config(f"{paper}:{name}") for name in named):
-            assert (config.compute_dtype == "bfloat16") == (config.model.name not in ("mlp", "cnn"))
+            is_small = config.model.name in ("mlp", "cnn", "two_convs", "conv4", "bert")
+            assert (config.compute_dtype == "bfloat16") != is_small
     for name in ("casia_webface", "ms1mv2", "d_lord"):
         assert hx.get_config(f"distarc:{name}").model.fixed_feature_scale

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -44,13 +47,44 @@ def test_a_stream_with_crops_and_views_resumes_exactly(photos, streamed, tmp_pat
     assert_same_bits(stored_arrays(whole.workdir), stored_arrays(resumed.workdir))
 
 
+def test_an_image_outside_the_checked_sample_is_named_and_loses_no_work(
+    photos, streamed, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(opening, "_SAMPLE", 2)
+    (photos / "train" / "dog" / "dog_0002.png").write_text("")
+    config = tiny_config({"epochs": 1, "data.image_size": 8}, "distarc:images")
+    with pytest.warns(UserWarning, match=r"dog_0002.png cannot be read, so a grey one"):
+        run = hx.train(config, tmp_path / "run", data=photos)
+    assert "accuracy" in run.results
+    with pytest.raises(hx.UserError, match=r"dog_0002.png cannot be read"):
+        opening.framed(folders.unlabelled(photos / "train")[0], ResizeCrop(4, 4))
+
+
+def test_workers_give_the_same_bits_to_a_script_with_no_guard(photos, tmp_path):
+    (script := tmp_path / "script.py").write_text(f"""
+import multiprocessing, pathlib
+import numpy as np
+from hyperspace_jax.data import crops, folders, images, workers
+print("started")
+found = folders.unlabelled(pathlib.Path("{photos}/train"))[0]
+found = images.Images(found.store, found.positions, images.ResizeCrop(9, 9), (9, 9, 3))
+draws = np.random.default_rng(0).uniform(size=(len(found), 2, *crops.DRAWS))
+here = found.read(), found.read_crops(draws, 0.3)
+images._MIN_FOR_WORKERS, workers.count = 0, lambda: 2
+there = found.read(), found.read_crops(draws, 0.3)
+print(all(map(np.array_equal, here, there)), len(multiprocessing.active_children()))
+""")
+    printed = subprocess.check_output([sys.executable, script], text=True, timeout=120)
+    assert printed.split() == ["started", "True", "2"]
+
+
 def test_a_large_set_is_checked_once(photos, streamed, tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "MIN_ROWS", 0)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     (photos / "train" / "dog" / "dog_0002.png").write_text("")
-    images, opened, real = folders.unlabelled(photos / "train")[0], [], Images.open
-    monkeypatch.setattr(Images, "open", lambda self, row: opened.append(row) or real(self, row))
-    for expected in (list(range(24)), [9]):
+    images, opened, real = folders.unlabelled(photos / "train")[0], set(), Images.read
+    monkeypatch.setattr(Images, "read", lambda self: opened.update(self.positions) or real(self))
+    for expected in (set(range(24)), {9}):
         with pytest.warns(UserWarning, match=r"Skipped 1 of 24.*dog_0002"):
             opening.framed(images, ResizeCrop(4, 4), skip=True)
         assert opened == expected

@@ -180,7 +180,7 @@ def test_batches_hold_whole_groups_and_depend_on_the_step_alone(seed):
     sizes, each = random.integers(1, 12, size=random.integers(2, 20)), int(random.integers(2, 5))
     labels = random.permutation(np.repeat(3 * np.arange(len(sizes)), sizes))
     parts, groups = int(random.integers(1, 3)), int(random.integers(1, 5))
-    options = {"per_class": each, "microbatches": parts, "batch_size": parts * groups * each}
+    options = {"per_class": each, "batch_size": parts * groups * each}
     batches, again = (
         BalancedBatches(Split(np.arange(len(labels)), labels), seed=seed, **options) for _ in "ab"
     )
@@ -189,7 +189,7 @@ def test_batches_hold_whole_groups_and_depend_on_the_step_alone(seed):
     for step in random.permutation(400)[:20]:
         halves = [again(step, own)["inputs"] for own in np.array_split(np.arange(rows.shape[1]), 2)]
         np.testing.assert_array_equal(np.concatenate(halves), rows[step])
-        dealt = rows[step].reshape(-1, parts).T.reshape(-1, each)
+        dealt = rows[step].reshape(-1, each)
         assert (labels[dealt] == labels[dealt[:, :1]]).all()
         assert len({*labels[rows[step]]}) == min(parts * groups, len(sizes))
         assert all(len({*own}) == min(each, sizes[labels[own[0]] // 3]) for own in dealt)
@@ -248,7 +248,6 @@ def test_small_classes_are_repeated_and_that_is_said_once(recwarn):
     ("options", "message"),
     [
         ({"sampler.per_class": 3}, "per_class is 3, but must be a divisor of batch_size"),
-        ({"microbatches": 8, "loss.name": "arcface"}, "a divisor of a microbatch, which is 2"),
         ({"sampler.per_class": 1, "batch_size": 8}, "per_class is 1"),
         ({"sampler.per_class": None, "batch_size": 1}, "sees 1 at a time"),
         ({"batch_size": 4}, "one of another class"),

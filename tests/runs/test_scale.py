@@ -16,6 +16,7 @@ from hyperspace_jax.objectives import heads
 from hyperspace_jax.objectives.radial import DistArc
 from hyperspace_jax.options import checking
 from hyperspace_jax.runs import checkpoints
+from hyperspace_jax.training import microbatches
 from tests.helpers import (
     assert_close,
     blobs,
@@ -102,6 +103,44 @@ def test_sampled_classes_keep_their_labels_weights_and_radii():
 def test_options_that_cannot_work_are_refused(overrides, message):
     with pytest.raises(hx.UserError, match=message):
         prepared(tiny_config(overrides), blobs())
+
+
+@pytest.mark.parametrize(
+    ("recipe", "chosen"),
+    [
+        ("hypstructure:vectors", {"loss.name": "supcon", "augment.noise": 0.1}),
+        ("metric_learning:vectors", {"sampler.per_class": 4, "data.validation_by_class": False}),
+        ("distarc:vectors", {"augment.mixup": 0.4}),
+        ("sphere_pair:vectors", {"pairs.count": 99, "clusters.count": 3, "model.output_scale": 1}),
+    ],
+)
+def test_microbatches_give_the_gradient_of_a_loss_on_the_whole_batch(recipe, chosen, tmp_path):
+    if "hypstructure" in recipe:
+        (tree := tmp_path / "tree.txt").write_text("a/0\na/1\nb/2\n")
+        chosen = chosen | {"tree.name": str(tree)}
+    whole, in_parts = (
+        first_gradients(chosen | {"microbatches": parts}, blobs(), recipe) for parts in (1, 8)
+    )
+    jax.tree.map(assert_close, in_parts, whole)
+
+
+def test_each_microbatch_has_one_dropout_in_both_passes_and_moves_statistics_once():
+    (inputs,), key = jax.random.normal(jax.random.key(0), (1, 12, 3)), jax.random.key(1)
+
+    class Network(nnx.Module):
+        def __init__(self):
+            self.scale, self.calls = nnx.Param(np.float32(2)), nnx.Variable(np.int32(0))
+
+        def __call__(self, inputs, key):
+            self.calls[...] += 1
+            return self.scale[...] * inputs * jax.random.bernoulli(key, 0.5, inputs.shape)
+
+    def total(network):
+        return microbatches.embedded(network, inputs, key, 4, Network.__call__).sum()
+
+    value, gradients = nnx.value_and_grad(total)(network := Network())
+    assert network.calls[...] == 4 and value != 2 * inputs.sum()
+    assert_close(2 * gradients["scale"][...], value)
 
 
 def test_microbatches_add_up_to_the_whole_batchs_gradient():

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import hyperspace_jax as hx
-from hyperspace_jax.distributed import meshes, preemption
+from hyperspace_jax.distributed import meshes, preemption, programs
 from hyperspace_jax.models.inference import Inference
-from hyperspace_jax.training import feeds, loop
+from hyperspace_jax.training import feeds, loop, stages
 from hyperspace_jax.training.callbacks import Callback
 from tests.formats import class_folders
 from tests.helpers import (
@@ -23,6 +23,7 @@ from tests.helpers import (
     needs_eight_devices,
     on_a_small_device,
     prepared,
+    rewound,
     stored_arrays,
     tiny_config,
 )
@@ -78,7 +79,7 @@ def test_batches_from_the_host_and_from_the_devices_give_one_run(tmp_path, recip
 def test_data_lives_on_the_devices_if_it_fits_and_only_a_cpus_cnn_takes_single_steps(tmp_path):
     def first_stage(recipe, data):
         (stage,) = prepared(tiny_config({}, recipe), data).stages
-        return isinstance(stage.feed(0)(1), feeds.BatchIndices), stage.max_steps > 1
+        return isinstance(stage.feed(0)(1), feeds.BatchIndices), len(stage.step_counts) > 1
 
     assert first_stage("distarc:vectors", blobs()) == (True, True)
     images = blobs(shape=(8, 8, 1))
@@ -89,6 +90,31 @@ def test_data_lives_on_the_devices_if_it_fits_and_only_a_cpus_cnn_takes_single_s
     config = tiny_config({"data.on_device": True, "augment.crop_area": 0.5}, "distarc:images")
     with pytest.raises(hx.UserError, match="cropped on the host"):
         prepared(config, tmp_path)
+
+
+def test_a_gpus_loops_have_known_counts_and_give_the_same_run(tmp_path, monkeypatch):
+    chosen = RANDOM_PARTS | {"epochs": 60, "logging.validate_every_epochs": 60}
+    usual, counts = hx.train(tiny_config(chosen), tmp_path / "usual", data=blobs()), []
+    monkeypatch.setattr(stages, "_platform", lambda mesh: "gpu")
+    monkeypatch.setattr(loop, "_DISPATCH_SECONDS", 1e6)
+    job = prepared(tiny_config(chosen), blobs())
+    names = {each.primitive.name for each in programs.operations(job.stages[0].traced.jaxpr.jaxpr)}
+    assert "scan" in names and "while" not in names
+    state = loop.run_stages(job.start, [spied(job.stages[0], counts)])
+    assert set(counts) == {1, 20, 100} and sum(counts) == usual.step == state.step
+    counted = hx.train(tiny_config(chosen), tmp_path / "counted", data=blobs())
+    for ours, theirs in zip(untimed(counted), untimed(usual), strict=True):
+        assert ours == pytest.approx(theirs, rel=1e-3)
+
+
+def test_a_deterministic_run_on_a_gpu_has_one_program_and_resumes_exactly(tmp_path, monkeypatch):
+    monkeypatch.setattr(stages, "_platform", lambda mesh: "gpu")
+    saving = {"deterministic": True, "checkpoint.every_steps": 7, "checkpoint.keep": 99}
+    config = tiny_config(RANDOM_PARTS | saving)
+    assert prepared(config, blobs()).stages[0].step_counts == (1,)
+    whole = hx.train(config, tmp_path / "whole", data=blobs())
+    resumed = hx.train(config, rewound(whole.workdir, tmp_path / "resumed", 7), data=blobs())
+    assert_same_bits(stored_arrays(whole.workdir), stored_arrays(resumed.workdir))
 
 
 def test_more_steps_are_queued_before_any_line_is_logged_or_saved():

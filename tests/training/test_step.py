@@ -54,7 +54,7 @@ def test_the_state_is_donated():
 def test_bfloat16_computes_narrow_and_keeps_weights_and_optimizer_in_float32():
     job = prepared(tiny_config({"compute_dtype": "bfloat16"}, "distarc:images"), IMAGES)
     (stage,) = job.stages
-    program = jax.jit(stage.advance).lower(job.start, stage.feed(0)(1)).as_text()
+    program = stage.traced.lower().as_text()
     factors = re.findall(r"stablehlo\.(?:convolution|dot_general).* : \((.*)\) ->", program)
     assert factors and all(pair.count("bf16>") == 2 for pair in factors)
     state, metrics = first_step(job)
