@@ -40,7 +40,7 @@ Each ratio is the median of five rounds, in which the two sides take turns, with
   workers have already started.
 - **The first step.** `distarc:images` starts on a `.rec` file of 20,000 such images, and on one of
   200,000. The time to read the labels is taken off, and both have been compiled once before.
-- **Microbatches.** One step of `hypstructure:vectors` with SupCon, at batch 2,048 and with two views,
+- **Microbatches.** One step of `hypstructure:vectors` with SupCon, at batch 2,048 with two views,
   on an MLP of 512, 1,024, 1,024 and 128 units. The error is relative to the gradient's norm.
 """
 COMPILED = """

@@ -6,13 +6,17 @@ They are sent the encoded bytes, so none holds a copy of a data set. Unlike thos
 
 import functools
 import os
+import pickle
 import signal
+import tempfile
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import loky
+import numpy as np
 
 _MAX_COUNT = 32
 _IDLE_SECONDS = 300
@@ -25,17 +29,30 @@ def count() -> int:
     return min(loky.cpu_count(), _MAX_COUNT)
 
 
-def called(function: Callable[..., Any], *arguments: Any) -> Any:
+def called(function: Callable[..., np.ndarray], *arguments: Any) -> np.ndarray:
     """Waits for `function(*arguments)`, which several threads may ask for at once."""
     if count() == 1:
         return function(*arguments)
     with _starting:
         pool = _pool(os.getpid())
-    try:
-        return pool.submit(function, *arguments).result()
-    except loky.BrokenProcessPool:
-        _pool.cache_clear()  # So that a notebook can try again.
-        raise
+    # All workers share one pipe, which would carry no more than a few thousand images a second.
+    with tempfile.NamedTemporaryFile() as file:
+        pickle.dump((function, arguments), file)
+        file.flush()
+        try:
+            pool.submit(_answer, file.name).result()
+        except loky.BrokenProcessPool:
+            _pool.cache_clear()  # So that a notebook can try again.
+            raise
+        return np.load(file.name)
+
+
+def _answer(path: str) -> None:
+    """Replaces the call in the parent's private file with its result."""
+    with Path(path).open("rb+") as file:
+        function, arguments = pickle.load(file)
+        file.seek(0)
+        np.save(file, function(*arguments))
 
 
 @functools.cache

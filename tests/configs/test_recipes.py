@@ -68,6 +68,17 @@ def make(source, root):
     elif "d_lord" in source:
         for part, names in (("train", "abc"), ("gallery", "de"), ("probe", "de")):
             formats.class_folders(path.parent / part, names, 4, (130, 120))
+    elif source.startswith("hf:"):  # `datasets` opens a folder of that name, if there is one.
+        for split in ("train", "test")[: 1 + ("test" in source)]:
+            formats.class_folders(root.parent / source.split(":")[1] / split, "abcdefghijklmnop", 4)
+    elif source.startswith("named:"):
+        arrays = blobs(range(20), shape=(28, 28), train_rows=200)
+        pixels = {
+            n: (x * 20 + 128).clip(0, 255).astype("u1") for n, x in arrays.items() if "x" in n
+        }
+        np.savez(root.parent / f"{source[6:]}.npz", **arrays | pixels)
+    elif "CUB" in source or "Products" in source:
+        formats.class_folders(path, "abcdefghijklmnop", 4)
     elif source.startswith("data/"):
         formats.class_folders(path, ["images"], 2, (36, 36))
     elif source in ("imagenet2012", "imagenet100"):
@@ -76,7 +87,6 @@ def make(source, root):
     else:
         splits = {"train": 4, "test": 1}
         splits = {"train": 4, "validation": 1} if "resized" in source else splits
-        splits = {"train": 1, "validation": 1, "test": 0} if "places" in source else splits
         names = leaves(source) if source.startswith("cifar") else None
         formats.tfds_set(root, source, splits, names=names)
 
@@ -87,7 +97,11 @@ def take_steps(name, root, overrides):
         make(source, root)
     brief = {"epochs": 1, "batch_size": 4, "num_devices": 1, "data.tfds_dir": root / "tfds"}
     brief |= {"data.validation_fraction": 0.25, "logging.plots": False}
-    data = None if config.data.name else blobs(range(config.clusters.count))
+    data = None if config.data.name else blobs(range(config.clusters.count or 3))
+    if config.model.name == "bert":
+        data = np.array([f"order {at} of kind {at % 8}" for at in range(64)]), np.arange(64) % 8
+    if config.sampler.per_class:
+        brief |= {"batch_size": 2 * config.sampler.per_class}
     if name.startswith("sphere_pair"):
         brief |= {"pairs.count": 30, "pretrain.steps": 2, "pretrain.layerwise_steps": 2}
         brief |= {"clusters.count": 3, "data.group_by": None}
@@ -112,6 +126,7 @@ def test_each_format_trains(name, tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", FULL)
 def test_every_recipe_takes_steps_with_its_own_network(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HYPERSPACE_DATA_DIR", str(tmp_path))
     if weights := hx.get_config(name).model.pretrained:
         cached_weights(weights)
     take_steps(name, tmp_path, {})
