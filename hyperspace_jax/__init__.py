@@ -8,11 +8,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hyperspace_jax import clustering, geometry, losses, metrics, miners, ood, plots
+    from hyperspace_jax import clustering, geometry, losses, metrics, miners, ood, optim, plots
     from hyperspace_jax.data.augment import register_augmentation
     from hyperspace_jax.errors import DivergenceError, UserError
     from hyperspace_jax.evaluation.registry import register_evaluator
     from hyperspace_jax.models.backbone import Backbone, load_backbone
+    from hyperspace_jax.models.hyperbolic import HyperbolicLinear
     from hyperspace_jax.models.registry import register_model
     from hyperspace_jax.objectives import Batch, Decoder, Objective, PairObjective, Task
     from hyperspace_jax.objectives.registry import register_loss
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from hyperspace_jax.workflows.detectors import compare_detectors
     from hyperspace_jax.workflows.estimator import SpherePairClustering
     from hyperspace_jax.workflows.evaluating import evaluate
+    from hyperspace_jax.workflows.graphs import GraphEmbedding, embed_graph
     from hyperspace_jax.workflows.named_data import load_data
     from hyperspace_jax.workflows.opening import load_run
     from hyperspace_jax.workflows.reports import report
@@ -54,6 +56,8 @@ _HOMES = {
     "workflows.detectors": ("compare_detectors",),
     "workflows.estimator": ("SpherePairClustering",),
     "workflows.evaluating": ("evaluate",),
+    "workflows.graphs": ("embed_graph", "GraphEmbedding"),
+    "models.hyperbolic": ("HyperbolicLinear",),
     "workflows.named_data": ("load_data",),
     "workflows.opening": ("load_run",),
     "workflows.reports": ("report",),
@@ -61,7 +65,7 @@ _HOMES = {
     "sweeps.sweeping": ("sweep",),
     "workflows.trainer": ("train",),
 }
-__all__ = ["clustering", "geometry", "losses", "metrics", "miners", "ood", "plots"]
+__all__ = ["clustering", "geometry", "losses", "metrics", "miners", "ood", "optim", "plots"]
 __all__ += [name for names in _HOMES.values() for name in names]
 
 

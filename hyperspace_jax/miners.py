@@ -40,8 +40,8 @@ def batch_hard(
         labels: `[batch]` integers.
         references: `(embeddings, labels)` or a `CrossBatchMemory`, with which alone the anchors are
             paired.
-        metric: "sphere", "euclidean" or "poincare", as for `contrastive`.
-        c: With "poincare", the curvature is −c. By default it is 1.
+        metric: "sphere", "euclidean", "poincare" or "lorentz", as for `contrastive`.
+        c: With the last two, the curvature is −c. By default it is 1.
         where: `[batch]`, false for examples to leave out.
         axis_name: The batch axis of your own `pmap` or `shard_map`, to see all devices' examples.
 
@@ -91,8 +91,8 @@ def multi_similarity(
         epsilon: ε.
         references: `(embeddings, labels)` or a `CrossBatchMemory`, with which alone the anchors are
             paired.
-        metric: "sphere", "euclidean" or "poincare", as for `contrastive`.
-        c: With "poincare", the curvature is −c. By default it is 1.
+        metric: "sphere", "euclidean", "poincare" or "lorentz", as for `contrastive`.
+        c: With the last two, the curvature is −c. By default it is 1.
         where: `[batch]`, false for examples to leave out.
         axis_name: The batch axis of your own `pmap` or `shard_map`, to see all devices' examples.
 

@@ -60,6 +60,14 @@ def train(flags: Namespace) -> str:
     return _report(hx.train(config, flags.workdir, data=flags.data, tree=tree, pairs=flags.pairs))
 
 
+def embed_graph(flags: Namespace) -> str:
+    names = "dim", "metric", "link_fraction", "epochs", "seed", "out"
+    graph = hx.embed_graph(flags.graph, **{name: getattr(flags, name) for name in names})
+    rows = [{"metric": name, "value": f"{value:.3f}"} for name, value in graph.results.items()]
+    saved = f"The points of {len(graph.names):,} nodes and their pictures are in {flags.out}."
+    return f"{formatting.as_text(rows)}\n{saved}"
+
+
 def dry_run(flags: Namespace) -> str:
     shape = flags.input_shape and values.coerce("--input-shape", flags.input_shape, tuple[int, ...])
     cells = dry_runs.dry_run(

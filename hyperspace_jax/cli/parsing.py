@@ -12,6 +12,7 @@ _OVERRIDES_HELP = (
     "Set any option as --config.NAME=VALUE, such as --config.epochs=5 or "
     "--config.loss.name=cross_entropy. `hyperspace list --config PAPER:RECIPE` shows them all."
 )
+_METRICS = ("cosine", "euclidean", "poincare", "lorentz")
 _ARRAY_HELP = "which array of an .npz file, if it has several"
 _FILES = ".npz, .npy, .csv, .tsv, .xlsx or .parquet"
 _DATA_HELP = f"the examples, as {_FILES}, a folder of images, named:NAME or hf:OWNER/NAME"
@@ -75,6 +76,7 @@ def _parser() -> argparse.ArgumentParser:
 
     embed = command("embed", "write a data file's embeddings, with its labels and ids")
     _add_applying_flags(embed, "the .npz, .csv or .parquet file to write")
+    _add_graph_flags(command("embed-graph", "give each node of a taxonomy a point in the ball"))
     predict = command("predict", "write each example's label and confidence, or its cluster")
     _add_applying_flags(predict, "the CSV file to write")
     predict.add_argument("--array", metavar="NAME", help=_ARRAY_HELP)
@@ -168,7 +170,7 @@ def _add_evaluate_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--tree", metavar="FILE", help="a label tree to evaluate against")
     add = parser.add_argument_group("for embeddings").add_argument
     add("--out", metavar="DIR", help="gets results.json, plots and report.html")
-    add("--metric", choices=("cosine", "euclidean", "poincare"), help="default: cosine")
+    add("--metric", choices=_METRICS, help="default: cosine")
     add("--curvature", type=float, metavar="C", help="for poincare; by default it suits the norms")
     add("--extra", action="extend", nargs="+", metavar="MODULE:ATTRIBUTE", help="your evaluators")
     add("--encoder", metavar="MODEL", help=_ENCODER_HELP)
@@ -265,6 +267,17 @@ def _add_cluster_flags(parser: argparse.ArgumentParser) -> None:
     _add_host_flags(parser)
 
 
+def _add_graph_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("graph", metavar="FILE", help="a table of child and parent, a tree file, or mammals")
+    add("--out", required=True, metavar="DIR", help="gets the points, results and pictures")
+    add("--dim", type=int, default=10, help="default: 10; pictures are clearest with 2")
+    add("--metric", choices=("poincare", "euclidean"), default="poincare", help="default: poincare")
+    add("--link-fraction", type=float, default=0.0, metavar="F", help="of the pairs, to predict")
+    add("--epochs", type=int, help="default: 100, or as many more as 3,000 steps take")
+    add("--seed", type=int, default=0, help="default: 0")
+
+
 def _add_neighbor_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("data", metavar="DATA", help=_DATA_HELP)
@@ -273,7 +286,7 @@ def _add_neighbor_flags(parser: argparse.ArgumentParser) -> None:
     add("--k", type=int, default=5, help="how many for each; default: 5")
     add("--out", required=True, metavar="FILE", help="the CSV file to write")
     purpose = "default: the run's, or else cosine"
-    add("--metric", choices=("cosine", "euclidean", "poincare"), help=purpose)
+    add("--metric", choices=_METRICS, help=purpose)
     _add_own_model_flag(parser)
     _add_column_flags(parser)
 

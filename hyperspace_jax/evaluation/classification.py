@@ -18,7 +18,7 @@ from hyperspace_jax.labels import Classes
 from hyperspace_jax.models.inference import Inference
 from hyperspace_jax.objectives import Objective, outcomes
 from hyperspace_jax.objectives.heads import MAX_GATHERED
-from hyperspace_jax.objectives.spaces import curvature_of
+from hyperspace_jax.objectives.spaces import ball_curvature_of
 from hyperspace_jax.training.selection import of_validation
 from hyperspace_jax.trees import LabelTree
 
@@ -74,7 +74,7 @@ class Classifier(Predictor):
         return jax.tree.map(hosts.fetched, self.objective.head())
 
     def curvature(self) -> float | None:
-        return jax.tree.map(float, curvature_of(self.objective))
+        return jax.tree.map(float, ball_curvature_of(self.objective))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Embedder(Predictor):
     probabilities = columns = predict
 
     def curvature(self) -> float | None:
-        return jax.tree.map(float, curvature_of(self.objective()))
+        return jax.tree.map(float, ball_curvature_of(self.objective()))
 
 
 class Classification(Evaluator):

@@ -13,6 +13,7 @@ from hyperspace_jax.clustering.assignment import sample
 from hyperspace_jax.data.dataset import Dataset, Split
 from hyperspace_jax.data.texts import Texts
 from hyperspace_jax.errors import UserError
+from hyperspace_jax.geometry import spaces
 from hyperspace_jax.io import files
 from hyperspace_jax.io.outputs import OutputFolder
 from hyperspace_jax.metrics.probes import fit_linear_head
@@ -25,7 +26,7 @@ from hyperspace_jax.trees.ball import Ball
 
 Metrics = dict[str, float]
 Plots = Iterator[tuple[str, Figure]]
-DISTANCES = ("cosine", "euclidean", "poincare")
+DISTANCES = ("cosine", "euclidean", *spaces.HYPERBOLIC)
 MAX_CLASSES = 2_000  # For a linear probe or k-means.
 _MAX_PROBED = 50_000
 _MAX_DRAWN = 10_000
@@ -104,11 +105,13 @@ class EvalContext:
     @functools.cached_property
     def distance(self) -> dict[str, Any]:
         """The options of a search."""
-        if self.metric != "poincare":
+        if self.metric not in spaces.HYPERBOLIC:
             return {"metric": self.metric}
-        c = self.curvature or (self.trained and self.trained.curvature())
+        if self.curvature:
+            return {"metric": self.metric, "c": self.curvature}
+        c = self.trained and self.trained.curvature()
         c = c or float(self.ball.curvature_for(self.train_sample(CURVATURE_SAMPLE).inputs))
-        return {"metric": self.metric, "c": c}
+        return {"metric": self.metric, "c": spaces.from_ball(c, self.metric)}
 
     @functools.cached_property
     def embedded(self) -> Dataset:

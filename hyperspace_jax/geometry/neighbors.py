@@ -17,7 +17,7 @@ from hyperspace_jax.tables import matching
 
 __all__ = ["Neighbors", "nearest"]
 
-METRICS = ("euclidean", "cosine", "inner_product", "poincare")
+METRICS = ("euclidean", "cosine", "inner_product", *spaces.HYPERBOLIC)
 # Products only choose candidates. These spare ones cover points that their rounding misplaced.
 _SPARE = 8
 
@@ -48,8 +48,9 @@ def nearest(
             passes over its own index, though not its duplicates.
         k: How many neighbours.
         metric: "euclidean"; "cosine" or "sphere", for 1 − cos; "inner_product", for −x·y; or
-            "poincare", for `poincare.distance_from_tangents` of tangent vectors at any norm.
-        c: For "poincare" alone, whose ball has the curvature −c. The default is 1.
+            "poincare", for `poincare.distance_from_tangents` of tangent vectors at any norm; or
+            "lorentz", for the hyperboloid's.
+        c: For those two alone, whose curvature is −c. The default is 1.
 
     Returns:
         `Neighbors`, with `[queries, k]` distances and indices, the nearest first.
@@ -72,6 +73,8 @@ def nearest(
             "Embed both with the same model."
         )
 
+    if metric == "lorentz":  # The ball's exponential map goes twice as far.
+        queries, stored, metric = queries / 2, stored / 2, "poincare"
     own = np.arange(len(queries), dtype=np.int32) if within else np.full(len(queries), -1, np.int32)
     size = blocks.size_for(len(queries), 4 * max(queries.shape[1], k))
     return blocks.map_rows(_search, (stored, c), (queries, own), size=size, k=k, metric=metric)

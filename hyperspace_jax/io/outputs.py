@@ -8,7 +8,7 @@ from typing import Any
 from hyperspace_jax.errors import UserError, listing
 from hyperspace_jax.io import files
 
-VERSIONS = {"clustering": 1, "comparison": 1, "evaluation": 1}
+VERSIONS = {"clustering": 1, "comparison": 1, "evaluation": 1, "graph": 1}
 OUTPUTS = ("results.json", "detectors", "plots")
 _TABLES = {"train": "clusters.csv", "val": "clusters_val.csv", "test": "clusters_test.csv"}
 CLUSTER_OUTPUTS = ("clusters.npz", "contradictions.csv", *_TABLES.values())
@@ -51,7 +51,9 @@ def check_page(path: Path, start: str, kind: str) -> None:
     check_replaceable(path, re.escape(start), kind)
 
 
-def claimed(out: files.PathLike, kind: str, asked: dict[str, Any]) -> OutputFolder:
+def claimed(
+    out: files.PathLike, kind: str, asked: dict[str, Any], further: Iterable[str] = ()
+) -> OutputFolder:
     folder = files.any_path(out)
     record = folder / f"{kind}.json"
     if record.exists():
@@ -64,7 +66,7 @@ def claimed(out: files.PathLike, kind: str, asked: dict[str, Any]) -> OutputFold
     else:
         refuse_taken(
             folder,
-            ("run.json", *OUTPUTS, *CLUSTER_OUTPUTS * (kind == "clustering")),
+            ("run.json", *OUTPUTS, *CLUSTER_OUTPUTS * (kind == "clustering"), *further),
             f"this {kind}'s",
         )
     files.make_folder(folder)

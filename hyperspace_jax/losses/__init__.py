@@ -11,6 +11,7 @@ from hyperspace_jax.losses.angular import (
 )
 from hyperspace_jax.losses.binary import sphereface2
 from hyperspace_jax.losses.compactness import center, orthogonal_projection
+from hyperspace_jax.losses.cones import entailment
 from hyperspace_jax.losses.dispersion import cider, cider_prototypes
 from hyperspace_jax.losses.episodes import prototypical
 from hyperspace_jax.losses.hierarchy import hyp_center, hyp_cpcc, l2_cpcc
@@ -37,6 +38,7 @@ __all__ = [
     "distarc_logits",
     "distarc_predict",
     "distarc_proxies",
+    "entailment",
     "hyp_center",
     "hyp_cpcc",
     "hyperbolic_logits",

@@ -53,9 +53,9 @@ def contrastive(
             positives and its negatives. They take the place of the labels.
         references: `(embeddings, labels)`, or a `CrossBatchMemory`. The anchors are then paired
             with these alone, and not with each other.
-        metric: "sphere" compares directions. "euclidean" and "poincare" take the embeddings as they
-            are, the second as tangent vectors at the origin, and need margins of their own.
-        c: With "poincare", the ball's curvature is −c. By default it is 1.
+        metric: "sphere" compares directions. "euclidean", "poincare" and "lorentz" take the
+            embeddings as they are, the last two as tangent vectors, and need margins of their own.
+        c: With the last two, the curvature is −c. By default it is 1.
         where: `[batch]`, false for examples to leave out.
         axis_name: The batch axis of your own `pmap` or `shard_map`. Each device then pairs its
             anchors with all devices' examples, so `pairs` is `[own batch, whole batch]`.
@@ -114,8 +114,8 @@ def triplet(
             the labels.
         references: `(embeddings, labels)` or a `CrossBatchMemory`, with which alone the anchors are
             paired.
-        metric: "sphere", "euclidean" or "poincare", as for `contrastive`.
-        c: With "poincare", the curvature is −c. By default it is 1.
+        metric: "sphere", "euclidean", "poincare" or "lorentz", as for `contrastive`.
+        c: With the last two, the curvature is −c. By default it is 1.
         where: `[batch]`, false for examples to leave out.
         axis_name: The batch axis of your own `pmap` or `shard_map`, to see all devices' examples.
         precision: "bfloat16" speeds up the large matrix product on an accelerator.
@@ -176,8 +176,8 @@ def multi_similarity(
             the labels.
         references: `(embeddings, labels)` or a `CrossBatchMemory`, with which alone the anchors are
             paired.
-        metric: "sphere", "euclidean" or "poincare", as for `contrastive`.
-        c: With "poincare", the curvature is −c. By default it is 1.
+        metric: "sphere", "euclidean", "poincare" or "lorentz", as for `contrastive`.
+        c: With the last two, the curvature is −c. By default it is 1.
         where: `[batch]`, false for examples to leave out.
         axis_name: The batch axis of your own `pmap` or `shard_map`, to see all devices' examples.
         precision: "bfloat16" speeds up the large matrix product on an accelerator.
@@ -286,8 +286,8 @@ def ntxent(
             the labels.
         references: `(embeddings, labels)` or a `CrossBatchMemory`, with which alone the anchors are
             paired.
-        metric: "sphere", "euclidean" or "poincare", as for `contrastive`.
-        c: With "poincare", the curvature is −c. By default it is 1.
+        metric: "sphere", "euclidean", "poincare" or "lorentz", as for `contrastive`.
+        c: With the last two, the curvature is −c. By default it is 1.
         where: `[batch]`, false for examples to leave out.
         axis_name: The batch axis of your own `pmap` or `shard_map`, to see all devices' examples.
         precision: "bfloat16" speeds up the large matrix product on an accelerator.

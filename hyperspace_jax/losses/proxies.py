@@ -41,8 +41,8 @@ def proxy_nca(
         weights: `[classes, dim]`, a proxy per class.
         labels: `[batch]` integers in `[0, classes)`.
         scale: Multiplies the squared distances.
-        metric: "sphere", "euclidean" or "poincare", as for `contrastive`.
-        c: With "poincare", the ball's curvature is −c. By default it is 1.
+        metric: "sphere", "euclidean", "poincare" or "lorentz", as for `contrastive`.
+        c: With the last two, the curvature is −c. By default it is 1.
         precision: "bfloat16" rounds the factors of the cosines, for speed. It needs the sphere.
 
     Returns:
@@ -94,8 +94,8 @@ def proxy_anchor(
         margin: m.
         scale: α.
         base: It is taken off every similarity.
-        metric: "sphere", "euclidean" or "poincare", as for `contrastive`.
-        c: With "poincare", the curvature is −c. By default it is 1.
+        metric: "sphere", "euclidean", "poincare" or "lorentz", as for `contrastive`.
+        c: With the last two, the curvature is −c. By default it is 1.
         where: `[batch]`, false for examples to leave out.
         axis_name: The batch axis of your own `pmap` or `shard_map`, to see all devices' examples.
         precision: "bfloat16" speeds up the large matrix product on an accelerator.
@@ -155,8 +155,8 @@ def soft_triple(
         scale: It multiplies the logits.
         temperature: That of the softmax over a class's centres.
         margin: It is taken off the true class's similarity.
-        metric: "sphere", "euclidean" or "poincare", as for `contrastive`.
-        c: With "poincare", the curvature is −c. By default it is 1.
+        metric: "sphere", "euclidean", "poincare" or "lorentz", as for `contrastive`.
+        c: With the last two, the curvature is −c. By default it is 1.
         precision: "bfloat16" speeds up the large matrix product on an accelerator.
 
     Returns:

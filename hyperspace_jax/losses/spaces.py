@@ -6,11 +6,12 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from hyperspace_jax.geometry import euclidean, poincare, sphere
+from hyperspace_jax.geometry import euclidean, lorentz, poincare, sphere
 from hyperspace_jax.geometry.numerics import safe_sqrt
+from hyperspace_jax.geometry.spaces import HYPERBOLIC
 from hyperspace_jax.losses.products import products
 
-METRICS = ("sphere", "euclidean", "poincare")
+METRICS = ("sphere", "euclidean", *HYPERBOLIC)
 
 
 class Space(NamedTuple):
@@ -26,9 +27,9 @@ class Space(NamedTuple):
     ) -> Self:
         if metric not in METRICS:
             raise ValueError(
-                f'metric must be "sphere", "euclidean" or "poincare", but is {metric!r}.'
+                f'metric must be "sphere", "euclidean", "poincare" or "lorentz", but is {metric!r}.'
             )
-        if c is not None and metric != "poincare":
+        if c is not None and metric not in HYPERBOLIC:
             raise ValueError(f'c has no effect with metric="{metric}". Set metric="poincare".')
         if precision != "float32" and metric != "sphere":
             raise ValueError(f'precision must be "float32" with metric="{metric}", to be exact.')
@@ -43,6 +44,8 @@ class Space(NamedTuple):
     def distances(self, x: jax.Array, y: jax.Array) -> jax.Array:
         if self.metric == "poincare":
             return poincare.pairwise_distance_from_tangents(x, y, self.c)
+        if self.metric == "lorentz":
+            return lorentz.pairwise_distance_from_tangents(x, y, self.c)
         if self.metric == "euclidean":
             return euclidean.pairwise_distance(x, y)
         squares = self.squared_distances(x, y)

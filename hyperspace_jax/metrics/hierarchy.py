@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from hyperspace_jax import losses
 from hyperspace_jax.errors import UserError, require
+from hyperspace_jax.geometry import spaces
 from hyperspace_jax.metrics import checks
 from hyperspace_jax.trees import LabelTree, layout
 
@@ -63,7 +64,7 @@ def cpcc(
         embeddings: `[examples, dim]`.
         labels: `[examples]` class indices, or class names.
         tree: The label tree.
-        metric: "poincare" or "euclidean".
+        metric: "poincare", "lorentz" or "euclidean".
         c: The ball has the curvature −c. By default it is `poincare.curvature_for` the embeddings.
         max_norm: Shortens longer tangent vectors to this.
         leaves_only: Whether only the classes' own nodes count, and none above them.
@@ -78,10 +79,10 @@ def cpcc(
         >>> round(cpcc(points, [0, 1, 2], tree, metric="euclidean", leaves_only=True), 4)
         1.0
     """
-    require(metric in ("poincare", "euclidean"), "metric", metric, '"poincare" or "euclidean"')
+    spaces.checked_metric(metric, (*spaces.HYPERBOLIC, "euclidean"))
     x, labels = checks.labelled(embeddings, labels, "embeddings", any_spelling=True)
     labels = checks.class_indices(labels, tree, "labels")
     if metric == "euclidean":
         return 1 - float(_l2_cpcc(x, labels, tree, leaves_only=leaves_only))
-    c = checks.curvature(c, x)
+    c = checks.curvature(c and spaces.in_ball(c, metric), x)
     return 1 - float(_hyp_cpcc(x, labels, tree, c=c, max_norm=max_norm, leaves_only=leaves_only))

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hyperspace_jax.errors import listing, require
-from hyperspace_jax.geometry import euclidean, poincare
+from hyperspace_jax.geometry import euclidean, poincare, spaces
 from hyperspace_jax.geometry.numerics import checked_rows
 from hyperspace_jax.metrics import checks
 
-_METRICS = ("poincare", "euclidean", "precomputed")
+_METRICS = (*spaces.HYPERBOLIC, "euclidean", "precomputed")
 
 
 def delta_rel(
@@ -35,7 +35,7 @@ def delta_rel(
 
     Args:
         embeddings: `[examples, dim]` embeddings, or `[examples, examples]` distances.
-        metric: "poincare", which takes the embeddings as tangent vectors; "euclidean"; or
+        metric: "poincare" or "lorentz", which take them as tangent vectors; "euclidean"; or
             "precomputed".
         c: The ball has the curvature −c. By default it is `poincare.curvature_for` the embeddings.
         max_norm: For "poincare", the length to which longer embeddings are clipped.
@@ -58,8 +58,8 @@ def delta_rel(
     require(len(embeddings) > 0, "The number of embeddings", len(embeddings), "at least 1")
     is_square = metric != "precomputed" or embeddings.shape[0] == embeddings.shape[1]
     require(is_square, "The shape of the precomputed distances", embeddings.shape, "square")
-    if metric == "poincare":
-        c = checks.curvature(c, embeddings)
+    if metric in spaces.HYPERBOLIC:
+        c, metric = checks.curvature(c and spaces.in_ball(c, metric), embeddings), "poincare"
     if max_norm is not None:
         require(
             metric == "poincare" and max_norm > 0, "max_norm", max_norm, "above 0, with poincare"

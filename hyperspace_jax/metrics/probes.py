@@ -37,8 +37,8 @@ def knn_accuracy(
         test: `[test examples, dim]` embeddings.
         test_labels: `[test examples]`.
         k: How many neighbours vote.
-        metric: "cosine", "euclidean" or "poincare".
-        c: With "poincare", the curvature is −c. By default it is 1.
+        metric: "cosine", "euclidean", "poincare" or "lorentz".
+        c: With the last two, the curvature is −c. By default it is 1.
 
     Returns:
         A fraction from 0 to 1.

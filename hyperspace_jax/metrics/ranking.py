@@ -17,7 +17,7 @@ from hyperspace_jax.geometry.numerics import row_keys
 from hyperspace_jax.metrics import checks
 from hyperspace_jax.tables import matching
 
-METRICS = ("cosine", "euclidean", "poincare")
+METRICS = ("cosine", "euclidean", *spaces.HYPERBOLIC)
 _MEANS = ("map@r", "r_precision", "map", "mrr")
 _LAST = np.uint32(2**32 - 2)  # The key of the query itself: last, and of another class.
 
@@ -43,9 +43,9 @@ def retrieval(
             the others. A query that stands once in a given gallery, with its label, is left
             out of its own search.
         ks: Each gives a `recall@k`.
-        metric: "cosine" (or "sphere"); "euclidean"; or "poincare", which takes embeddings as
+        metric: "cosine" (or "sphere"); "euclidean"; "poincare" or "lorentz", which take them as
             tangent vectors and ranks by `poincare.pairwise_distance_from_tangents`.
-        c: For "poincare" alone, whose ball has the curvature −c. The default is 1.
+        c: For those two alone, whose curvature is −c. The default is 1.
         most_queries: Takes a fixed sample of this many queries. All examples are still searched.
 
     Returns:
@@ -65,6 +65,7 @@ def retrieval(
     """
     points, labels = checks.labelled(embeddings, labels, "embeddings")
     c, metric = spaces.checked_curvature(c, metric), spaces.checked_metric(metric, METRICS)
+    c = spaces.in_ball(c, metric)
     require(all(k > 0 for k in ks), "ks", ks, "above 0")
     require(most_queries is None or most_queries > 0, "most_queries", most_queries, "above 0")
     if gallery is None:

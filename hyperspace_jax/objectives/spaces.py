@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from hyperspace_jax.errors import UserError
+from hyperspace_jax.geometry.spaces import HYPERBOLIC, in_ball
 from hyperspace_jax.losses.spaces import METRICS, Space
 from hyperspace_jax.models.task import Task
 from hyperspace_jax.objectives.protocol import Batch, Objective
@@ -26,7 +27,7 @@ class InSpace(Objective):
         curvature: Positive = 1.0,
         learn_curvature: bool = False,
     ) -> None:
-        if metric != "poincare" and (curvature != 1 or learn_curvature):
+        if metric not in HYPERBOLIC and (curvature != 1 or learn_curvature):
             raise UserError(
                 f"loss.{'learn_' * learn_curvature}curvature has no effect, since loss.metric is "
                 f"{metric}. Set that to poincare."
@@ -38,10 +39,10 @@ class InSpace(Objective):
         )
 
     def curvature(self) -> jax.Array | None:
-        """c, if the loss works in the ball."""
+        """c, if the loss works in hyperbolic space."""
         if self.log_curvature is not None:
             return jnp.exp(self.log_curvature[...])
-        return jnp.float32(self.first_curvature) if self.metric == "poincare" else None
+        return jnp.float32(self.first_curvature) if self.metric in HYPERBOLIC else None
 
     def space(self) -> Space:
         return Space.of(self.metric, self.curvature())
@@ -55,3 +56,9 @@ class InSpace(Objective):
 
 def curvature_of(objective: Any) -> jax.Array | None:
     return objective.curvature() if isinstance(objective, InSpace) else None
+
+
+def ball_curvature_of(objective: Any) -> jax.Array | None:
+    """The c of the ball that orders the embeddings as the loss does."""
+    c = curvature_of(objective)
+    return None if c is None else in_ball(c, objective.metric)

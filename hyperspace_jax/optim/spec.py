@@ -29,6 +29,7 @@ class OptimizerSpec:
     clip_norm: float | None = None
     rate_scales: tuple[tuple[str, float], ...] = ()  # By the start of a name. The first counts.
     ema: float | None = None
+    points: tuple[str, ...] = ()  # The names of the parameters that lie on a manifold.
     # The state then has a part for each optimiser, so that all checkpoints have one structure.
     pretrains_by_sgd: bool = False
     is_pretraining: bool = False
@@ -76,6 +77,8 @@ class OptimizerSpec:
         def update(gradients: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
             gradients, _ = before.update(gradients, before.init(params), params)
             inner = optax.with_extra_args_support(optimizer)
+            if self.points:
+                extra = {"points": dict.fromkeys(self.points)} | extra
             updates, state = inner.update(gradients, state, params, **extra)
             return jax.tree.map_with_path(self._scaled, updates), state
 

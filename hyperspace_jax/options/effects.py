@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from hyperspace_jax.data.dataset import Dataset
 from hyperspace_jax.data.images import Images
 from hyperspace_jax.errors import UserError
+from hyperspace_jax.geometry.spaces import HYPERBOLIC
 from hyperspace_jax.objectives.pair_protocol import assigns_clusters
 from hyperspace_jax.objectives.supervision import Supervision, why_no_pairs
 from hyperspace_jax.optim.optimizers import RATE_POWERS
@@ -151,8 +152,8 @@ def _of_any_run(options: Options, has_tree: bool) -> Idle:
         yield ["selection.metric"], reason
     if not options.ood.detectors:
         yield ["ood.sets", "ood.near", "ood.keep"], "ood.detectors names none."
-    if options.evaluation.metric != "poincare":
-        yield ["evaluation.curvature"], "evaluation.metric is not poincare."
+    if options.evaluation.metric not in HYPERBOLIC:
+        yield ["evaluation.curvature"], "evaluation.metric is not poincare or lorentz."
 
 
 def _for_data(options: Options, supervision: Supervision, dataset: Dataset) -> Idle:

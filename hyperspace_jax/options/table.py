@@ -180,7 +180,7 @@ class Evaluation:  # Further final metrics.
     kmeans: bool = False  # How well k-means on the embeddings finds the classes.
     retrieval: bool = False  # Recall@k, MAP@R and others. It allows classes that training lacks.
     metric: Distance = "cosine"  # For those three.
-    curvature: Positive | None = None  # c, for "poincare". None is the loss's, or else the tree's.
+    curvature: Positive | None = None  # A hyperbolic c. None is the loss's, or else the tree's.
     extra: tuple[str, ...] = ()  # Your own evaluators, such as ("norms", "spread(k=5)").
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any, cast
+
 import jax
 import numpy as np
 from matplotlib.axes import Axes
@@ -19,6 +21,7 @@ from hyperspace_jax.plots.nodes import node_midpoints
 from hyperspace_jax.trees import LabelTree, layout
 
 _MAX_NAMES = 30
+_FARTHEST = 2.2  # The tangent length at which a graph's outermost node is drawn.
 
 
 def poincare_disk(
@@ -64,11 +67,11 @@ def poincare_disk(
     sizes = 90 / (1 + depths[nodes]) ** 1.5
     axes.scatter(x, y, s=sizes, c=faces, edgecolors="black", linewidths=0.6, zorder=3)
     named = sorted(nodes, key=lambda node: depths[node]) if len(nodes) <= _MAX_NAMES else [0]
-    _name_nodes(axes, [(tree.names[node], place[node]) for node in named])
     scatter.draw_legend(figure, [tree.names[node] for node in branches], colors)
     how = "" if v.shape[1] <= 2 else f"; {v.shape[1]} dimensions, directions projected"
     axes.set(xticks=[], yticks=[], frame_on=False, xlabel=f"Curvature −{c:.3g}{how}")
     axes.set_title(title, **LITERAL)
+    name_nodes(axes, [(tree.names[node], place[node]) for node in named])
     return figure
 
 
@@ -87,15 +90,39 @@ def edges(tree: LabelTree, place: dict[int, np.ndarray]) -> list[np.ndarray]:
     return list(np.asarray(_geodesics(*np.swapaxes(ends, 0, 1)))) if ends else []
 
 
-def _name_nodes(axes: Axes, nodes: list[tuple[str, np.ndarray]]) -> None:
-    """Writes each name that would not run into an earlier one."""
-    halo, taken = [withStroke(linewidth=2.5, foreground="white")], list[Bbox]()
-    for name, (x, y) in nodes:
-        # About its size, in the disk's units.
-        box = Bbox.from_bounds(x, y, 0.03 * len(name), 0.055)
-        if not box.count_overlaps(taken):
+def of_graph(
+    embeddings: np.ndarray, pairs: np.ndarray, metric: str
+) -> tuple[np.ndarray, np.ndarray, str]:
+    """The nodes' places in the unit disk, the `[pairs, points, 2]` edges, and a caption."""
+    dim = embeddings.shape[1]
+    note = f" Projected from {dim} dimensions." * (dim > 2)
+    if metric != "poincare":
+        places = scatter.in_plane(embeddings - embeddings.mean(axis=0))
+        places /= np.linalg.norm(places, axis=1).max() or 1
+        return places, places[pairs], f"Flat space.{note}"
+    # At their true distances, nearly all nodes would lie on the rim.
+    flat = scatter.keeping_norms(embeddings)
+    shrink = max(np.linalg.norm(flat, axis=1).max() / _FARTHEST, 1)
+    places = np.asarray(poincare.expmap0(flat / shrink))
+    note = f"Distances from the centre are divided by {shrink:.2g}.{note}"
+    return places, np.asarray(_geodesics(*places[pairs.T])), note
+
+
+def name_nodes(axes: Axes, nodes: list[tuple[str, np.ndarray]]) -> None:
+    """Writes each name that would not run into an earlier one. The figure must be complete."""
+    style: dict[str, Any] = {
+        "path_effects": [withStroke(linewidth=2.5, foreground="white")],
+        "in_layout": False,
+    }
+    style |= {"fontsize": "small", "ha": "center", "textcoords": "offset points", **LITERAL}
+    texts = [axes.annotate(name, (x, y), (0, 4), **style) for name, (x, y) in nodes]
+    cast(Figure, axes.figure).draw_without_rendering()
+    taken = list[Bbox]()
+    for text in texts:
+        if (box := text.get_window_extent().padded(3)).count_overlaps(taken):
+            text.remove()
+        else:
             taken.append(box)
-            axes.text(x + 0.01, y + 0.015, name, path_effects=halo, **LITERAL)
 
 
 @jax.jit

@@ -12,8 +12,9 @@ from hyperspace_jax.data.dataset import Split
 from hyperspace_jax.distributed import meshes
 from hyperspace_jax.errors import UserError
 from hyperspace_jax.evaluation.extras.retrieval import has_matches, retrieved
+from hyperspace_jax.geometry import spaces
 from hyperspace_jax.objectives import outcomes, wrappers
-from hyperspace_jax.objectives.spaces import curvature_of
+from hyperspace_jax.objectives.spaces import ball_curvature_of
 from hyperspace_jax.runs import sampling
 from hyperspace_jax.runs.plan import Plan
 from hyperspace_jax.training import batch_losses
@@ -83,9 +84,9 @@ def _by_retrieval(plan: Plan, split: Split) -> Validation | None:
         (embeddings, of_loss), distance = found, dict[str, Any](metric=asked.metric)
         if not np.isfinite(embeddings).all():
             return {"val/map@r": math.nan}
-        if asked.metric == "poincare":
-            c = asked.curvature or of_loss[0] or asked.ball.curvature_for(embeddings)
-            distance["c"] = float(c)
+        if asked.metric in spaces.HYPERBOLIC:
+            c = of_loss[0] or asked.ball.curvature_for(embeddings)
+            distance["c"] = float(asked.curvature or spaces.from_ball(c, asked.metric))
         scores = retrieved(Split(embeddings, split.labels), most_queries=_MAX_QUERIES, **distance)
         return {VALIDATION + name: value for name, value in scores.items()}
 
@@ -93,5 +94,5 @@ def _by_retrieval(plan: Plan, split: Split) -> Validation | None:
 
 
 def _embedded(learner: Learner, block: Any, mesh: Mesh) -> tuple[jax.Array, jax.Array]:
-    c = curvature_of(learner.objective)
+    c = ball_curvature_of(learner.objective)
     return learner.encoder(block), jnp.full(len(block), 0.0 if c is None else c)

@@ -13,6 +13,7 @@ from hyperspace_jax.evaluation.evaluator import EvalContext
 from hyperspace_jax.models.inference import Inference
 from hyperspace_jax.objectives import heads
 from hyperspace_jax.objectives.function import FunctionObjective
+from hyperspace_jax.optim import points
 from hyperspace_jax.runs import final_evaluation, on_labels, on_pairs, selecting
 from hyperspace_jax.runs.manifest import Manifest
 from hyperspace_jax.runs.metrics_log import TensorBoard
@@ -36,6 +37,8 @@ def prepare(
     start = initial_state(learner, optimizer, plan.key("steps"), mesh)
     identity = _identity(plan, manifest, learner.encoder.input_unit(), mesh)
     setup, (*earlier, last) = traced(plan, learner, start, mesh, identity)
+
+    points.check(setup.optimizer, start.params, start.optimizer)
 
     # An unfinished run of an earlier release still resumes.
     is_function = isinstance(learner.objective, FunctionObjective)
@@ -69,7 +72,7 @@ def traced(
         structure=nnx.graphdef(learner),
         start=start,
         inference=Inference(mesh, plan.block_size, plan.task.num_classes, check_code),
-        optimizer=plan.optimizer,
+        optimizer=dataclasses.replace(plan.optimizer, points=points.marked_in(learner)),
         microbatches=settings.microbatches,
         on_device=settings.on_device,
         deterministic=settings.deterministic,

@@ -17,23 +17,24 @@ TOP = -1  # The parent of a node that has none.
 
 class TreeBuilder:
     def __init__(
-        self, class_names: Iterable[Any], source: str, *, as_released: bool = False
+        self, class_names: Iterable[Any] | None, source: str, *, as_released: bool = False
     ) -> None:
-        """The first release knew no other separator than the slash."""
+        """A graph has no classes. The first release knew no other separator than the slash."""
         self.source, self._as_released = source, as_released
         self._separator = "/"
         self._settled: set[int] = set()  # Nodes that had several parents.
-        self._classes = [str(name) for name in class_names]
+        self._classes = [str(name) for name in ([] if class_names is None else class_names)]
         self._names: list[str] = []
         self._parents: list[int] = []
         self._weights: list[float] = []
         self._children: dict[tuple[int, str], int] = {}
+        self._edges: list[tuple[int, int]] = []
         self._path_ends: set[int] = set()
         self._assigned: dict[str, int] = {}
         counts = Counter(_tidy(name).casefold() for name in self._classes)
         self._case_matters = {name for name, count in counts.items() if count > 1}
         repeated = [name for name, n in Counter(map(_tidy, self._classes)).items() if n > 1]
-        if repeated or isinstance(class_names, str) or not self._classes:
+        if repeated or isinstance(class_names, str) or not (self._classes or class_names is None):
             fault = f"repeats {listing(repeated)}" if repeated else f"is {class_names!r}"
             raise UserError(f"class_names {fault}. List each class once, in the labels' order.")
 
@@ -112,6 +113,12 @@ class TreeBuilder:
             elif any(weight):  # It counts if a root is added above this one.
                 self._weights[node] = _length(where, *weight)
         self._choose_parents(above)
+        self._edges += [(node, parent) for node in above for parent in above[node]]
+
+    def graph(self) -> tuple[list[str], list[int], list[tuple[int, int]]]:
+        """All nodes' names and chosen parents, and every (child, parent), whatever the classes."""
+        chosen = [(node, parent) for node, parent in enumerate(self._parents) if parent != TOP]
+        return self._names, self._parents, self._edges or chosen
 
     def finish(self) -> dict[str, tuple[Any, ...]]:
         """The fields of a `LabelTree`, in an order that does not depend on the file's."""

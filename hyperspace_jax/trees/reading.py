@@ -52,6 +52,13 @@ def read(
 ) -> dict[str, Any]:
     """The fields of a `LabelTree`."""
     builder, path = TreeBuilder(class_names, str(source), as_released=as_released), locate(source)
+    if not add_file(builder, path, as_released=as_released):
+        grids.add(builder, tables.read_rows(path))
+    return builder.finish()
+
+
+def add_file(builder: TreeBuilder, path: Path, *, as_released: bool = False) -> bool:
+    """Returns False for a table that only the classes can make sense of."""
     tables.refuse_other_spreadsheets(path)
     text = "" if tables.is_binary(path) else read_text(path)
     lines = [(at, line.strip()) for at, line in enumerate(text.splitlines(), 1) if line.strip()]
@@ -71,8 +78,8 @@ def read(
         ]
         builder.add_paths(_with_numbers(numbered))
     else:
-        grids.add(builder, tables.read_rows(path))
-    return builder.finish()
+        return False
+    return True
 
 
 def _closure(path: Path, text: str) -> list[tuple[str, tuple[str, str]]]:

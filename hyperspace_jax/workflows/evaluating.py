@@ -22,6 +22,7 @@ from hyperspace_jax.evaluation.evaluator import DISTANCES, EvalContext, Evaluato
 from hyperspace_jax.evaluation.functions import Function
 from hyperspace_jax.evaluation.hierarchy import Hierarchy
 from hyperspace_jax.evaluation.registry import EVALUATORS, build
+from hyperspace_jax.geometry.spaces import HYPERBOLIC
 from hyperspace_jax.io import files, outputs
 from hyperspace_jax.registry import values
 from hyperspace_jax.registry.limits import Positive
@@ -62,9 +63,9 @@ def evaluate(
             `.npz` file. Any `x_ood_NAME` there is an OOD set.
         labels: `[examples]`, of any type, if the data has none of its own.
         tree: A label tree to evaluate against: a file, a shipped tree's name, or a `LabelTree`.
-        metric: "cosine", "euclidean" or "poincare", for neighbours, retrieval and clustering. The
+        metric: "cosine", "euclidean", "poincare" or "lorentz", for searches and clustering. The
             last takes the embeddings as tangent vectors.
-        curvature: c, for "poincare". By default it is `poincare.curvature_for` the embeddings.
+        curvature: c, for the last two. By default it follows the embeddings' lengths.
         extra: Further evaluators, by the names that `register_evaluator` gave them.
         out: Gets `results.json`, `plots/` and `report.html`. By default nothing is written.
         encoder: The sentence encoder that embeds any text. By default it is all-MiniLM-L6-v2.
@@ -85,7 +86,7 @@ def evaluate(
     """
     require(metric in DISTANCES, "metric", metric, "cosine, euclidean or poincare")
     curvature = values.coerce("curvature", curvature, Positive | None)
-    require(not curvature or metric == "poincare", "metric", metric, "poincare with a curvature")
+    require(not curvature or metric in HYPERBOLIC, "metric", metric, "poincare with a curvature")
     column_spec = ColumnSpec.given(
         label_column, id_column, ignore_columns, empty_cells, input_column
     )

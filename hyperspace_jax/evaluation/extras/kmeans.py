@@ -16,7 +16,7 @@ class KMeans(Evaluator):
             warnings.warn(f"k-means is left out above {MAX_CLASSES:,} classes.", stacklevel=2)
             return {}
         # k-means has no form for the ball, so there it takes the tangent vectors.
-        metric = "euclidean" if context.metric == "poincare" else context.metric
+        metric = "cosine" if context.metric == "cosine" else "euclidean"
         found = clustering.fit(split.inputs, count, metric=metric)
         return agreement.against_labels(found.assign(split.inputs), split.labels)
 

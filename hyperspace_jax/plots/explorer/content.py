@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.colors import to_hex
 from PIL import Image
 
-from hyperspace_jax.geometry import neighbors, poincare
+from hyperspace_jax.geometry import neighbors, poincare, spaces
 from hyperspace_jax.plots import disk, scatter
 from hyperspace_jax.plots.canvas import class_colors
 from hyperspace_jax.plots.explorer.points import Points
@@ -23,7 +23,9 @@ _DIGITS = 5
 def of(points: Points) -> dict[str, Any]:
     x = points.embeddings.astype(float)
     c = points.c or float(poincare.curvature_for(points.embeddings))
-    space: dict[str, Any] = {"c": c} if points.metric == "poincare" else {}
+    c = spaces.in_ball(c, points.metric) if points.c else c
+    is_curved = points.metric in spaces.HYPERBOLIC
+    space: dict[str, Any] = {"c": spaces.from_ball(c, points.metric)} if is_curved else {}
     near = neighbors.nearest(
         points.embeddings, k=min(_NEIGHBORS, len(x) - 1), metric=points.metric, **space
     )
@@ -31,7 +33,15 @@ def of(points: Points) -> dict[str, Any]:
         set(points.labels.tolist()), key=lambda name: (len(name) * name.isdecimal(), name)
     )
     index_of = {name: index for index, name in enumerate(names)}
-    in_disk, tree = _disk(points, c)
+    notes = _notes(points, c)
+    if points.edges is None:
+        in_disk, tree = _disk(points, c)
+    else:
+        in_disk, lines, notes["disk"] = disk.of_graph(
+            points.embeddings, points.edges, points.metric
+        )
+        tree = {"isGraph": True, "names": points.ids.tolist(), "places": _rounded(in_disk.T)}
+        tree["edges"] = _rounded(lines.swapaxes(1, 2))
     flat = scatter.in_plane(x) if points.coordinates is None else points.coordinates
     return {
         "title": points.title,
@@ -51,7 +61,7 @@ def of(points: Points) -> dict[str, Any]:
             "sphere": _rounded(scatter.on_globe(x).T),
             "disk": _rounded(in_disk.T),
         },
-        "notes": _notes(points, c),
+        "notes": notes,
         "tree": tree,
         "sheet": None if points.thumbnails is None else _sheet(points.thumbnails),
     }

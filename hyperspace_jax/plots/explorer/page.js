@@ -9,6 +9,8 @@ const hiddenClasses = new Set();
 const MOST_LISTED = 200;
 const MOST_SUSPECTS = 50;
 const MOST_NAMED_NODES = 30;
+const NAME_FONT = "12px sans-serif";
+const ruler = document.createElement("canvas").getContext("2d");
 let visible = everyone;
 let chosen = null;
 
@@ -76,29 +78,43 @@ function scenery() {
     return [curves(rings, "#ccc")];
   }
   if (byId("view").value !== "disk") return [];
-  const parts = [curves([circle((t) => [cos(t), sin(t)])], "#444")];
-  if (data.tree?.edges.length) parts.push(curves(data.tree.edges, "#333"));
-  if (data.tree) {
+  const isGraph = data.tree?.isGraph;
+  const parts = isGraph && data.metric === "euclidean" ? [] : [curves([circle((t) => [cos(t), sin(t)])], "#444")];
+  if (data.tree?.edges.length) parts.push(curves(data.tree.edges, isGraph ? "rgba(0, 0, 0, 0.2)" : "#333"));
+  if (data.tree && !isGraph) {
     const marker = { color: "#222", size: data.tree.depths.map((depth) => 4 + 7 / (1 + depth)) };
     parts.push(trace(data.tree.places, { name: "tree", hoverinfo: "none", marker }));
   }
   return parts;
 }
 
+// The names that fit without covering each other at this zoom, from the root downwards.
 function nodeNames() {
   if (byId("view").value !== "disk" || !data.tree) return [];
-  const { names, depths, places } = data.tree;
-  const upTo = (depth) => [...names.keys()].filter((node) => depths[node] <= depth);
-  const named = [2, 1, 0].map(upTo).find((nodes) => nodes.length <= MOST_NAMED_NODES);
-  return named.map((node) => ({
+  const { names, depths, places, isGraph } = data.tree;
+  const { xaxis, yaxis } = plot._fullLayout;
+  ruler.font = NAME_FONT;
+  const named = [];
+  for (const node of isGraph ? names.keys() : [...names.keys()].sort((a, b) => depths[a] - depths[b])) {
+    const [x, y] = [xaxis.l2p(places[0][node]), yaxis.l2p(places[1][node])];
+    const half = ruler.measureText(names[node]).width / 2 + 5;
+    const isInView = x > 0 && x < xaxis._length && y > 0 && y < yaxis._length;
+    const covers = (other) => Math.abs(other.x - x) < other.half + half && Math.abs(other.y - y) < 21;
+    if (isInView && !named.some(covers)) named.push({ node, x, y, half });
+    if (named.length === MOST_NAMED_NODES) break;
+  }
+  return named.map(({ node }) => ({
     text: names[node].replace(/[&<>$]/g, (mark) => `&#${mark.charCodeAt(0)};`),
     x: places[0][node],
     y: places[1][node],
     yshift: 12,
     showarrow: false,
+    font: { family: "sans-serif", size: 12 },
     bgcolor: "rgba(255, 255, 255, 0.7)",
   }));
 }
+
+const nameNodes = () => Plotly.relayout(plot, { annotations: nodeNames() });
 
 function coloring() {
   const colorbar = { thickness: 12, len: 0.6 };
@@ -154,7 +170,6 @@ async function draw() {
     showlegend: false,
     dragmode: inSphere() ? "orbit" : "pan",
     hovermode: "closest",
-    annotations: nodeNames(),
     xaxis: axis(),
     yaxis: { ...axis(), scaleanchor: "x" },
     scene: { xaxis: axis(), yaxis: axis(), zaxis: axis(), aspectmode: "cube", camera: { eye: { x: 0.9, y: 0.9, z: 0.6 } } },
@@ -162,6 +177,7 @@ async function draw() {
   const buttons = inSphere() ? ["resetCameraLastSave3d"] : ["zoom2d", "pan2d", "autoScale2d"];
   const config = { responsive: true, scrollZoom: true, displaylogo: false, modeBarButtons: [["toImage", ...buttons]] };
   await Plotly.react(plot, [examples, ...scenery(), selection()], layout, config);
+  if (view === "disk") await nameNodes();
   const count = (number) => number.toLocaleString("en");
   const sample = data.total > everyone.length ? `, sampled from ${count(data.total)}` : "";
   byId("note").textContent =
@@ -229,6 +245,10 @@ async function start() {
   }
   if (!data.predictions) document.querySelector("[value=mistake]").remove();
   if (!data.scores) document.querySelector("[value=score]").remove();
+  if (data.tree?.isGraph) {
+    byId("view").value = "disk";
+    byId("suspects").parentElement.hidden = true;
+  }
   byId("view").onchange = byId("color").onchange = draw;
   byId("filter").oninput = listClasses;
   for (const [id, isShown] of [["all", true], ["none", false]]) {
@@ -246,6 +266,7 @@ async function start() {
   listClasses();
   listSuspects();
   await draw();
+  plot.on("plotly_relayout", (change) => "annotations" in change || byId("view").value !== "disk" || nameNodes());
   plot.on("plotly_hover", showTip);
   plot.on("plotly_unhover", () => (tip.hidden = true));
   plot.on("plotly_click", ({ points: [point] }) => {

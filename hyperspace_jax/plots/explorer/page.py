@@ -27,7 +27,7 @@ _START = (
     '<!doctype html>\n<html lang="en">\n<meta name="generator" content="hyperspace_jax explorer">'
 )
 _MAX_POINTS = 20_000
-_METRICS = ("cosine", "euclidean", "poincare")
+_METRICS = ("cosine", "euclidean", "poincare", "lorentz")
 
 
 class Explorer:
@@ -89,7 +89,7 @@ def explore(
             Unless they are uint8, each is stretched from black to white.
         texts: One for each example, whose first 300 characters are shown.
         tree: A label tree, which is drawn in the disk.
-        metric: "cosine", "euclidean" or "poincare", by which neighbours are found.
+        metric: "cosine", "euclidean", "poincare" or "lorentz", by which neighbours are found.
         c: The disk takes embeddings as tangent vectors of a ball of curvature −c. By default, c
             suits their lengths.
         coordinates: `[examples, 2]` for the flat view, such as t-SNE's. By default it shows two
@@ -103,7 +103,7 @@ def explore(
     Examples:
         >>> explorer = explore([[1, 0], [1, 0.1], [0, 1]], ["cat", "cat", "dog"], ids=list("abc"))
     """
-    require(metric in _METRICS, "metric", metric, "cosine, euclidean or poincare")
+    require(metric in _METRICS, "metric", metric, "cosine, euclidean, poincare or lorentz")
     require(c is None or c > 0, "c", c, "above 0")
     require(tree is None or isinstance(tree, LabelTree), "tree", tree, "an hx.LabelTree")
     if path is not None:

@@ -36,6 +36,7 @@ class Points:
     coordinates: np.ndarray | None = None
     thumbnails: np.ndarray | None = None  # [examples, side, side, 3] in uint8.
     texts: np.ndarray | None = None
+    edges: np.ndarray | None = None  # [edges, 2] of child and parent, if the examples are nodes.
 
     @classmethod
     def sampled(
