@@ -56,6 +56,7 @@ nav:
       - Tasks:
           - docs/metric_learning.md
           - docs/hierarchy.md
+          - docs/hyperbolic.md
           - docs/clustering.md
           - docs/ood.md
           - docs/faces.md

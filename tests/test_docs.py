@@ -60,6 +60,12 @@ assert run.detectors["mahalanobis"].is_ood(run.embed(new)).tolist() == [False] *
 nearest = hx.geometry.neighbors.nearest(embeddings, k=10, metric="cosine").indices[10]
 assert (sheet["label"][nearest] == "north").sum() > 5
 """
+    if page.stem == "hyperbolic":
+        script += """
+assert graph.results["map"] == 1 and abs(point[0] - 0.6) < 0.01
+assert towers.results["accuracy"] > 0.9
+assert towers.history[-1]["loss/outside"] < towers.history[0]["loss/outside"] / 2
+"""
     if page.stem == "losses":
         script += """
 assert student.results["val/accuracy"] > 0.85
@@ -137,8 +143,8 @@ def test_the_notebooks_are_stored_small_and_with_their_pictures(path):
     ids=lambda p: p.name,
 )
 def test_the_notebooks_run_again(path, tmp_path):
-    (name,) = set(re.findall(r"load_data\(\W+(\w+)", path.read_text()))
-    real_data(f"{name}.npz")
+    for name in set(re.findall(r"load_data\(\W+(\w+)", path.read_text())):
+        real_data(f"{name}.npz")
     notebook = nbformat.read(path, as_version=4)
     client = nbclient.NotebookClient(notebook, kernel_name="python3")
     client.execute(cwd=tmp_path, env=ONE_DEVICE | QUICK)

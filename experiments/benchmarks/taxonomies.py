@@ -14,11 +14,11 @@ TARGET, OUR_EPOCHS, MOST_SECONDS, DIM, NEGATIVES = 0.9, 60, 90, 5, 50
 METHOD = f"""
 ## The time to a MAP of {TARGET}
 
-`python experiments/graphs.py speed`, one run each. Ours is a whole first call with
-`epochs={OUR_EPOCHS}`, with its compiling and its evaluation. The peers' times leave out the evaluation,
-which follows every ten epochs, and they stop after {MOST_SECONDS} s. Both have the paper's loss with
-{NEGATIVES} negatives, in float64. gensim has its other defaults. geoopt has Riemannian Adam at 0.1, on
-batches of 512.
+`python experiments/graphs.py speed`, one run each. Ours is a whole first call of {OUR_EPOCHS}
+epochs, with its compiling and its evaluation. The peers' times leave out the evaluation, which
+follows every ten epochs, and they stop after {MOST_SECONDS} s. Both have the paper's loss with
+{NEGATIVES} negatives, in float64. gensim has its other defaults. geoopt has Riemannian Adam at 0.1,
+on batches of 512.
 """
 
 

@@ -19,7 +19,7 @@ def digits() -> ConfigDict:
     config.epochs = 100
     config.model.embedding_dim = 16
     config.tree.name = "digits"
-    return _with_tree_terms(config)
+    return _in_a_curved_ball(config)
 
 
 def vectors() -> ConfigDict:
@@ -42,16 +42,12 @@ def images() -> ConfigDict:
     return _in_a_curved_ball(config)
 
 
-def _with_tree_terms(config: ConfigDict) -> ConfigDict:
-    config.tree_loss.name = "hypstructure"
-    return config
-
-
 def _in_a_curved_ball(config: ConfigDict) -> ConfigDict:
     """At the default norm the ball is nearly flat, and the terms cost accuracy."""
-    config.tree.typical_norm = 2.5
-    config.tree_loss.cpcc_weight = 0.7
-    return _with_tree_terms(config)
+    config.tree.typical_norm = 1.5
+    config.tree_loss.name = "hypstructure"
+    config.tree_loss.cpcc_weight = 1.5
+    return config
 
 
 def _paper(title: str, name: str, alpha: float, paper: dict, ours: dict) -> base.Recipe:

@@ -13,6 +13,7 @@ from scipy import sparse
 from hyperspace_jax.geometry import euclidean, poincare
 from hyperspace_jax.models.task import Task
 from hyperspace_jax.objectives.protocol import Batch, Extras, Objective
+from hyperspace_jax.trees.graph import Graph
 
 _FIRST_SPREAD = 1e-3
 # The paper has 1, and 50 negatives from anywhere. Most of those are far, and teach nothing.
@@ -22,8 +23,11 @@ _TEMPERATURE, _ANY_NODES, _RELATIVES = 0.5, 8, 8
 class NodeTable(nnx.Module):
     """A point for each node. An input starts with its node's index."""
 
-    def __init__(self, nodes: int, dim: int, seed: int) -> None:
-        start = np.random.default_rng(seed).uniform(-_FIRST_SPREAD, _FIRST_SPREAD, (nodes, dim))
+    def __init__(self, graph: Graph, dim: int, seed: int, *, is_laid_out: bool) -> None:
+        shape = len(graph.names), dim
+        start = np.random.default_rng(seed).uniform(-_FIRST_SPREAD, _FIRST_SPREAD, shape)
+        if is_laid_out:
+            start[:, :2] += _radial_layout(graph)
         self.points = nnx.Param(jnp.asarray(start.astype(np.float32)))
 
     def __call__(self, inputs: jax.Array) -> jax.Array:
@@ -81,6 +85,25 @@ class Ancestry(Objective):
         logits = -measure(batch.embeddings[:, None], batch.extras["compared"]) / _TEMPERATURE
         counted = jnp.pad(batch.extras["is_negative"], ((0, 0), (1, 0)), constant_values=True)
         return jax.nn.logsumexp(logits, axis=1, where=counted) - logits[:, 0]
+
+
+def _radial_layout(graph: Graph) -> np.ndarray:
+    """`[nodes, 2]`. A node gets its subtree's share of the circle, and lies further out the less
+    that is. Of several parents, it follows the one with the most ancestors.
+    """
+    size, depths = len(graph.names), np.diff(graph.ancestors.indptr)
+    above = np.split(graph.parents.indices, graph.parents.indptr[1:-1])
+    parents = [max(each, key=depths.__getitem__, default=size) for each in above]
+    downwards, shares = np.argsort(depths, kind="stable"), np.full(size + 1, 1 / size)
+    for node in downwards[::-1]:
+        shares[parents[node]] += shares[node]
+    free, middles = np.zeros(size + 1), np.zeros(size)
+    for node in downwards:
+        first = free[parents[node]]
+        free[parents[node]] += shares[node]
+        free[node], middles[node] = first + 0.5 / size, first + shares[node] / 2
+    angles = 2 * np.pi * middles
+    return -np.log(shares[:size, None]) * np.c_[np.cos(angles), np.sin(angles)]
 
 
 def _below(counts: Any, uniform: jax.Array) -> jax.Array:

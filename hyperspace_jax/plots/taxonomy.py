@@ -37,8 +37,8 @@ def picture(graph: Graph, embeddings: np.ndarray, metric: str, title: str) -> Fi
     branches = sorted(set(nodes.labels.tolist()), key=lambda name: (name == _REST, name))
     colors = class_colors(len(branches))
     faces = colors[[*map(branches.index, nodes.labels)]]
-    figure = Canvas(10.5, 8.5)
-    axes = figure.add_subplot(aspect="equal", xlim=(-1.03, 1.03), ylim=(-1.03, 1.03))
+    figure = Canvas(11, 8.5)
+    axes = figure.add_subplot(aspect="equal", xlim=(-1.12, 1.12), ylim=(-1.03, 1.03))
     if metric == "poincare":
         axes.add_patch(Circle((0, 0), 1, fill=False, color="0.3"))
     axes.add_collection(

@@ -26,6 +26,8 @@ from hyperspace_jax.trees.graph import Graph, Source, matrix_of, pairs_of
 
 METRICS = ("poincare", "euclidean")
 _RATE, _MIN_STEPS, _MIN_EPOCHS = 0.05, 3000, 100
+# In so few dimensions, branches cannot pass each other. So they start in order, and move slowly.
+_FEW_DIMENSIONS, _SLOW_RATE = 3, 0.003
 _BATCH_SIZE, _LARGE_BATCH_SIZE, _LARGE_PAIRS = 512, 2048, 100_000
 _TABLE, _EXPLORER, _TRAINING = "embeddings.csv", "explorer.html", "training"
 
@@ -113,7 +115,7 @@ def embed_graph(
     """
     require(metric in METRICS, "metric", metric, '"poincare" or "euclidean"')
     require(0 <= link_fraction < 1, "link_fraction", link_fraction, "at least 0 and below 1")
-    for name, count, least in (("dim", dim, 1), ("epochs", epochs or 0, 0), ("seed", seed, 0)):
+    for name, count, least in (("dim", dim, 2), ("epochs", epochs or 0, 0), ("seed", seed, 0)):
         holds = isinstance(count, int | np.integer) and count >= least
         require(holds, name, count, f"a whole number from {least}")
     whole = Graph.of(graph)
@@ -167,9 +169,11 @@ def _trained(
     if epochs is None:
         epochs = max(_MIN_EPOCHS, math.ceil(_MIN_STEPS * size / len(pairs)))
     steps = max(math.ceil(epochs * len(pairs) / size), 1)
-    schedule = optax.warmup_cosine_decay_schedule(0, _RATE, steps // 10, steps)
+    is_laid_out = dim <= _FEW_DIMENSIONS and metric == "poincare"
+    rate = _SLOW_RATE if is_laid_out else _RATE
+    schedule = optax.warmup_cosine_decay_schedule(0, rate, steps // 10, steps)
     run = fit(
-        NodeTable(len(graph.names), dim, seed),
+        NodeTable(graph, dim, seed, is_laid_out=is_laid_out),
         functools.partial(Ancestry, graph=graph, metric=metric),
         (pairs, np.arange(len(pairs)) % 2),  # `fit` asks for two classes, which this loss ignores.
         optimizer=optax.adam(schedule, b2=0.99),
@@ -180,6 +184,7 @@ def _trained(
         validation_fraction=0,
         validate_every_epochs=epochs or 1,
         progress=progress,
+        plots=False,
     )
     return run.embed(np.arange(len(graph.names)).repeat(2).reshape(-1, 2))
 

@@ -70,9 +70,11 @@ def make(source, root):
             formats.class_folders(path.parent / part, names, 4, (130, 120))
     elif source.startswith("hf:"):  # `datasets` opens a folder of that name, if there is one.
         for split in ("train", "test")[: 1 + ("test" in source)]:
-            formats.class_folders(root.parent / source.split(":")[1] / split, "abcdefghijklmnop", 4)
+            place = root.parent / source.split(":")[1] / split
+            formats.class_folders(place, "abcdefghijklmnop", 4, first=1 + 4 * (split == "test"))
     elif source.startswith("named:"):
-        arrays = blobs(range(20), shape=(28, 28), train_rows=200)
+        arrays = blobs(range(20), shape=(28, 28), train_rows=400)
+        arrays["x_test"], arrays["y_test"] = arrays["x_train"] + 0.5, arrays["y_train"]
         pixels = {
             n: (x * 20 + 128).clip(0, 255).astype("u1") for n, x in arrays.items() if "x" in n
         }
