@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from hyperspace_jax.workflows.named_data import load_data
     from hyperspace_jax.workflows.opening import load_run
     from hyperspace_jax.workflows.reports import report
+    from hyperspace_jax.workflows.results import load_results
     from hyperspace_jax.workflows.trainer import train
 
 __version__ = "0.1.0"
@@ -63,6 +64,7 @@ _HOMES = {
     "workflows.reports": ("report",),
     "sweeps.pivot": ("tabulate", "SweepTable"),
     "sweeps.sweeping": ("sweep",),
+    "workflows.results": ("load_results",),
     "workflows.trainer": ("train",),
 }
 __all__ = ["clustering", "geometry", "losses", "metrics", "miners", "ood", "optim", "plots"]

@@ -208,7 +208,8 @@ def identify(flags: Namespace) -> str:
 def sweep(flags: Namespace) -> str:
     seeds, metrics = (text and split_list(",".join(text)) for text in (flags.seeds, flags.metrics))
     grid, tune = _axes(flags, "grid"), _axes(flags, "tune")
-    study = Study("summary", {}, None, grid, tune, flags.select, flags.refit, seeds, metrics)
+    tuning = tune, flags.select, flags.refit
+    study = Study("summary", {}, None, grid, *tuning, seeds, metrics, flags.trials)
     given = {name: getattr(flags, name) for name in ("data", "tree", "pairs")}
     if flags.file:
         config = flags.config and hx.get_config(flags.config)
@@ -218,7 +219,7 @@ def sweep(flags: Namespace) -> str:
         base, studies = Base(recipe, _overrides(flags)), [study]
     elif stored := stored_plan.load(files.any_path(flags.workdir), _overrides(flags)):
         base, studies, names = stored
-        is_new = grid or tune or flags.select or flags.refit
+        is_new = grid or tune or flags.trials or flags.select or flags.refit
         studies = [study] if is_new else sweeping.with_seeds_and_metrics(studies, study)
         given = {name: value or names.get(name) for name, value in given.items()}
     else:

@@ -138,6 +138,7 @@ def _add_sweep_flags(parser: argparse.ArgumentParser) -> None:
         ("--tune", "values from which each row takes the best on validation data"),
     ):
         add(flag, action="extend", nargs="+", default=[], metavar="NAME=A,B", help=purpose)
+    add("--trials", type=int, metavar="N", help="draw N from --tune, as in NAME=log:1e-4..0.1")
     add("--select", metavar="METRIC", help="what --tune chooses by; default: val/accuracy")
     add("--refit", action="store_true", help="train the final runs on the validation examples too")
     add("--seeds", nargs="+", metavar="0,1,2", help="default: the config's seed")

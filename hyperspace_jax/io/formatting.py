@@ -66,16 +66,24 @@ def as_html(rows: Rows) -> str:
     )
 
 
-def as_latex(rows: Rows, *, numbers: int = 0, heading: str = "") -> str:
+def as_latex(
+    rows: Rows, *, numbers: int = 0, headings: Sequence[str] = (), names: Sequence[str] = ()
+) -> str:
     """A `tabular` with the rules of the booktabs package.
 
-    The last `numbers` columns are aligned right, under any `heading`.
+    The last `numbers` columns are aligned right, and shared equally among any `headings`.
+    `names` replaces their names.
     """
     grid = _styled(rows, _escape_latex, r"\textbf{{{}}}")
     texts, above = len(grid[0]) - numbers, []
-    if heading:
-        span = rf"\multicolumn{{{numbers}}}{{c}}{{{_escape_latex(heading)}}}"
-        above = ["& " * texts + span + r" \\", rf"\cmidrule(l){{{texts + 1}-{len(grid[0])}}}"]
+    grid[0][texts:] = [*map(_escape_latex, names)] or grid[0][texts:]
+    if headings:
+        each = numbers // len(headings)
+        spans = (rf"\multicolumn{{{each}}}{{c}}{{{_escape_latex(text)}}}" for text in headings)
+        rules = (
+            rf"\cmidrule(l){{{at + 1}-{at + each}}}" for at in range(texts, len(grid[0]), each)
+        )
+        above = ["& " * texts + " & ".join(spans) + r" \\", "".join(rules)]
     head, *body = (" & ".join(line) + r" \\" for line in grid)
     start = rf"\begin{{tabular}}{{{'l' * texts}{'r' * numbers}}}"
     return "\n".join(

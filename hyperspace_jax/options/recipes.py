@@ -18,6 +18,7 @@ from hyperspace_jax.options import checking
 from hyperspace_jax.options.table import DEFAULTS, PARTS, SECTIONS, Flat, Options
 from hyperspace_jax.registry import values
 
+_RECIPES_OWN = "_recipes_own"
 Recipes = Mapping[str, Callable[[], ConfigDict]]
 
 
@@ -39,7 +40,17 @@ def get_config(name: files.PathLike, overrides: Mapping[str, Any] | None = None)
         >>> get_config("distarc:vectors", {"loss.margin": 0.3}).loss.margin
         0.3
     """
-    return as_config(checking.override(_load(str(name)), values.flatten(overrides or {})))
+    recipe, given = _load(str(name)), values.flatten(overrides or {})
+    config = as_config(checking.override(recipe, given))
+    vars(config)[_RECIPES_OWN] = {n: value for n, value in recipe.flat.items() if n not in given}
+    return config
+
+
+def set_by_user(config: ConfigDict | Mapping[str, Any]) -> Flat:
+    """The options that were given to `get_config`, or that now differ from its recipe's."""
+    own = getattr(config, "__dict__", {}).get(_RECIPES_OWN, DEFAULTS)
+    flat = checking.check(config).flat
+    return {name: value for name, value in flat.items() if name not in own or own[name] != value}
 
 
 def as_config(options: Options) -> ConfigDict:

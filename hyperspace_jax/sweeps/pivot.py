@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import statistics
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ from hyperspace_jax.sweeps.sweep_tables import Table
 from hyperspace_jax.training.selection import Criterion
 
 _MARK = "Made by hyperspace_jax.tabulate"
+_DATA = ("data", "dataset", "data.name")  # Options whose values are not compared.
 _PICTURES = (".pdf", ".svg", ".png")
 # What we wrote, and nothing more: a paper into which the table was pasted has the mark too.
 _OWN_FILES = {
@@ -42,10 +44,14 @@ _SPREADS = {"interval": " ± 95% confidence interval", "std": " ± standard devi
 
 @dataclasses.dataclass(frozen=True)
 class _Column:
-    name: str
+    names: tuple[str, ...]  # The option's value, the metric, or both.
     criterion: Criterion
     place: Any  # The option's value, or None where the columns are metrics.
     cells: Mapping[tuple[str, ...], Sequence[float]]  # By row, a value per seed.
+
+    @property
+    def name(self) -> str:
+        return ": ".join(self.names)
 
     @property
     def unit(self) -> float:
@@ -63,11 +69,18 @@ class SweepTable:
     _metric: str
     _spread: str
     _digits: int | None
+    _has_rivals: bool  # Not if the rows are data sets.
 
     def to_latex(self) -> str:
         """A `tabular` for the `booktabs` package, after a comment that says what it shows."""
-        heading, count = self._column_axis, len(self._columns)
-        table = formatting.as_latex(self._shown(), numbers=count, heading=heading)
+        names = [column.names for column in self._columns]
+        above = dict.fromkeys(each[0] if each[1:] else self._column_axis for each in names)
+        table = formatting.as_latex(
+            self._shown(),
+            numbers=len(names),
+            headings=[*filter(None, above)],
+            names=[each[-1] for each in names],
+        )
         return f"% {_MARK}. {' '.join(self._caption().split())}\n{table}\n"
 
     def to_markdown(self) -> str:
@@ -87,7 +100,11 @@ class SweepTable:
         require(statistic in _STATISTICS, "statistic", statistic, f"one of {listing(_STATISTICS)}")
         index = pd.DataFrame(list(self._rows), columns=self._row_axes).set_index([*self._row_axes])
         found = {column.name: self._each(column, statistic) for column in self._columns}
-        return pd.DataFrame(found, index.index).rename_axis(columns=self._column_axis or None)
+        frame = pd.DataFrame(found, index.index)
+        if self._columns[0].names[1:]:
+            frame.columns = pd.MultiIndex.from_tuples([column.names for column in self._columns])
+            return frame.rename_axis(columns=[self._column_axis, None])
+        return frame.rename_axis(columns=self._column_axis or None)
 
     def plot(self, *, width: float = paper.COLUMN_WIDTH) -> Figure:
         """Draws a line for each row across the columns, with the table's error bars.
@@ -165,9 +182,14 @@ class SweepTable:
         for column in self._columns:
             digits = (3 if column.unit == 1 else 1) if self._digits is None else self._digits
             means = [round(column.unit * mean, digits) for mean in self._each(column, "mean")]
-            merits = [column.criterion.sign * mean for mean in means if math.isfinite(mean)]
+            rivals = defaultdict(
+                list
+            )  # Rows compete only if they differ in the first option alone.
+            for labels, mean in zip(self._rows, means, strict=True):
+                rivals[labels[1:]] += [column.criterion.sign * mean] * math.isfinite(mean)
             spreads = self._each(column, self._spread)
-            for at, (row, mean) in enumerate(zip(rows, means, strict=True)):
+            for at, (row, labels, mean) in enumerate(zip(rows, self._rows, means, strict=True)):
+                merits = rivals[labels[1:]] if self._has_rivals else []
                 text = "–" if math.isnan(mean) else f"{mean:.{digits}f}"
                 if math.isfinite(spreads[at]):
                     text += f" ± {column.unit * spreads[at]:.{digits}f}"
@@ -193,12 +215,13 @@ def tabulate(
 
     Args:
         workdir: The sweep's folder.
-        metric: What the cells show; by default, the sweep's first metric. Several metrics become
-            the columns. Losses, errors, ECE, δ_rel and FPR95 are best when low, and `min:` or
-            `max:` before a name says otherwise.
+        metric: What the cells show; by default, the sweep's first metric. Several metrics go
+            beneath each column, or else are the columns. Losses, errors, ECE, δ_rel and FPR95 are
+            best when low, and `min:` or `max:` before a name says otherwise.
         rows: The option that goes down the table, or "case". By default it is the sweep's first.
             Any option that is neither this nor `columns` gets a column beside it.
-        columns: The option that goes across. With one metric, it is the sweep's last by default.
+        columns: The option that goes across. By default it is the data set, if that varies; or
+            else, with one metric, the sweep's last option.
         names: What to print for an option, a value or a metric, such as `{"arcface": "ArcFace"}`.
             `"OPTION=VALUE"` names a value of one option alone. These are text, and never LaTeX.
         spread: "interval" for the 95% confidence interval of the mean, "std", or "none".
@@ -219,8 +242,8 @@ def tabulate(
     found = _chosen(sweep_tables.reopened(files.any_path(workdir)), table, workdir)
     asked = [metric] if isinstance(metric, str) else list(metric or found.shown[:1])
     criteria = [Criterion.of_any_split(spec) for spec in asked]
-    for name in (c.metric for c in criteria if c.metric not in found.names):
-        raise UserError(f"No run has the metric {name}. {suggest(name, found.names)}")
+    for lacked in (c.metric for c in criteria if c.metric not in found.names):
+        raise UserError(f"No run has the metric {lacked}. {suggest(lacked, found.names)}")
     down, across = _axes(list(found.groups[0].labels), rows, columns, len(criteria))
     shown = _display_names(found, names or {})
 
@@ -231,16 +254,17 @@ def tabulate(
     def title(name: str) -> str:
         return shown.get(name, name) + " (%)" * summary.is_rate(name)
 
-    by_row, cells = dict[tuple[str, ...], Any](), dict[tuple[str, Criterion, Any], Any]()
+    by_row, cells = dict[tuple[str, ...], Any](), dict[tuple[Any, Criterion, Any], Any]()
     for group in found.groups:
         row = tuple(label(axis, group.labels[axis]) for axis in down)
         by_row[row], place = group.labels[down[0]], group.labels.get(across)
         for criterion in criteria:
-            name = label(across, place) if across else title(criterion.metric)
+            name: tuple[str, ...] = (label(across, place),) if across else ()
+            name += (title(criterion.metric),) * (len(criteria) > 1 or not across)
             column = cells.setdefault((name, criterion, place), {})
             if row in column or sum(key[0] == name for key in cells) > 1:
                 raise UserError(
-                    f"Two rows or two columns have one name, at {listing((*row, name))}. Change "
+                    f"Two rows or two columns have one name, at {listing((*row, *name))}. Change "
                     "one in names."
                 )
             column[row] = list(group.values(criterion.metric).values())
@@ -252,6 +276,7 @@ def tabulate(
         title(criteria[0].metric) if len(criteria) == 1 else "",
         spread,
         digits,
+        down[0] not in _DATA,
     )
 
 
@@ -282,7 +307,8 @@ def _axes(
         raise UserError("The sweep varies nothing but its seed. Give it a grid or cases.")
     for name in (name for name in (rows, columns) if name and name not in varied):
         raise UserError(f"The sweep does not vary {name}. {suggest(name, varied)}")
-    require(not columns or metrics == 1, "columns", columns, "left out with several metrics")
+    if len(varied) > 1:
+        columns = columns or next((name for name in varied if name in _DATA and name != rows), None)
     first = rows or next((name for name in varied if name != columns), columns)
     require(first != columns, "columns", columns, "another option than the rows'")
     others = [name for name in varied if name != first]

@@ -20,6 +20,7 @@ _KINDS: dict[str, tuple[Any, str]] = {
     "cases": (dict, "a table"),
     "grid": (dict, "a table"),
     "tune": (dict | list, "a table, or a list of tables"),
+    "trials": (int, "a whole number"),
     "select": (str, "a metric's name"),
     "refit": (bool, "true or false"),
     "seeds": (list, "a list"),

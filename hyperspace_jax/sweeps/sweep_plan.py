@@ -12,10 +12,12 @@ from typing import Any, NamedTuple
 from hyperspace_jax.errors import UserError, require
 from hyperspace_jax.options import checking, recipes
 from hyperspace_jax.options.table import Options
-from hyperspace_jax.registry.values import flatten
+from hyperspace_jax.registry.limits import Count
+from hyperspace_jax.registry.values import coerce, flatten
+from hyperspace_jax.sweeps import sobol
 from hyperspace_jax.training.selection import Criterion
 
-Grid = Mapping[str, Sequence[Any]]
+Grid = Mapping[str, Any]  # By option, its values; or by a name of the user's, groups of options.
 Trials = Grid | Sequence[Mapping[str, Any]]
 RECIPE = "config"  # Among options, this name chooses another recipe.
 PATHS = ("data.name", "tree.name", "pairs.name", "init_from")
@@ -34,6 +36,7 @@ class Study:
     refit: bool = False
     seeds: Sequence[int | str] | None = None
     metrics: Sequence[str] | None = None
+    trials: int | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,13 +92,14 @@ class Point(NamedTuple):
 
 def plan(base: Base, study: Study) -> list[Point]:
     points, taken = [], set()
-    for (case, given), varied in itertools.product(_cases(study), _product("grid", study.grid)):
-        own = dict(given)
-        trials = _trials(own.pop("tune", study.tune))
+    for (case, given), cell in itertools.product(_cases(study), _cells(study.grid)):
+        own, parts = dict(given), [options for _, options in cell.values()]
+        varied = {name: value for options in parts for name, value in options.items()}
+        trials = _trials(own.pop("tune", study.tune), study.trials)
         fixed = flatten(study.options) | flatten(own)
         settings = []
         for trial in trials:
-            _refuse_overlap(flatten(own), varied, trial)
+            _refuse_overlap(flatten(own), *parts, trial)
             if "seed" in (asked := fixed | varied | trial):
                 raise UserError("Give seeds with --seeds (in Python, seeds=), not as an option.")
             resolved = base.with_(asked)
@@ -106,8 +110,10 @@ def plan(base: Base, study: Study) -> list[Point]:
                 raise UserError(f"The sweep has {key[1]} twice. Remove the repeated value.")
             taken.add(key)
         labels = {} if case is None else {"case": case}
-        labels |= {name: settings[0].chosen[name] for name in varied}
+        labels |= {axis: group or settings[0].chosen[axis] for axis, (group, _) in cell.items()}
         points.append(Point(labels, settings, _seeds(study, settings[0].options)))
+    if study.trials is not None and not any(point.is_tuned for point in points):
+        raise UserError("trials has no effect, since nothing is tuned. Add --tune (or tune=).")
     if study.select is not None:
         Criterion.of(study.select, "select")
     if study.metrics is not None:
@@ -135,18 +141,36 @@ def _cases(study: Study) -> Iterable[tuple[str | None, Mapping[str, Any]]]:
     return [(str(name), given) for name, given in named.items()]
 
 
-def _trials(tune: Trials | None) -> list[dict[str, Any]]:
+def _trials(tune: Trials | None, count: int | None) -> list[dict[str, Any]]:
     if tune is None or isinstance(tune, Mapping):
-        return list(_product("tune", tune))
+        given = {n: [v] if sobol.is_range(v) else v for n, v in flatten(tune or {}).items()}
+        axes = {name: _listed(f"tune: {name}", values) for name, values in given.items()}
+        if axes and count is not None:
+            return sobol.drawn(axes, coerce("trials", count, Count))
+        for name in (name for name in axes if any(map(sobol.is_range, axes[name]))):
+            raise UserError(f"tune: {name} has a range. Say how many to draw, with --trials.")
+        return list(_product(axes))
     listed = _listed("tune", tune)
     holds = all(isinstance(trial, Mapping) for trial in listed)
     require(holds, "tune", tune, "values by option, or a list of each trial's options")
     return [flatten(trial) for trial in listed]
 
 
-def _product(what: str, grid: Grid | None) -> Iterator[dict[str, Any]]:
-    require(grid is None or isinstance(grid, Mapping), what, grid, "values by option")
-    axes = {n: _listed(f"{what}: {n}", v) for n, v in flatten(grid or {}).items()}
+def _cells(grid: Grid | None) -> Iterator[dict[str, tuple[str | None, dict[str, Any]]]]:
+    """For each combination: by axis, the name of any group, and the options."""
+    require(grid is None or isinstance(grid, Mapping), "grid", grid, "values by option")
+    axes: dict[str, list[Any]] = {}
+    for axis, given in (grid or {}).items():
+        parts = given.values() if isinstance(given, Mapping) and axis != "regularizers" else ()
+        if parts and all(isinstance(part, Mapping) for part in parts):
+            axes[axis] = [(str(group), flatten(options)) for group, options in given.items()]
+            continue
+        for name, values in flatten({axis: given}).items():
+            axes[name] = [(None, {name: value}) for value in _listed(f"grid: {name}", values)]
+    return _product(axes)
+
+
+def _product(axes: Mapping[str, Sequence[Any]]) -> Iterator[dict[str, Any]]:
     return (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
 
 

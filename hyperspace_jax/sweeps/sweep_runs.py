@@ -4,7 +4,9 @@ import dataclasses
 import sys
 import traceback
 import warnings
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from hyperspace_jax import build
 from hyperspace_jax.data import loading, pair_loading
@@ -33,6 +35,7 @@ class Runner:
     tree: loading.Tree | None
     pairs: pair_loading.Given
     is_one_of_many: bool
+    callbacks: Sequence[Callable[[dict[str, Any]], object]] = ()
 
     def __post_init__(self) -> None:
         self._shared = build.Shared()
@@ -102,6 +105,9 @@ class Runner:
             options, dataset = self._loaded(name, options)
             parts = build.model(options), build.loss(options), dataset
             optimizer, keywords = build.optimizer(options), build.keywords(options, dataset)
+        keywords["callbacks"] = [
+            lambda record, call=call: call(record | {"run": name}) for call in self.callbacks
+        ]
         try:
             fit(*parts, optimizer=optimizer, workdir=path, joins_table=True, **keywords)
             self._done.add(name)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
@@ -15,12 +15,13 @@ from hyperspace_jax.distributed import hosts, launch
 from hyperspace_jax.errors import UserError, require, suggest
 from hyperspace_jax.evaluation.detection import with_means
 from hyperspace_jax.io import files, formatting, locks
-from hyperspace_jax.options import checking
+from hyperspace_jax.options import checking, recipes
 from hyperspace_jax.options.table import Options
 from hyperspace_jax.registry import values
 from hyperspace_jax.runs.folder import RunFolder, preflight
 from hyperspace_jax.sweeps import stored_plan, sweep_files, sweep_tables
 from hyperspace_jax.sweeps.sweep_plan import (
+    RECIPE,
     Base,
     Grid,
     Point,
@@ -31,6 +32,7 @@ from hyperspace_jax.sweeps.sweep_plan import (
 )
 from hyperspace_jax.sweeps.sweep_runs import Runner
 from hyperspace_jax.sweeps.sweep_tables import Group, Table, Trial
+from hyperspace_jax.training.callbacks import checked_functions
 from hyperspace_jax.training.selection import VALIDATION, Criterion
 
 _SELECTED = ("val/accuracy", "val/pair_correlation", "val/map@r")
@@ -49,6 +51,7 @@ def sweep(
     grid: Grid | None = None,
     cases: Mapping[str, Mapping[str, Any]] | None = None,
     tune: Trials | None = None,
+    trials: int | None = None,
     select: str | None = None,
     refit: bool = False,
     seeds: Sequence[int] | None = None,
@@ -58,6 +61,7 @@ def sweep(
     data: loading.Data | None = None,
     tree: loading.Tree | None = None,
     pairs: pair_loading.Given = None,
+    callbacks: Sequence[Callable[[dict[str, Any]], object]] = (),
 ) -> list[dict[str, Any]]:
     """Trains each case at each combination of the grid's values, with every seed.
 
@@ -69,11 +73,14 @@ def sweep(
         config: The config that all runs start from; or a `.toml` sweep file, which then takes the
             place of `grid`, `cases`, `tune`, `select` and `refit`.
         workdir: Gets `summary.md`, `.csv` and `.tex`, `plots/`, and a folder per run.
-        grid: Values by dotted name, such as `{"loss.margin": [0.3, 0.5]}`.
+        grid: Values by dotted name, such as `{"loss.margin": [0.3, 0.5]}`. In place of a list, a
+            name of your own may have a dict of named groups of options.
         cases: Options by the name of a row, for changes that go together. A case may hold a
             `"tune"` of its own.
         tune: Values by dotted name, or a list of each trial's options. For each row, all are tried
             at the first seed, and the best on validation data gets the other seeds.
+        trials: How many settings to draw from `tune`, by a seeded Sobol sequence. A value of `tune`
+            may then be a range, such as `"0.1..0.5"` or `"log:1e-4..0.1"`.
         select: The `val/` metric that chooses, which `min:` or `max:` may lead. By default it is
             `val/accuracy`, or else `val/pair_correlation` or `val/map@r`.
         refit: Trains the rows' final runs on the validation examples too.
@@ -84,6 +91,7 @@ def sweep(
         data: As for `train`.
         tree: As for `train`.
         pairs: As for `train`.
+        callbacks: As for `train`. Each record also has its run's folder, as "run".
 
     Returns:
         A dict per row: its case and grid values, the number of finished `seeds`, and each metric's
@@ -97,13 +105,16 @@ def sweep(
         >>> [row["optimizer.learning_rate"] for row in rows]
         [0.001, 0.01]
     """
-    study = Study("summary", {}, cases, grid, tune, select, refit, seeds, metrics)
+    study = Study("summary", {}, cases, grid, tune, select, refit, seeds, metrics, trials)
     if sources.is_named(config):
         base, studies = from_file(str(config), study, data)
     else:
-        base, studies = Base(checking.check(config)), [study]
+        # Another recipe takes the place of the config's, and not of what the user has set on it.
+        is_replaced = any(n.endswith(f".{RECIPE}") for n, _ in checking.leaves([grid, cases, tune]))
+        own = recipes.set_by_user(config) if is_replaced else {}
+        base, studies = Base(checking.check(config), own), [study]
     studies = only(table, base, studies, workdir)
-    tables, waiting = run_sweep(base, studies, workdir, job, data, tree, pairs)
+    tables, waiting = run_sweep(base, studies, workdir, job, data, tree, pairs, callbacks)
     if waiting:
         return []
     shown = "".join(formatting.as_html(table.for_reading()) for table in tables)
@@ -122,7 +133,7 @@ def from_file(
         raise UserError(
             f"{path} is not a .toml sweep file. Give a recipe as --config (in Python, get_config)."
         )
-    for name in ("grid", "cases", "tune", "select", "refit"):
+    for name in ("grid", "cases", "tune", "trials", "select", "refit"):
         if getattr(given, name):
             raise UserError(f"{name} has no effect with a sweep file. Put it in {path}.")
     overrides = {**(overrides or {}), **({} if data is None else {"data.name": None})}
@@ -164,12 +175,15 @@ def run_sweep(
     data: loading.Data | None,
     tree: loading.Tree | None,
     pairs: pair_loading.Given,
+    callbacks: Sequence[Callable[[dict[str, Any]], object]] = (),
 ) -> Outcome:
     pair = values.coerce("job", (0, 1) if job is None else job, tuple[int, ...])
     require(len(pair) == 2 and 0 <= pair[0] < pair[1], "job", job, "an index from 0, and a count")
     index, count = pair
     launch.start(is_one_of_many=count > 1)
-    runner = Runner(files.any_path(workdir), data, tree, pairs, count > 1)
+    runner = Runner(
+        files.any_path(workdir), data, tree, pairs, count > 1, checked_functions(callbacks)
+    )
     studies = [_with_test_split(base, study, runner) for study in studies]
     rows = [_Row(study, point, runner) for study in studies for point in plan(base, study)]
     if any(s.select for s in studies) and not any(row.point.is_tuned for row in rows):

@@ -1,13 +1,16 @@
 """The explorer, in a real browser."""
 
 import io
+import itertools
 import json
 import re
 import shutil
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
+from matplotlib.transforms import Bbox
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 from sklearn.neighbors import NearestNeighbors
@@ -74,7 +77,7 @@ def test_a_reader_finds_a_mislabelled_example_and_looks_around(page, tmp_path):
     expect(note).to_contain_text("90 of 90 examples")
     expect(page.locator("#classes label")).to_have_text(sorted(NAMES))
 
-    suspect = page.locator("#suspects .example")
+    suspect = page.locator("#ranked .example")
     expect(suspect).to_have_text([re.compile(re.escape(f"<u>7</u>Label: {NAMES[0]}Predicted"))])
     expect(suspect).to_contain_text(f"10 of 10 neighbours: {NAMES[1]}")
     thumbnail = suspect.locator(".thumbnail").screenshot()
@@ -100,7 +103,7 @@ def test_a_reader_finds_a_mislabelled_example_and_looks_around(page, tmp_path):
     assert len(drawn("x")) == 60
 
     page.select_option("#view", "disk")
-    expect(page.locator(".annotation-text")).to_have_text(["<i>top</i>", *tree.names[1:]])
+    expect(page.locator(".annotation-text").first).to_have_text("<i>top</i>")
     assert np.hypot(drawn("x"), drawn("y")).max() < 1
     page.select_option("#view", "sphere")
     expect(note).to_contain_text("Drag to turn")
@@ -108,6 +111,49 @@ def test_a_reader_finds_a_mislabelled_example_and_looks_around(page, tmp_path):
     page.fill("#find", "<u>3</u>")
     expect(page.locator("#chosen")).to_contain_text("<u>3</u>")
     assert page.title() == NAMES[0] and page.locator("b, i, u, img").count() == 0
+
+
+@pytest.mark.parametrize("width", [1280, 800])
+def test_the_lists_follow_the_colours_and_an_id_is_found_exactly(page, tmp_path, width):
+    x, truth = classes()
+    given = {
+        "predictions": np.roll(truth, 1),
+        "ood_scores": np.arange(90),
+        "path": tmp_path / "a.html",
+    }
+    hx.plots.explore(x, truth, ids=["=1+1", *map(str, range(1, 90))], **given)
+    page.set_viewport_size({"width": width, "height": 720})
+    page.goto((tmp_path / "a.html").as_uri())
+    expect(page.locator("#note")).to_contain_text("90 of 90 examples")
+    page.select_option("#color", "score")
+    expect(page.locator("#ranked .example").first).to_contain_text("89Label")
+    page.select_option("#color", "mistake")
+    expect(page.locator("#ranking")).to_have_text("Mistakes (90)")
+    with page.expect_download() as saved:
+        page.click("#save")
+    assert pd.read_csv(saved.value.path())["id"].tolist() == ["'=1+1", *map(str, range(1, 90))]
+
+    page.evaluate(
+        "Plotly.relayout(plot, {'xaxis.range': [99, 100], 'yaxis.range': [99, 100]}) && 0"
+    )
+    page.fill("#find", "40")
+    page.wait_for_function("plot._fullLayout.xaxis.range[1] < 99")
+    page.locator("#neighbors .example").last.click()
+    assert page.evaluate("document.querySelector('aside').scrollTop") == 0
+    page.fill("#find", "4003")
+    expect(page.locator("#found")).to_contain_text("no id 4003")
+    expect(page.locator("#chosen .example")).to_have_count(0)
+
+
+def test_a_graph_opens_in_the_disk_with_names_that_do_not_overlap(page, tmp_path):
+    hx.embed_graph("mammals", dim=2, epochs=0).explore().save(tmp_path / "page.html")
+    page.goto((tmp_path / "page.html").as_uri())
+    names = page.locator(".annotation-text")
+    expect(names).to_have_count(30)
+    expect(names.first).to_have_text("mammal.n.01")
+    boxes = [Bbox.from_bounds(*name.bounding_box().values()) for name in names.all()]
+    assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
+    page.screenshot(path=tmp_path / "graph.png")
 
 
 def test_a_runs_report_has_the_explorer_with_its_mistakes_scores_and_images(page, tmp_path):

@@ -9,7 +9,7 @@ import pytest
 import hyperspace_jax as hx
 from hyperspace_jax.cli.main import main
 from hyperspace_jax.options import checking
-from hyperspace_jax.sweeps import sweep_files, sweep_plan, sweep_tables
+from hyperspace_jax.sweeps import sobol, sweep_files, sweep_plan, sweep_tables
 from tests.helpers import ROOT, TINY, blobs, snapshot, tiny_config, tiny_flags
 
 
@@ -50,6 +50,41 @@ def test_a_fault_anywhere_in_the_grid_stops_the_sweep_before_it_starts(tmp_path,
     with pytest.raises(hx.UserError, match=message):
         hx.sweep(tiny_config(), tmp_path / "sweep", grid=grid, data=blobs())
     assert not (tmp_path / "sweep").exists()
+
+
+def test_one_sweep_gives_tuned_methods_by_data_sets_and_a_frame_of_its_runs(tmp_path):
+    for seed in (0, 1):
+        np.savez(tmp_path / f"{seed}.npz", **blobs(seed=seed))
+    sets = {name: {"data.name": str(tmp_path / f"{at}.npz")} for at, name in enumerate("ab")}
+    grid, seen = {"data": sets, "loss.name": ["cross_entropy", "virtual_softmax"]}, set()
+    tuning = {"tune": {"optimizer.learning_rate": "log:1e-3..0.1"}, "trials": 2}
+    note = lambda record: seen.add(record["run"])  # noqa: E731
+    hx.sweep(tiny_config({"epochs": 1}), tmp_path / "runs", grid=grid, **tuning, callbacks=[note])
+    table = hx.tabulate(tmp_path / "runs", ["accuracy", "ece"]).to_frame()
+    assert table.index.tolist() == grid["loss.name"] and table.columns.levshape == (2, 2)
+    runs = hx.load_results(tmp_path / "runs")
+    assert set(runs.index) == seen and len(runs) == 8 and runs["finished"].all()
+    assert runs["optimizer.learning_rate"].nunique() == 2
+    own = runs[(runs["loss.name"] == "cross_entropy") & runs["data.name"].str.endswith("1.npz")]
+    assert table.loc["cross_entropy", ("b", "accuracy (%)")] in own["accuracy"].tolist()
+
+
+def test_a_grid_of_recipes_keeps_what_the_user_has_set(tmp_path):
+    config = hx.get_config("distarc:vectors", {"epochs": 1, "logging.plots": False})
+    config.model.hidden = (5,)
+    hx.sweep(config, tmp_path, grid={"config": ["virtual_softmax:vectors"]}, data=blobs())
+    found = hx.load_results(tmp_path).iloc[0][["epochs", "model.hidden", "loss.name"]]
+    assert found.tolist() == [1, (5,), "virtual_softmax"]
+
+
+def test_trials_cover_their_ranges_evenly_and_more_start_with_the_same():
+    axes = {"rate": ["log:1e-4..1"], "width": ["1..4"], "form": ["a", "b"]}
+    trials = sobol.drawn(axes, 16)
+    assert sobol.drawn(axes, 5) == trials[:5]
+    decades = [math.floor(math.log10(trial["rate"])) for trial in trials]
+    assert sorted(decades) == sorted([-4, -3, -2, -1] * 4)
+    assert sorted(trial["width"] for trial in trials) == sorted([1, 2, 3, 4] * 4)
+    assert [trial["form"] for trial in trials].count("a") == 8
 
 
 def test_values_that_look_alike_get_folders_of_their_own_inside_the_sweep():

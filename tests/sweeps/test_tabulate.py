@@ -85,6 +85,20 @@ def test_several_metrics_become_the_columns_and_names_are_shown(sweep):
     assert (frame.index.names[0], frame.index[0]) == ("Loss", ("ArcFace", "two"))
 
 
+def test_metrics_go_beneath_the_columns_and_only_rivals_compete_for_bold(sweep):
+    table = hx.tabulate(sweep, ["accuracy", "ece"], columns="model.embedding_dim", spread="none")
+    assert table.to_frame()["128", "accuracy (%)"]["arcface"] == pytest.approx(0.91)
+    assert table.to_latex().count(r"\multicolumn{2}") == 2
+    stacked = hx.tabulate(sweep, ["accuracy", "ece"], spread="none")
+    for each in (table, stacked):
+        assert sorted(re.findall(r"\*\*(.*?)\*\*", each.to_markdown())) == [
+            "5.3",
+            "61.0",
+            "8.5",
+            "91.0",
+        ]
+
+
 def test_failed_runs_leave_gaps_and_the_caption_says_how_many_seeds(tmp_path):
     table = hx.tabulate(
         stored_sweep(tmp_path, ACCURACIES | {("arcface", 2): [], (NASTY, 2): [0.5]})
@@ -100,7 +114,6 @@ def test_failed_runs_leave_gaps_and_the_caption_says_how_many_seeds(tmp_path):
         ({"metric": "acuracy"}, 'Did you mean "accuracy"'),
         ({"columns": "embedding_dim"}, 'Did you mean "model.embedding_dim"'),
         ({"rows": "case", "columns": "case"}, "another option"),
-        ({"metric": ["ece", "nmi"], "columns": "case"}, "several metrics"),
         ({"names": {"arcfase": "A"}}, 'Did you mean "arcface"'),
         ({"names": {"arcface": NASTY}}, "one name"),
         ({"names": {2: "128"}}, "one name"),

@@ -7,16 +7,18 @@ const [plot, tip] = [byId("plot"), byId("tip")];
 const everyone = [...data.labels.keys()];
 const hiddenClasses = new Set();
 const MOST_LISTED = 200;
-const MOST_SUSPECTS = 50;
+const PAGE_LENGTH = 5;
 const MOST_NAMED_NODES = 30;
 const NAME_FONT = "12px sans-serif";
 const ruler = document.createElement("canvas").getContext("2d");
 let visible = everyone;
 let chosen = null;
+let listed = PAGE_LENGTH;
 
 const labelOf = (at) => data.classes[data.labels[at]];
 const isMistake = (at) => data.predictions[at] !== labelOf(at);
 const short = (number) => String(Number(number.toPrecision(3)));
+const count = (number) => number.toLocaleString("en");
 const inSphere = () => byId("view").value === "sphere";
 
 // For each example: how many neighbours have another label, and which of those is commonest.
@@ -175,10 +177,9 @@ async function draw() {
     scene: { xaxis: axis(), yaxis: axis(), zaxis: axis(), aspectmode: "cube", camera: { eye: { x: 0.9, y: 0.9, z: 0.6 } } },
   };
   const buttons = inSphere() ? ["resetCameraLastSave3d"] : ["zoom2d", "pan2d", "autoScale2d"];
-  const config = { responsive: true, scrollZoom: true, displaylogo: false, modeBarButtons: [["toImage", ...buttons]] };
+  const config = { responsive: true, scrollZoom: true, doubleClick: "autosize", displaylogo: false, modeBarButtons: [["toImage", ...buttons]] };
   await Plotly.react(plot, [examples, ...scenery(), selection()], layout, config);
   if (view === "disk") await nameNodes();
-  const count = (number) => number.toLocaleString("en");
   const sample = data.total > everyone.length ? `, sampled from ${count(data.total)}` : "";
   byId("note").textContent =
     `${count(visible.length)} of ${count(everyone.length)} examples${sample}. ${data.notes[view]} ` +
@@ -188,11 +189,32 @@ async function draw() {
 function choose(at) {
   if (at === chosen) return;
   chosen = at;
-  byId("chosen").replaceChildren(card(at));
+  const isNone = at === null;
   const remark = (rank) => `Distance: ${short(data.distances[at][rank])}`;
-  byId("neighbors").replaceChildren(...data.neighbors[at].map((n, rank) => card(n, remark(rank))));
-  byId("chosen").scrollIntoView({ block: "nearest" });
-  setTimeout(draw); // A redraw inside Plotly's own click event would repeat that event in 3-D.
+  byId("chosen").replaceChildren(...(isNone ? [] : [card(at)]));
+  byId("neighbors").replaceChildren(...(isNone ? [] : data.neighbors[at]).map((n, rank) => card(n, remark(rank))));
+  [byId("hint").hidden, byId("clear").hidden] = [!isNone, isNone];
+  document.querySelector("aside").scrollTop = 0;
+  // A redraw inside Plotly's own click event would repeat that event in 3-D.
+  setTimeout(() => draw().then(bringIntoView));
+}
+
+function bringIntoView() {
+  if (chosen === null || inSphere()) return;
+  const moves = ["xaxis", "yaxis"].map((axis, at) => {
+    const [[low, high], place] = [plot._fullLayout[axis].range, data.views[byId("view").value][at][chosen]];
+    const around = [place - (high - low) / 2, place + (high - low) / 2];
+    return place < low || place > high ? { [`${axis}.range`]: around } : {};
+  });
+  const change = Object.assign({}, ...moves);
+  if (Object.keys(change).length) Plotly.relayout(plot, change);
+}
+
+function find(text) {
+  const at = data.ids.indexOf(text);
+  const where = data.total > everyone.length ? "among the examples that are shown" : "here";
+  byId("found").textContent = text && at < 0 ? `There is no id ${text} ${where}.` : "";
+  choose(at < 0 ? null : at);
 }
 
 function matchingClasses() {
@@ -213,19 +235,46 @@ function listClasses() {
   byId("classes").replaceChildren(...lines, rest ? `Search for the other ${rest}.` : "");
 }
 
-function listSuspects() {
+// The list that goes with the colours, among the classes that are shown.
+function ranking() {
+  const shown = everyone.filter((at) => !hiddenClasses.has(data.labels[at]));
+  if (byId("color").value === "score") {
+    const rows = shown.sort((a, b) => data.scores[b] - data.scores[a]);
+    return { title: "Highest OOD scores", about: "The most unusual come first.", rows, remark: () => "" };
+  }
+  if (byId("color").value === "mistake") {
+    return { title: "Mistakes", about: "These are red, and the others grey.", rows: shown.filter(isMistake), remark: () => "" };
+  }
   const k = data.neighbors[0].length;
-  const suspects = everyone
-    .filter((at) => votes[at].most > k / 2 && !hiddenClasses.has(data.labels[at]))
+  const rows = shown
+    .filter((at) => votes[at].most > k / 2)
     .sort((a, b) => votes[b].most - votes[a].most || data.distances[a][k - 1] - data.distances[b][k - 1]);
-  const remark = ({ most, label }) => `${most} of ${k} neighbours: ${data.classes[label]}`;
-  const cards = suspects.slice(0, MOST_SUSPECTS).map((at) => card(at, remark(votes[at])));
-  byId("suspects").replaceChildren(...(cards.length ? cards : ["There are none."]));
+  const remark = (at) => `${votes[at].most} of ${k} neighbours: ${data.classes[votes[at].label]}`;
+  return { title: "Possibly mislabelled", about: "Most of these examples' neighbours share another label.", rows, remark };
+}
+
+function listRanked(length = PAGE_LENGTH) {
+  const { title, about, rows, remark } = ranking();
+  listed = length;
+  byId("ranking").textContent = `${title} (${count(rows.length)})`;
+  byId("about").textContent = rows.length ? about : "There are none.";
+  byId("ranked").replaceChildren(...rows.slice(0, length).map((at) => card(at, remark(at))));
+  [byId("save").hidden, byId("more").hidden] = [!rows.length, rows.length <= length];
+}
+
+function saveRanked() {
+  const { title, rows, remark } = ranking();
+  // A spreadsheet would run text that starts as a formula does.
+  const cell = (value) => (typeof value === "number" ? value : `"${value.replace(/^[=+\-@\t\r]/, "'$&").replaceAll('"', '""')}"`);
+  const line = (at) => [data.ids[at], labelOf(at), data.predictions?.[at] ?? "", data.scores?.[at] ?? "", remark(at)];
+  const lines = [["id", "label", "predicted", "ood_score", "remark"], ...rows.map(line)];
+  const file = new Blob(["\ufeff", ...lines.map((cells) => `${cells.map(cell).join(",")}\n`)], { type: "text/csv" });
+  Object.assign(element("a", ""), { href: URL.createObjectURL(file), download: `${title}.csv` }).click();
 }
 
 function showClasses(labels, isShown) {
   for (const label of labels) hiddenClasses[isShown ? "delete" : "add"](label);
-  listSuspects();
+  listRanked();
   draw();
 }
 
@@ -247,9 +296,16 @@ async function start() {
   if (!data.scores) document.querySelector("[value=score]").remove();
   if (data.tree?.isGraph) {
     byId("view").value = "disk";
-    byId("suspects").parentElement.hidden = true;
+    byId("ranked").parentElement.hidden = true;
   }
-  byId("view").onchange = byId("color").onchange = draw;
+  byId("view").onchange = draw;
+  byId("color").onchange = () => {
+    listRanked();
+    draw();
+  };
+  byId("more").onclick = () => listRanked(listed + 10 * PAGE_LENGTH);
+  byId("save").onclick = saveRanked;
+  byId("clear").onclick = () => choose(null);
   byId("filter").oninput = listClasses;
   for (const [id, isShown] of [["all", true], ["none", false]]) {
     byId(id).onclick = () => {
@@ -257,14 +313,12 @@ async function start() {
       listClasses();
     };
   }
-  byId("find").oninput = ({ target }) => {
-    if (data.ids.includes(target.value.trim())) choose(data.ids.indexOf(target.value.trim()));
-  };
+  byId("find").oninput = ({ target }) => find(target.value.trim());
   document.addEventListener("mousemove", ({ clientX, clientY }) => {
     Object.assign(tip.style, { left: `${clientX + 14}px`, top: `${Math.min(clientY + 14, innerHeight - 100)}px` });
   }, true);
   listClasses();
-  listSuspects();
+  listRanked();
   await draw();
   plot.on("plotly_relayout", (change) => "annotations" in change || byId("view").value !== "disk" || nameNodes());
   plot.on("plotly_hover", showTip);
