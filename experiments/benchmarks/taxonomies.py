@@ -10,22 +10,22 @@ import hyperspace_jax as hx
 from hyperspace_jax.metrics.reconstruction import ranked_ancestors
 from hyperspace_jax.trees.graph import Graph, pairs_of
 
-TARGET, OUR_EPOCHS, MOST_SECONDS, DIM, NEGATIVES = 0.9, 60, 90, 5, 50
+TARGET, OUR_EPOCHS, MOST_SECONDS, DIM, NEGATIVES = 0.9, 60, 75, 5, 50
 METHOD = f"""
 ## The time to a MAP of {TARGET}
 
 `python experiments/graphs.py speed`, one run each. Ours is a whole first call of {OUR_EPOCHS}
 epochs, with its compiling and its evaluation. The peers' times leave out the evaluation, which
-follows every ten epochs, and they stop after {MOST_SECONDS} s. Both have the paper's loss with
-{NEGATIVES} negatives, in float64. gensim has its other defaults. geoopt has Riemannian Adam at 0.1,
-on batches of 512.
+follows every ten epochs, and they stop after {MOST_SECONDS} s. Both have the paper's loss, in
+float64. geoopt has {NEGATIVES} negatives, and Riemannian Adam at 0.1 on batches of 512. gensim has
+its defaults, since with that many negatives ten epochs took it over five minutes.
 """
 
 
 def gensim(graph: Graph) -> Iterator[np.ndarray]:
     from gensim.models.poincare import PoincareModel
 
-    model = PoincareModel(pairs_of(graph.ancestors).tolist(), size=DIM, negative=NEGATIVES)
+    model = PoincareModel(pairs_of(graph.ancestors).tolist(), size=DIM)
     while True:
         model.train(10, print_every=10**9)
         yield model.kv.vectors[[model.kv.key_to_index[at] for at in range(len(graph.names))]]

@@ -182,9 +182,8 @@ class SweepTable:
         for column in self._columns:
             digits = (3 if column.unit == 1 else 1) if self._digits is None else self._digits
             means = [round(column.unit * mean, digits) for mean in self._each(column, "mean")]
-            rivals = defaultdict(
-                list
-            )  # Rows compete only if they differ in the first option alone.
+            # Rows compete only if they differ in the first option alone.
+            rivals = defaultdict[tuple[str, ...], list[float]](list)
             for labels, mean in zip(self._rows, means, strict=True):
                 rivals[labels[1:]] += [column.criterion.sign * mean] * math.isfinite(mean)
             spreads = self._each(column, self._spread)
