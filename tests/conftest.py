@@ -12,6 +12,8 @@ os.environ.update(
     JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.05",
     NO_GCE_CHECK="true",
     TPU_SKIP_MDS_QUERY="true",
+    # On some CPUs, XLA logs pages for each cached program, which would fill a subprocess's pipe.
+    TF_CPP_MIN_LOG_LEVEL="3",
 )
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 # Most tests spend their time compiling. Subprocesses, which do the long runs, keep the defaults.

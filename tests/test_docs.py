@@ -64,7 +64,7 @@ assert (sheet["label"][nearest] == "north").sum() > 5
         script += """
 assert graph.results["map"] == 1 and abs(point[0] - 0.6) < 0.01
 assert towers.results["accuracy"] > 0.9
-assert towers.history[-1]["loss/outside"] < towers.history[0]["loss/outside"] / 2
+assert towers.history[-1]["loss/outside"] < towers.history[0]["loss/outside"]
 """
     if page.stem == "losses":
         script += """

@@ -58,11 +58,12 @@ def recorded(workdir):
     return {name.rpartition("/")[2] for name in RunFolder(workdir).manifest().data.ood_sets}
 
 
-def test_every_download_is_announced_before_the_first(attempts):
+def test_every_download_is_announced_before_the_first(attempts, monkeypatch):
+    monkeypatch.setattr("hyperspace_jax.data.hub.load", lambda name: None)
     with pytest.raises(hx.UserError, match='Could not prepare the TFDS data set "cifar10"'):
         loaded(hx.get_config("hypstructure:cifar10", {"data.tfds_dir": "tfds"}), None)
     ((_, said),) = attempts
-    for words in ("cifar10: 170 MB", "svhn_cropped: 1.6 GB", "dtd: 625 MB", "small: 31.4 GB"):
+    for words in ("cifar10: 170 MB", "svhn_cropped: 1.6 GB", "dtd: 625 MB"):
         assert words in said
     assert "--config.ood.sets=[]" in said and config("[]").ood.sets == ()
 

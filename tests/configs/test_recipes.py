@@ -49,6 +49,9 @@ def test_every_recipe_traces_at_its_full_size(name, monkeypatch):
     settings = checking.check(hx.get_config(name))
     sizes = {"input_shape": (2000,)} if name.startswith("sphere_pair") else {}
     sizes |= {"input_shape": (112, 112, 3), "classes": 2100} if "d_lord" in name else {}
+    if settings.model.name == "bert":
+        cached_weights(settings.model.pretrained)
+        sizes = {"classes": 150}
     monkeypatch.setattr("hyperspace_jax.training.stages._platform", lambda mesh: "gpu")
     traced = abstract.traced(settings, meshes.make_mesh(), **sizes)
     found = {each.primitive.name for each in programs.operations(traced.jaxpr.jaxpr)}

@@ -199,7 +199,7 @@ def test_other_mistakes_with_weights_are_named(tiny_vit, tmp_path):
     refused('holds a vit, but model.name is "cnn"', {"model.pretrained": tiny_vit}, pixels)
     refused("type uint8", {"model.pretrained": tiny_vit}, pixels / 255)
     refused('no layer "block.0".*"blocks.0"', {"model.frozen": "block.0"}, pixels)
-    refused("holds arrays.*model.input_size", {"data.image_size": 4}, pixels)
+    refused("holds no image files.*model.input_size", {"data.image_size": 4}, pixels)
     (tiny_vit / "model.safetensors").write_bytes(b"PK\x03\x04 as PyTorch saves")
     with pytest.raises(hx.UserError, match="not a safetensors file"):
         hx.load_backbone(tiny_vit)

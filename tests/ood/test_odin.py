@@ -130,7 +130,7 @@ def test_a_run_in_which_it_cannot_work_stops_before_training(tmp_path):
     odin = {"ood.detectors": "odin"}
     for config, data, message in [
         (hx.get_config("sphere_pair:vectors", PAIR_TINY | odin), DATA, "predicts classes"),
-        (own_parts.config(odin, own_parts.Bag), own_parts.tokens(), "gets integers"),
+        (own_parts.config(odin, own_parts.Bag), own_parts.tokens(), "texts or integers"),
         (tiny_config({"ood.detectors": "odin(temperature=0)"}), DATA, "temperature is 0"),
         (tiny_config({"ood.detectors": "odin(shaping=react)"}), DATA, 'no option "shaping"'),
     ]:

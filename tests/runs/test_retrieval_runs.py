@@ -256,7 +256,7 @@ def test_small_classes_are_repeated_and_that_is_said_once(recwarn):
         ({"loss.miner": "os:getcwd"}, "there is no miner"),
         ({"loss.miner": "multi_similarity(epsilom=1)"}, 'Did you mean "epsilon"'),
         ({"loss.learn_curvature": True}, "learn_curvature has no effect"),
-        ({"loss.metric": "poincare"}, "loss.base is 0.5, but must be below 0"),
+        ({"loss.metric": "poincare"}, "loss.base is 0.2, but must be below 0"),
         ({"loss.name": "circle", "loss.metric": "euclidean"}, "sphere for the circle loss"),
         (
             {"loss": {"name": "ntxent", "use_labels": False}, "sampler.per_class": 2},

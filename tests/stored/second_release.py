@@ -33,6 +33,7 @@ def detecting(folder, detectors=("knn(k=3)", "hac")):
     """Stopped early, with plots, and with a value of its recipe that has no effect."""
     options = {"tree.curvature": 1.0, "batch_size": 32, "logging.validate_every_epochs": 1}
     options |= {"early_stopping.patience": 2, "checkpoint.keep": 1, "logging.plots": True}
+    options |= {"tree_loss.cpcc_weight": 0.7}  # The recipe's, in that release.
     options |= {"ood.detectors": detectors, "data.validation_fraction": 0.2}
     return hx.train(tiny_config(options, "hypstructure:vectors"), folder, data=DATA, tree=TREE)
 
