@@ -117,6 +117,7 @@ class TreeBuilder:
 
     def graph(self) -> tuple[list[str], list[int], list[tuple[int, int]]]:
         """All nodes' names and chosen parents, and every (child, parent), whatever the classes."""
+        self._refuse_split_groups(set(range(len(self._names))) - set(self._parents))
         chosen = [(node, parent) for node, parent in enumerate(self._parents) if parent != TOP]
         return self._names, self._parents, self._edges or chosen
 

@@ -77,9 +77,14 @@ def test_bad_input_is_refused(graph, options, message):
         hx.embed_graph(graph, **options)
 
 
-def test_columns_with_no_header_and_a_chain_past_the_limit_are_refused(tmp_path, monkeypatch):
+def test_unnamed_columns_a_misspelt_parent_and_a_chain_past_the_limit_are_refused(
+    tmp_path, monkeypatch
+):
     (path := tmp_path / "a.csv").write_text("cat,pet\ndog,pet\n")
     with pytest.raises(hx.UserError, match="which of its columns holds the parents"):
+        Graph.of(path)
+    path.write_text("child,parent\ncat,pet\ndog,pet.\n")
+    with pytest.raises(hx.UserError, match="spell them alike"):
         Graph.of(path)
     monkeypatch.setattr("hyperspace_jax.trees.graph.MAX_PAIRS", 100)
     with pytest.raises(hx.UserError, match="over 100 pairs"):
