@@ -20,28 +20,13 @@ def uses(
 
     A negative's count has a minus sign. So the sum of d_p − d_n is that of `uses * distances`.
     """
-    # A GPU sorts quickly, and would wait for the host at each pass.
-    return jax.lax.platform_dependent(
-        *(distances, margin, positives, negatives),
-        cpu=functools.partial(_by_the_quicker, semihard),
-        default=functools.partial(_by_sorting, semihard),
-    )
-
-
-def _by_the_quicker(
-    semihard: bool,
-    distances: jax.Array,
-    margin: jax.Array,
-    positives: jax.Array,
-    negatives: jax.Array,
-) -> jax.Array:
+    arrays = distances, margin, positives, negatives
     most = positives.sum(axis=1).max(initial=0)
-    ways = functools.partial(_by_visiting, most), _by_sorting
-    return jax.lax.cond(
-        most <= _MAX_VISITED,
-        *(functools.partial(way, semihard) for way in ways),
-        *(distances, margin, positives, negatives),
-    )
+    by_visiting = functools.partial(_by_visiting, most, semihard)
+    by_sorting = functools.partial(_by_sorting, semihard)
+    by_the_quicker = functools.partial(jax.lax.cond, most <= _MAX_VISITED, by_visiting, by_sorting)
+    # A GPU sorts quickly, and would wait for the host at each pass.
+    return jax.lax.platform_dependent(*arrays, cpu=by_the_quicker, default=by_sorting)
 
 
 def _by_visiting(

@@ -236,6 +236,14 @@ def preflight(folder: RunFolder | None, num_devices: int | None, shards: int) ->
             files.check_writable(folder.path)
 
 
+def runs_by_name(root: Path) -> dict[str, Path]:
+    """The run folders, by their paths from `root`. There must be at least one."""
+    found = {"/".join(path.parts[len(root.parts) :]) or ".": path for path in runs_below(root)}
+    if not found:
+        raise UserError(f"There is no run in or below {root}. Give a folder that holds runs.")
+    return found
+
+
 def runs_below(root: Path) -> Iterator[Path]:
     """The run folders, in order. It skips a run's own folders, as a bucket lists slowly."""
     inner, others = files.entries(root) if root.is_dir() else ([], [])

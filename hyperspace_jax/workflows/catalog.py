@@ -17,7 +17,7 @@ from hyperspace_jax.ood.registry import DETECTORS
 from hyperspace_jax.options import checking, recipes
 from hyperspace_jax.options.table import PARTS
 from hyperspace_jax.registry.values import Option, as_flag
-from hyperspace_jax.runs.folder import runs_below
+from hyperspace_jax.runs.folder import runs_by_name
 from hyperspace_jax.runs.stored_run import StoredRun
 from hyperspace_jax.trees.reading import shipped_names
 
@@ -74,10 +74,9 @@ def describe_config(config: ConfigDict) -> str:
 
 
 def describe_runs(folder: files.PathLike) -> str:
-    root = files.any_path(folder)
     rows = []
-    for path in runs_below(root):
-        row = {"run": "/".join(path.parts[len(root.parts) :]) or "."}
+    for name, path in runs_by_name(files.any_path(folder)).items():
+        row = {"run": name}
         try:
             run = StoredRun(path)
             state = "finished" if run.results else f"saved at step {run.step}"
@@ -90,8 +89,6 @@ def describe_runs(folder: files.PathLike) -> str:
         except UserError:
             row["state"] = "cannot be opened"
         rows.append(row)
-    if not rows:
-        raise UserError(f"There is no run in or below {root}. Give a folder that holds runs.")
     return formatting.as_text(rows)
 
 

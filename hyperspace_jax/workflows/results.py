@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import pandas as pd
 
-from hyperspace_jax.errors import UserError
 from hyperspace_jax.evaluation.detection import with_means
 from hyperspace_jax.io import files
-from hyperspace_jax.runs.folder import RunFolder, runs_below
+from hyperspace_jax.runs.folder import RunFolder, runs_by_name
 
 
 def load_results(folder: files.PathLike) -> pd.DataFrame:
@@ -26,13 +25,10 @@ def load_results(folder: files.PathLike) -> pd.DataFrame:
         >>> int(load_results("runs/frame").loc["short", "epochs"])
         2
     """
-    root, rows = files.any_path(folder), {}
-    for path in runs_below(root):
+    rows = {}
+    for name, path in runs_by_name(files.any_path(folder)).items():
         run = RunFolder(path)
         results = run.results()
-        name = "/".join(path.parts[len(root.parts) :]) or "."
         options = {"finished": results is not None} | run.manifest().settings
         rows[name] = options | with_means(results or {})
-    if not rows:
-        raise UserError(f"There is no run in or below {root}. Give a folder that holds runs.")
     return pd.DataFrame(rows.values(), pd.Index(rows, name="run"))
