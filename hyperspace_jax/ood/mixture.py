@@ -1,5 +1,6 @@
 """The score from a full Gaussian for each class."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
@@ -91,7 +92,12 @@ class GaussianMixture(FeatureBankScorer):
         at_once = blocks.size_for(len(self.means), x.size, gathered=True)
         gaussians = self.means, self.axes, self.variances
         squares = jax.lax.map(squared_distances, gaussians, batch_size=at_once)
-        return -jax.nn.logsumexp(self.log_peaks[:, None] - squares / 2, axis=0)
+        log_densities = self.log_peaks[:, None] - squares / 2
+        # XLA may compute these twice and round them differently. Far from the data, that gap
+        # overflows in logsumexp, whose true value lies between these bounds.
+        largest = log_densities.max(axis=0)
+        total = jax.nn.logsumexp(log_densities, axis=0)
+        return -jnp.clip(total, largest, largest + math.log(len(self.means)))
 
 
 def _shape_of_axes(sizes: np.ndarray, dim: int) -> tuple[int, int, int]:
