@@ -180,14 +180,16 @@ class Detector(struct.PyTreeNode):
         """The unfinished scores, and whether each example's length is far from all in training."""
         if self._accepted_lengths is None:
             return self._in_blocks("score", x), False
-        size = blocks.size_for(len(x), 4 * self.dim)
-        is_beyond = blocks.map_rows(_is_beyond, self._accepted_lengths, x, size=size)
-        return self._in_blocks("score", x), is_beyond
+        parts = self._shaper, self._scorer, self._accepted_lengths
+        return blocks.map_rows(_scores_and_beyond, parts, x, size=self._block_size(x))
 
     def _in_blocks(self, method: str, x: Any) -> Any:
+        parts = self._shaper, self._scorer
+        return blocks.map_rows(_shaped, parts, x, size=self._block_size(x), method=method)
+
+    def _block_size(self, x: Any) -> int:
         assert isinstance(self._scorer, DeviceScorer)
-        size = blocks.size_for(len(x), self._scorer.values_per_row(self.dim))
-        return blocks.map_rows(_shaped, (self._shaper, self._scorer), x, size=size, method=method)
+        return blocks.size_for(len(x), self._scorer.values_per_row(self.dim))
 
     def _users(self, x: np.ndarray) -> np.ndarray:
         """A user's scorer is promised NumPy arrays."""
@@ -205,8 +207,11 @@ class Detector(struct.PyTreeNode):
             ) from error
 
 
-def _is_beyond(accepted: np.ndarray, x: jax.Array) -> jax.Array:
-    return lengths.is_beyond(x, accepted)
+def _scores_and_beyond(
+    parts: tuple[Shaper | None, Scorer, np.ndarray], x: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """One kernel gives both, so that each query goes to the device once."""
+    return _shaped(parts[:2], x, method="score"), lengths.is_beyond(x, parts[2])
 
 
 def _shaped(parts: tuple[Shaper | None, Scorer], x: jax.Array, *, method: str) -> Any:

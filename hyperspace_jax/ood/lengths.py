@@ -19,15 +19,15 @@ def decided(
     """Whether to normalise; and, if we chose to, the least and greatest length to accept."""
     if normalize is not None:
         return normalize, None
-    if not _are_a_nuisance(_lengths(features), features, np.unique(labels, return_inverse=True)[1]):
-        return False, None
-    return True, accepted(features, least=1 / _SLACK, most=_SLACK)
-
-
-def accepted(features: np.ndarray, *, least: float = 0, most: float = _FAR) -> np.ndarray:
-    """The least and greatest length to accept, as multiples of the shortest and the longest."""
     lengths = _lengths(features)
-    return np.array([least * lengths.min(), most * lengths.max()], np.float32)
+    if not _are_a_nuisance(lengths, features, np.unique(labels, return_inverse=True)[1]):
+        return False, None
+    return True, np.array([lengths.min() / _SLACK, lengths.max() * _SLACK], np.float32)
+
+
+def accepted(features: np.ndarray) -> np.ndarray:
+    """The least and greatest length that any detector accepts."""
+    return np.array([0, _FAR * _lengths(features).max()], np.float32)
 
 
 def _lengths(features: np.ndarray) -> np.ndarray:
