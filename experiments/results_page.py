@@ -38,6 +38,12 @@ class Finding(NamedTuple):
     verdict: str
 
 
+def is_whole(path: Path, tables: Sequence[records.Table]) -> bool:
+    """After `--table`, a folder has only a part of what the sweep's page shows."""
+    asked = tomllib.loads(path.read_text(encoding="utf-8")).get("tables", ["summary"])
+    return set(asked) <= {each.name for each in tables if each.is_finished}
+
+
 def take_in_sweep(path: Path, workdir: Path, tables: Sequence[records.Table]) -> None:
     """Its page is the file's leading comment and the sweep's own tables."""
     comment = re.match(r"(#.*\n)+", path.read_text(encoding="utf-8"))[0]
@@ -215,7 +221,7 @@ def main() -> None:
     runs = parser.parse_args().runs
     for path in sorted(SWEEPS.glob("*.toml")):
         tables = records.load(runs / path.stem)
-        if tables and all(each.is_finished for each in tables):
+        if is_whole(path, tables):
             take_in_sweep(path, runs / path.stem, tables)
     if all((runs / f"ood_{data}" / "results.json").exists() for data in CLAIMS["ood"]["data"]):
         take_in_detectors(runs)

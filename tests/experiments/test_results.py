@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from hyperspace_jax.sweeps.records import Record, Table
 from tests.helpers import ONE_DEVICE, ROOT
 
 
@@ -58,6 +59,20 @@ def test_a_claim_of_a_range_needs_every_seed_in_it():
     seeds = [[1.4, 1.45, 1.5, 1.55, 1.6]]
     verdicts = [results_page.predicted_within(seeds, low, 2, "").verdict for low in (1.25, 1.27)]
     assert verdicts == ["supported", "inconclusive"]
+
+
+def test_a_sweep_replaces_its_page_only_when_all_its_tables_are_finished():
+    import results_page
+
+    def is_whole(sweep, **states):
+        tables = [Table(n, [], [{}], [Record(0, "run", 0, state)]) for n, state in states.items()]
+        return results_page.is_whole(results_page.SWEEPS / f"{sweep}.toml", tables)
+
+    two = {"mnist": "finished", "fashion_mnist": "finished"}
+    assert is_whole("sphere_pair_published", **two, vanilla_dcc="finished")
+    assert not is_whole("sphere_pair_published", **two, vanilla_dcc="missing")
+    assert not is_whole("sphere_pair_published", **two)
+    assert is_whole("mnist_triplet", summary="finished") and not is_whole("mnist_triplet")
 
 
 def test_a_figure_that_no_result_file_has_is_an_error():
